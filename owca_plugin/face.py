@@ -1,0 +1,155 @@
+"""The things that algorithms work on: faces and tracks."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Protocol, TypeAlias, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from owca_plugin.errors import FaceGone, InputError, UsageError
+
+if TYPE_CHECKING:
+    from owca_plugin.imaging.cutout import Cutout
+
+Floats: TypeAlias = NDArray[np.floating[Any]]
+Ints: TypeAlias = NDArray[np.integer[Any]]
+Box: TypeAlias = tuple[int, int, int, int]
+"""Left, top, right and bottom, in pixels of the upright picture."""
+Landmarks: TypeAlias = tuple[float, ...]
+"""x and y of five points: the eyes, the nose tip and the mouth's corners, left one first."""
+
+T = TypeVar("T")
+KEY_LENGTH = 32
+
+
+def digest(data: bytes | memoryview) -> str:
+    """The 128-bit content hash from which keys and fingerprints are made."""
+    return hashlib.sha256(data).hexdigest()[:KEY_LENGTH]
+
+
+class Origin(Protocol):
+    """Where a face's pixels can be had."""
+
+    def cutout(self, landmarks: Landmarks | None) -> Cutout: ...
+
+
+@dataclass(slots=True)
+class Embedding:
+    """One provider's vector for one face."""
+
+    vector: Floats
+    trusted: bool
+    seconds: float | None = None
+    """How long it took to compute; None if a store served it."""
+    counted: bool = False
+    """Whether a ledger has it yet. Faces are embedded as they are read, ahead of their block."""
+
+
+@dataclass(slots=True, eq=False)
+class Face:
+    """A face in a picture or video frame, or a row of a table. It holds no pixels itself."""
+
+    id: str
+    """Unique within one run."""
+    key: str = field(repr=False)
+    """A hash of the source's bytes, the frame and the box. Equal keys mean the same face."""
+    source: str = field(repr=False)
+    vector: Floats | None = field(default=None, repr=False)
+    """A table row's values."""
+    box: Box | None = None
+    landmarks: Landmarks | None = field(default=None, repr=False)
+    time: float | None = None
+    """Seconds into a video."""
+    sharpness: float = field(default=0.0, repr=False)
+    poor: bool = False
+    """Too small or blurred to trust."""
+    origin: Origin | None = field(default=None, repr=False)
+    embeddings: dict[str, Embedding] | None = field(default=None, repr=False)
+
+    @property
+    def size(self) -> int:
+        """Pixels along the longer side of the box, or 0 without one."""
+        return max(self.box[2] - self.box[0], self.box[3] - self.box[1]) if self.box else 0
+
+    @property
+    def folder(self) -> str:
+        """The folder of its source, or "" at the top of the input."""
+        return self.source.rpartition("/")[0]
+
+    @property
+    def quality(self) -> float:
+        """From 0 to 1: higher for a face that is large, sharp and turned to the camera."""
+        if not self.landmarks:
+            return 0.01 if self.poor else 1.0
+        left, right, nose = (complex(*self.landmarks[i : i + 2]) for i in (0, 2, 4))
+        turned = abs(((nose - left) / (right - left or 1)).real - 0.5)
+        detail = min(1, self.size / 160) * min(1, self.sharpness / 0.4)
+        return math.sqrt(detail) / (1 + 2 * turned) * (0.01 if self.poor else 1)
+
+    def cutout(self) -> Cutout:
+        """Load this face's pixels."""
+        if self.origin is None:
+            raise UsageError(
+                f"{self.id} is a row of numbers, not a picture: use the provider cosine for "
+                "embeddings, or euclidean for points"
+            )
+        try:
+            return self.origin.cutout(self.landmarks)
+        except InputError as error:
+            raise FaceGone(str(error), faces=(self,)) from None
+
+
+@dataclass(slots=True, eq=False)
+class Track:
+    """Faces known to show one person: a stretch of video, a folder, or one face of a photo."""
+
+    id: str
+    source: str
+    faces: list[Face]
+    """Its faces in order. A long video track keeps the best of each stretch."""
+    length: int = 0
+    """How many faces it had before that thinning."""
+    start: float | None = None
+    end: float | None = None
+    seen_with: list[Track] = field(default_factory=list, repr=False)
+    """Earlier tracks that share a frame or photo with this one, and so show other people."""
+
+    def __post_init__(self) -> None:
+        if not self.faces:
+            raise UsageError(f"the track {self.id} has no face")
+        self.length = self.length or len(self.faces)
+
+
+def renamings(names: Sequence[str]) -> Iterator[tuple[int, str]]:
+    """The place of each name that an earlier one repeats, with a suffixed name that is free."""
+    taken = set(names)
+    if len(taken) == len(names):
+        return
+    uses: Counter[str] = Counter()
+    for place, name in enumerate(names):
+        uses[name] += 1
+        if uses[name] > 1:
+            while (renamed := f"{name}~{uses[name]}") in taken:
+                uses[name] += 1
+            yield place, renamed
+
+
+class Skipped(NamedTuple):
+    source: str
+    reason: str
+
+
+class Loaded(list[T], Generic[T]):
+    """A list of faces or tracks that also knows what was left out."""
+
+    def __init__(self, items: Iterable[T] = ()) -> None:
+        super().__init__(items)
+        self.skipped: list[Skipped] = []
+        self.ignored = 0
+        """Files and folders that aren't pictures or videos, and weren't read."""

@@ -1,0 +1,45 @@
+"""Asks a provider one thing, and lets no impossible answer through to a store."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from owca_plugin.errors import OwcaError, ProviderError
+from owca_plugin.face import Embedding, Face
+from owca_plugin.plugins.contracts import Comparer, Component, Embedder
+
+
+def checked_distance(provider: Comparer, a: Face, b: Face) -> float:
+    with blaming(provider):
+        distance = float(provider.compare(a, b))
+    if not (math.isfinite(distance) and 0 <= distance <= provider.max_distance):
+        raise ProviderError(
+            f"{provider.name} gave the distance {distance} for {a.id} and {b.id}; "
+            f"its distances must be finite and lie from 0 to {provider.max_distance:g}"
+        )
+    return distance
+
+
+def checked_embedding(provider: Embedder, face: Face) -> Embedding:
+    started = time.perf_counter()
+    with blaming(provider):
+        vector = np.array(provider.embed(face), np.float32).ravel()
+    if not np.isfinite(vector).all() or (provider.metric == "cosine" and not vector.any()):
+        raise ProviderError(f"{provider.name} gave a zero or non-finite vector for {face.id}")
+    return Embedding(vector, provider.trusts(vector), time.perf_counter() - started)
+
+
+@contextmanager
+def blaming(component: Component) -> Iterator[None]:
+    """Name the component in any error that isn't already one of ours."""
+    try:
+        yield
+    except OwcaError:
+        raise
+    except Exception as error:
+        raise ProviderError(f"{component.name} failed: {type(error).__name__}: {error}") from error

@@ -1,0 +1,197 @@
+"""The base classes of providers and detectors."""
+
+from __future__ import annotations
+
+import json
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from owca_plugin.errors import UsageError
+from owca_plugin.face import Face, Floats, digest
+
+if TYPE_CHECKING:
+    from owca_plugin.imaging.picture import Picture
+
+
+@dataclass(frozen=True)
+class Option:
+    """One `-o KEY=VALUE` setting. `parse` raises ValueError for a value that it won't take."""
+
+    parse: Callable[[Any], Any]
+    default: Any
+    help: str
+    changes_answers: bool = True
+
+
+@dataclass(frozen=True)
+class Thresholds:
+    """A provider's default distances, and the largest that a user may set in their place."""
+
+    duplicate: float
+    same_person: float
+    max_duplicate: float = math.inf
+    max_same_person: float = math.inf
+
+
+@dataclass(frozen=True)
+class Detection:
+    box: Sequence[float]
+    """Left, top, right and bottom, in the picture's pixels."""
+    landmarks: Sequence[float] | None = None
+    """x and y of the eyes, the nose tip and the mouth's corners, left one first."""
+
+
+def positive(value: Any) -> float:
+    number = float(value)
+    if not 0 < number < math.inf:
+        raise ValueError("it must be a number above 0")
+    return number
+
+
+class Component(ABC):
+    """A named, configurable part. Building one is cheap and needs no key, model or network."""
+
+    name: str
+    options: ClassVar[Mapping[str, Option]] = {}
+
+    def __init__(self, options: Mapping[str, Any] | None = None, models: Path | None = None):
+        self.models = models
+        self.settings = {key: option.default for key, option in self.all_options().items()}
+        for key, value in (options or {}).items():
+            self.settings[key] = self._parse(key, value)
+
+    @classmethod
+    def all_options(cls) -> Mapping[str, Option]:
+        return cls.options
+
+    def version(self) -> str | None:
+        """What else decides the answers, such as a model's hash. None keeps them off the disk."""
+        return ""
+
+    def check(self) -> None:  # noqa: B027
+        """Raise `NotReady`, saying what to do, if a key, model or package is missing."""
+
+    def prepare(self) -> None:
+        """Get ready to answer, downloading what is needed. Called before the first miss."""
+        self.check()
+
+    @property
+    def label(self) -> str:
+        """The name, with each option that changes answers and isn't at its default."""
+        changed = [
+            f"{key}={self.settings[key]}"
+            for key, option in sorted(self.all_options().items())
+            if option.changes_answers and self.settings[key] != option.default
+        ]
+        return " ".join([self.name, *changed])
+
+    def fingerprint(self) -> str | None:
+        """Equal fingerprints promise equal answers."""
+        version = self.version()
+        if version is None:
+            return None
+        options = self.all_options()
+        settings = {k: v for k, v in self.settings.items() if options[k].changes_answers}
+        described = json.dumps([version, settings], sort_keys=True, default=str)
+        return f"{self.name}-{digest(described.encode())[:16]}"
+
+    def _parse(self, key: str, value: Any) -> Any:
+        options = self.all_options()
+        if key not in options:
+            known = ", ".join(options) or "none"
+            raise UsageError(f"{self.name} has no option {key!r}; its options: {known}")
+        try:
+            return options[key].parse(value)
+        except (TypeError, ValueError) as error:
+            raise UsageError(f"{self.name} can't take {key}={value}: {error}") from None
+
+
+_PAID_OPTIONS = {
+    "qps": Option(positive, None, "most requests a second", changes_answers=False),
+    "price": Option(positive, None, "cost of one call, for estimates", changes_answers=False),
+    "patience": Option(positive, 300.0, "seconds to keep retrying", changes_answers=False),
+}
+
+
+class Provider(Component):
+    """A source of distances. Subclass `Comparer` or `Embedder`."""
+
+    free: ClassVar[bool] = False
+    """A free provider is never capped or paced, and `owca cache clear` drops its answers."""
+    reads_pixels: ClassVar[bool] = True
+    reads_tables: ClassVar[bool] = True
+    thresholds: Thresholds | None = None
+    max_distance: float = 1.0
+    detector: str = "yunet"
+    """The detector to use unless the user names one."""
+    concurrency: int = 1
+    """How many calls run at once unless the user says."""
+
+    @classmethod
+    def all_options(cls) -> Mapping[str, Option]:
+        return cls.options if cls.free else {**cls.options, **_PAID_OPTIONS}
+
+    def caveat(self) -> str | None:
+        """Why the default thresholds may not fit, if they may not."""
+        return None
+
+    def convert(self, threshold: float) -> str:
+        """How to bring a threshold from another tool to this provider's scale."""
+        return ""
+
+
+class Comparer(Provider):
+    """A provider that scores a pair."""
+
+    @abstractmethod
+    def compare(self, a: Face, b: Face) -> float:
+        """The distance, from at most one request: the oracle counts, paces and retries.
+
+        Raise `TryAgain` or `Throttled` to be retried, and `NoFace` for a picture with no face.
+        """
+
+    def must_upload(self, face: Face) -> bool:
+        """True if the next `compare` uploads this face for later ones, which then wait for it."""
+        return False
+
+
+class Embedder(Provider):
+    """A provider that turns a face into a vector."""
+
+    metric: ClassVar[Literal["cosine", "euclidean"]] = "cosine"
+    """`cosine` gives (1 - cosine) / 2."""
+    stored: ClassVar[bool] = True
+    """False if a vector is quicker to make than to look up."""
+
+    @abstractmethod
+    def embed(self, face: Face) -> ArrayLike:
+        """The face's vector, of any length that is the same for all faces."""
+
+    def embed_all(self, faces: Sequence[Face]) -> Floats:
+        """A row for each face. Used in place of `embed` when no pixels are read."""
+        return np.array([self.embed(face) for face in faces], dtype=float)
+
+    def trusts(self, vector: Floats) -> bool:
+        """False if the vector shows that its face is too poor to match on."""
+        return True
+
+    def convert(self, threshold: float) -> str:
+        return (
+            f"Distances here are (1 - cosine) / 2, so {threshold:g} is cosine "
+            f"{1 - 2 * threshold:.2g}. A cosine distance of {threshold:g} (Immich, deepface) is "
+            f"{threshold / 2:g} here, and a cosine similarity of {threshold:g} is "
+            f"{(1 - threshold) / 2:g}"
+        )
+
+
+class Detector(Component):
+    @abstractmethod
+    def detect(self, picture: Picture) -> list[Detection]:
+        """Every face in the picture. Called from several threads at once."""
