@@ -1,0 +1,192 @@
+"""Any picture as upright 8-bit RGB, decoded no finer than its reader needs."""
+
+from __future__ import annotations
+
+import io
+import math
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+import numpy as np
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+
+from owca_plugin.errors import InputError, missing_extra
+from owca_plugin.face import Floats
+from owca_plugin.imaging.kinds import is_heic
+
+MAX_PIXELS = 250_000_000
+WORKING_SIDE = 1024
+"""A picture is first looked at with its long side halved down to this or less."""
+
+_FORMATS = ["JPEG", "PNG", "WEBP", "PPM", "BMP", "GIF", "TIFF", "AVIF", "JPEG2000", "ICO"]
+_LARGE_PIXELS = 16_000_000
+_large_decodes = threading.RLock()
+_opening = threading.Lock()
+
+
+class Picture:
+    """Encoded bytes or a PIL image. Coordinates are those of the full-size, upright picture."""
+
+    def __init__(self, content: bytes | Image.Image) -> None:
+        self._content = content
+        self._levels: dict[int, Image.Image] = {}
+        with _decoding():
+            header = self._open()
+            if header.width * header.height > MAX_PIXELS:
+                raise InputError(
+                    f"{header.width}x{header.height} pixels is over the limit of "
+                    f"{MAX_PIXELS // 10**6} megapixels"
+                )
+            self._scalable = isinstance(content, bytes) and header.format in ("JPEG", "MPO")
+            self._large = header.width * header.height > _LARGE_PIXELS
+            self._header = header
+            self._orientation = (
+                header.getexif().get(ExifTags.Base.Orientation) if self._scalable else 1
+            )
+        self.working_factor = 2 ** max(0, math.ceil(math.log2(max(header.size) / WORKING_SIDE)))
+
+    @contextmanager
+    def in_memory(self) -> Iterator[Picture]:
+        """Work on the picture, with only one large one fully decoded in the process at a time."""
+        if self._large and not self._scalable:
+            with _large_decodes:
+                try:
+                    yield self
+                finally:
+                    self._levels.clear()
+        else:
+            yield self
+
+    @property
+    def size(self) -> tuple[int, int]:
+        if not self._scalable:
+            return self.image.size
+        width, height = self._header.size
+        return (height, width) if self._orientation in (5, 6, 7, 8) else (width, height)
+
+    @property
+    def image(self) -> Image.Image:
+        """The whole picture at full size."""
+        return self.reduced(1)
+
+    @property
+    def plain_file(self) -> bytes | None:
+        """The encoded bytes, if they are a JPEG or PNG that any decoder shows as we do."""
+        plain = self._header.format in ("JPEG", "PNG") and self._header.mode in ("L", "RGB")
+        if not plain or not isinstance(self._content, bytes):
+            return None
+        upright = self._open().getexif().get(ExifTags.Base.Orientation, 1) in (0, 1)
+        return self._content if upright else None
+
+    def reduced(self, factor: int) -> Image.Image:
+        """The picture `factor` times smaller, where `factor` is a power of two."""
+        if factor not in self._levels:
+            coarsest_decode = min(self.working_factor, 8) if self._scalable else 1
+            if factor > coarsest_decode:
+                level = self.reduced(coarsest_decode).reduce(factor // coarsest_decode)
+            else:
+                level = self._decode(factor)
+            self._levels[factor] = level
+        return self._levels[factor]
+
+    def level_for(self, view: Floats) -> int:
+        """The largest reduction that still has a pixel for each pixel of a view."""
+        step = math.hypot(view[0, 0], view[1, 0])
+        return 1 << max(0, int(math.log2(step))) if step > 0 else 1
+
+    def view(self, view: Floats, size: tuple[int, int]) -> Image.Image:
+        """Resample through a 2x3 map from the view's pixels to the picture's. Outside is black."""
+        factor = self.level_for(view)
+        return warp(self.reduced(factor), view / factor, size)
+
+    def _open(self) -> Image.Image:
+        if not isinstance(self._content, bytes):
+            return self._content
+        if not self._content:
+            raise InputError("empty file")
+        return open_header(io.BytesIO(self._content), heic=is_heic(self._content))
+
+    def _decode(self, factor: int) -> Image.Image:
+        with _decoding():
+            image = self._open()
+            if self._scalable and factor > 1:
+                image.draft(None, (max(1, image.width // factor), max(1, image.height // factor)))
+            image.load()
+            if image is self._content:
+                return _to_rgb(ImageOps.exif_transpose(image))
+            ImageOps.exif_transpose(image, in_place=True)
+            return _to_rgb(image)
+
+
+def warp(image: Image.Image, view: Floats, size: tuple[int, int]) -> Image.Image:
+    coefficients = view.ravel().tolist()
+    return image.transform(size, Image.Transform.AFFINE, coefficients, Image.Resampling.BILINEAR)
+
+
+def open_header(file: Any, *, heic: bool = False) -> Image.Image:
+    """Identify a picture without decoding it."""
+    formats = [_heic_format()] if heic else _FORMATS
+    # Pillow's own limit is lower than ours, and is a global that belongs to the host program.
+    with _opening:
+        theirs, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
+        try:
+            return Image.open(file, formats=formats)
+        finally:
+            Image.MAX_IMAGE_PIXELS = theirs
+
+
+def from_array(array: np.ndarray[Any, Any]) -> Image.Image:
+    """A grey, RGB or RGBA array. Floats run from 0 to 1 unless any is larger."""
+    if array.ndim == 3 and array.shape[2] == 1:
+        array = array[..., 0]
+    if not array.size or array.ndim not in (2, 3) or array.shape[2:] not in [(), (3,), (4,)]:
+        raise InputError(f"an array of shape {array.shape} is not a picture")
+    return Image.fromarray(_to_8_bits(array))
+
+
+@cache
+def _heic_format() -> str:
+    try:
+        import pillow_heif
+    except ImportError:
+        raise InputError(str(missing_extra("HEIC", "heic"))) from None
+    pillow_heif.register_heif_opener()
+    return "HEIF"
+
+
+@contextmanager
+def _decoding() -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except UnidentifiedImageError:
+        raise InputError("not a picture, or its start is damaged") from None
+    except Exception as error:  # decoders raise nearly every kind for a damaged file
+        cause = "truncated" if "truncated" in str(error).lower() else "damaged"
+        raise InputError(f"{cause} picture ({' '.join(str(error).split())})") from None
+
+
+def _to_8_bits(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
+    if array.dtype == np.uint8:
+        return array
+    # Cameras put 10, 12 or 14 bits in a 16-bit file, so the type doesn't give the white level.
+    brightest = float(np.nanmax(array))
+    white = 1 if brightest <= 1 else max(255, 2 ** math.ceil(math.log2(brightest)) - 1)
+    scaled = np.nan_to_num(np.multiply(array, 255 / white, dtype=np.float32), copy=False)
+    return np.asarray(scaled.round(out=scaled).clip(0, 255, out=scaled), np.uint8)
+
+
+def _to_rgb(image: Image.Image) -> Image.Image:
+    if image.mode.startswith(("I", "F")):
+        image = Image.fromarray(_to_8_bits(np.asarray(image)))
+    if image.has_transparency_data:
+        # What lies under a transparent pixel is arbitrary, and may be a face that was erased.
+        image = image if image.mode == "RGBA" else image.convert("RGBA")
+        flat = Image.new("RGB", image.size, "white")
+        flat.paste(image, mask=image)
+        return flat
+    return image if image.mode == "RGB" else image.convert("RGB")

@@ -1,0 +1,1 @@
+"""From folders, files, arrays and streams to faces and tracks."""

@@ -1,0 +1,116 @@
+"""Where a face's pixels come from when someone needs them again."""
+
+from __future__ import annotations
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from owca_plugin.errors import InputError
+from owca_plugin.face import KEY_LENGTH, Face, Landmarks, digest
+from owca_plugin.inputs.video import frame_at
+
+if TYPE_CHECKING:
+    from owca_plugin.imaging.cutout import Cutout
+    from owca_plugin.imaging.picture import Picture
+
+MAX_FILE_BYTES = 2**30
+_SMALL_PICTURE_BYTES = 200_000
+
+
+def read_file(path: Path) -> bytes:
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise InputError("the file is over the limit of 1 GB for a picture")
+        return path.read_bytes()
+    except OSError as error:
+        raise InputError(str(error.strerror)) from None
+
+
+def snapshot(content: Any) -> Any:
+    """Bytes, or an array of our own: a camera loop may write its next frame over this one."""
+    if isinstance(content, bytes):
+        return content
+    return np.array(
+        content if isinstance(content, np.ndarray) else picture_of(content).image, order="C"
+    )
+
+
+def key_of(content: Any) -> str:
+    """The hash of a snapshot."""
+    if isinstance(content, bytes):
+        return digest(content)
+    return digest(f"{digest(content.reshape(-1).data)}{content.shape}{content.dtype}".encode())
+
+
+def key_of_file(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()[:KEY_LENGTH]
+    except OSError as error:
+        raise InputError(str(error.strerror)) from None
+
+
+def shrink_to_cutouts(origin: InMemory, faces: list[Face]) -> None:
+    """Let faces hold their own pixels alone, so that remembering one doesn't pin a large frame."""
+    if faces and faces[0].landmarks and byte_size(origin.picture) > _SMALL_PICTURE_BYTES:
+        from owca_plugin.imaging.cutout import Cutout
+
+        with picture_of(origin.picture).in_memory() as picture:
+            for face in faces:
+                face.origin = Cutout(picture, face.landmarks)
+
+
+def byte_size(content: Any) -> int:
+    return len(content) if isinstance(content, bytes) else int(content.nbytes)
+
+
+def picture_of(content: Any) -> Picture:
+    from owca_plugin.imaging.picture import Picture, from_array
+
+    return Picture(from_array(content) if isinstance(content, np.ndarray) else content)
+
+
+class PictureOrigin:
+    __slots__ = ()
+
+    def content(self) -> Any:
+        raise NotImplementedError
+
+    def cutout(self, landmarks: Landmarks | None) -> Cutout:
+        from owca_plugin.imaging.cutout import Cutout
+
+        with picture_of(self.content()).in_memory() as picture:
+            return Cutout(picture, landmarks)
+
+
+@dataclass(frozen=True, slots=True)
+class InMemory(PictureOrigin):
+    picture: Any
+
+    def content(self) -> Any:
+        return self.picture
+
+
+@dataclass(frozen=True, slots=True)
+class PhotoFile(PictureOrigin):
+    path: Path
+    key: str
+
+    def content(self) -> bytes:
+        data = read_file(self.path)
+        if digest(data) != self.key:
+            raise InputError("the file changed after it was read")
+        return data
+
+
+@dataclass(frozen=True, slots=True)
+class VideoFrame(PictureOrigin):
+    path: Path
+    stamp: int
+
+    def content(self) -> Any:
+        return frame_at(self.path, self.stamp)

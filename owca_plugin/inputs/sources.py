@@ -1,0 +1,202 @@
+"""Lists what the inputs hold, in natural order, under names that tell them apart."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import re
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from owca_plugin.errors import InputError, UsageError
+from owca_plugin.face import Face, Track
+from owca_plugin.files import PathLike
+from owca_plugin.imaging import kinds
+
+MANIFEST = ".owca-manifest.json"
+"""Marks a folder that owca wrote, which is never read back as part of another."""
+
+Kind = Literal["picture", "video", "table", "row", "face", "unreadable", "ignored"]
+
+
+def _suffixes(names: str) -> frozenset[str]:
+    return frozenset(f".{name}" for name in names.split())
+
+
+_PICTURES = _suffixes("jpg jpeg jpe jfif png webp tif tiff bmp pgm ppm pnm avif heic heif gif jp2")
+_VIDEOS = _suffixes("mp4 m4v mov mkv webm avi mpg mpeg ts mts m2ts wmv flv 3gp ogv")
+_TABLES = _suffixes("csv tsv txt npy")
+_UNSUPPORTED = _suffixes("cr2 cr3 nef arw dng orf raf rw2 pef srw jxl psd")
+_SIDECARS = _suffixes("xmp aae json thm lrv xml ico")
+_CLUTTER = frozenset({".DS_Store", "Thumbs.db", "desktop.ini", "@eaDir", "__MACOSX", "#recycle"})
+
+
+@dataclass(slots=True)
+class Source:
+    name: str
+    kind: Kind
+    content: Any = None
+    """A path, the object that was passed in, or why it is unreadable."""
+
+
+def list_sources(
+    inputs: Any, exclude: Collection[PathLike], *, keep_folders: bool
+) -> Iterable[Source]:
+    """A list, unless `inputs` is a stream of pictures in memory, which stays a stream."""
+    if isinstance(inputs, np.ndarray) and inputs.ndim == 2 and inputs.dtype != np.uint8:
+        return [Source("the array", "table", inputs)]
+    is_stack = isinstance(inputs, np.ndarray) and inputs.ndim == 4
+    if not is_stack and (_is_single(inputs) or not isinstance(inputs, Iterable)):
+        inputs = [inputs]
+    items = iter(inputs)
+    first = list(itertools.islice(items, 1))
+    everything = itertools.chain(first, items)
+    if not isinstance(inputs, Sequence) and first and not _is_path(first[0]):
+        return (source_of(item, str(number)) for number, item in enumerate(everything, 1))
+    return _named_apart(list(everything), {Path(path).resolve() for path in exclude}, keep_folders)
+
+
+def source_of(item: Any, name: str) -> Source:
+    """One thing to read. A file goes by its own name."""
+    if isinstance(item, Face | Track):
+        return Source(item.id, "face", item)
+    if _is_path(item):
+        path = _existing(item)
+        return _file(path, _printable(path.name), named=True)
+    if isinstance(item, bytes | bytearray | memoryview):
+        return Source(name, "picture", bytes(item))
+    if hasattr(item, "getbands"):
+        return Source(name, "picture", item)
+    if hasattr(item, "read"):
+        return Source(name, "picture", item.read())
+    if isinstance(item, np.ndarray) and item.ndim > 1:
+        return Source(name, "picture", item)
+    if isinstance(item, int | float | list | tuple | np.ndarray | np.number):
+        return Source(name, "row", item)
+    raise UsageError(f"a {type(item).__name__} is not a path, picture, vector or face")
+
+
+def natural(name: str) -> tuple[list[Any], str]:
+    """A sort key that puts s2 before s10."""
+    parts = re.split(r"([0-9]+)", name.casefold())
+    return [int(part) if i % 2 else part for i, part in enumerate(parts)], name
+
+
+def _is_path(item: Any) -> bool:
+    return isinstance(item, str | os.PathLike)
+
+
+def _is_single(item: Any) -> bool:
+    single = isinstance(item, bytes | bytearray | memoryview | np.ndarray)
+    return single or _is_path(item) or hasattr(item, "read")
+
+
+def _existing(item: Any) -> Path:
+    if not os.path.lexists(item):
+        raise UsageError(f"{_printable(str(item)[:300])} doesn't exist")
+    return Path(os.path.abspath(item))  # noqa: PTH100 - resolving would rename links
+
+
+def _named_apart(items: list[Any], exclude: set[Path], keep_folders: bool) -> list[Source]:
+    """Name each file from its own input, or from the inputs' common folder if names clash."""
+    found: list[tuple[Path | None, Source]] = []
+    given: set[Path] = set()
+    for number, item in enumerate(items, 1):
+        if not _is_path(item):
+            found.append((None, source_of(item, str(number))))
+        elif (path := _existing(item)) not in given:
+            given.add(path)
+            if exclude and path.resolve() in exclude:
+                found.append((None, Source(path.name, "ignored")))
+            elif path.is_dir():
+                found += [(path, source) for source in _Walk(path, exclude).folder(path, "")]
+            else:
+                found.append((path.parent, source_of(path, "")))
+    if len(given) < 2:
+        return [source for _, source in found]
+    # Inputs may overlap, as a folder and a file in it do.
+    unique: dict[object, tuple[Path | None, Source]] = {}
+    for root, source in found:
+        unique.setdefault(root / source.name if root else id(source), (root, source))
+    files = [(root, s) for root, s in unique.values() if root and s.kind != "ignored"]
+    if files and (keep_folders or len({source.name for _, source in files}) < len(files)):
+        common = os.path.commonpath({root for root, _ in files})
+        for root, source in files:
+            source.name = _printable((root / source.name).relative_to(common).as_posix())
+    return [source for _, source in unique.values()]
+
+
+class _Walk:
+    def __init__(self, root: Path, exclude: set[Path]) -> None:
+        self._root, self._exclude = root.resolve(), exclude
+        self._visited = {self._root}
+
+    def folder(self, folder: Path, prefix: str) -> Iterator[Source]:
+        try:
+            entries = sorted(os.scandir(folder), key=lambda entry: natural(entry.name))
+        except OSError as error:
+            yield Source(prefix or folder.name, "unreadable", error.strerror)
+            return
+        for entry in entries:
+            path, name = Path(entry.path), prefix + _printable(entry.name)
+            if not os.path.isdir(entry):  # noqa: PTH112 - also false for a link that loops
+                yield _file(path, name, named=False)
+            elif self._enters(path):
+                yield from self.folder(path, f"{name}/")
+            else:
+                yield Source(name, "ignored")
+
+    def _enters(self, folder: Path) -> bool:
+        real = folder.resolve()
+        loops = folder.is_symlink() and (
+            real.is_relative_to(self._root) or self._root.is_relative_to(real)
+        )
+        clutter = folder.name in _CLUTTER or folder.name.startswith(".")
+        ours = real in self._exclude or os.path.lexists(folder / MANIFEST)
+        if loops or clutter or ours or real in self._visited:
+            return False
+        self._visited.add(real)
+        return True
+
+
+def _file(path: Path, name: str, *, named: bool) -> Source:
+    suffix = path.suffix.lower()
+    if path.name in _CLUTTER or path.name.startswith("._") or suffix in _SIDECARS:
+        return Source(name, "ignored")
+    if suffix in _UNSUPPORTED:
+        return Source(name, "unreadable", f"{suffix} files aren't read: export it as a JPEG")
+    if not os.path.isfile(path):  # noqa: PTH113
+        return Source(name, "unreadable", "broken link" if path.is_symlink() else "not a file")
+    try:
+        with path.open("rb") as file:
+            header = file.read(kinds.HEADER_BYTES)
+    except OSError as error:
+        return Source(name, "unreadable", error.strerror)
+    if named and suffix in _TABLES:
+        return Source(name, "table", path)
+    return Source(name, _kind(path, suffix, header, named), path)
+
+
+def _kind(path: Path, suffix: str, header: bytes, named: bool) -> Kind:
+    if kinds.is_video(header):
+        return "video"
+    if kinds.is_heic(header) or (suffix in _PICTURES and not kinds.is_gif(header)):
+        return "picture"
+    from owca_plugin.imaging.picture import open_header
+
+    try:
+        with open_header(path) as image:
+            return "video" if image.format == "GIF" and image.is_animated else "picture"  # type: ignore[attr-defined]
+    except (InputError, OSError, ValueError, EOFError, SyntaxError, IndexError):
+        if suffix in _VIDEOS:
+            return "video"
+        return "picture" if named or suffix in _PICTURES else "ignored"
+
+
+def _printable(name: str) -> str:
+    """File names needn't be valid UTF-8, but JSON and HTML must."""
+    return os.fsencode(name).decode(errors="backslashreplace")

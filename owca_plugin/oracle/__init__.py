@@ -1,0 +1,1 @@
+"""The only way to a distance: block bound, store, budget, provider."""

@@ -1,0 +1,128 @@
+"""The one path to a provider: paced, capped, retried, and run side by side."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
+from functools import cached_property
+from typing import TYPE_CHECKING, TypeVar
+
+from owca_plugin.errors import BudgetSpent, ProviderError, Throttled, TryAgain
+from owca_plugin.oracle.budget import Budget
+from owca_plugin.oracle.ledger import Ledger
+from owca_plugin.oracle.pacing import Pacer
+from owca_plugin.plugins.contracts import Provider
+
+if TYPE_CHECKING:
+    from tenacity import RetryCallState
+
+T = TypeVar("T")
+
+_TRIES_BEFORE_FIRST_REPLY = 7
+"""A service that has never answered is more likely a wrong address than an outage."""
+
+
+class Caller:
+    def __init__(self, provider: Provider, budget: Budget | None, concurrency: int) -> None:
+        """`budget` is None for a free provider."""
+        self._provider, self._budget, self._concurrency = provider, budget, concurrency
+        self._pacer = Pacer(provider.settings.get("qps"))
+        self._has_replied = False
+        self._thread = threading.local()
+
+    def call(self, request: Callable[[], T], ledger: Ledger) -> T:
+        self._prepared  # noqa: B018
+        if self._budget is None:
+            return self._timed(request, ledger)
+        import tenacity
+
+        cancelled = getattr(self._thread, "cancelled", None) or threading.Event()
+        retrying = tenacity.Retrying(
+            retry=tenacity.retry_if_exception_type(TryAgain),
+            wait=tenacity.wait_random_exponential(multiplier=0.05, max=20),
+            stop=self._gives_up,
+            sleep=cancelled.wait,  # type: ignore[arg-type]
+            reraise=True,
+        )
+        try:
+            return retrying(lambda: self._attempt(request, ledger, cancelled))
+        except TryAgain as error:
+            tries = retrying.statistics["attempt_number"]
+            raise ProviderError(f"{error}; gave up after {tries} tries") from None
+
+    def run_all(self, jobs: Sequence[Callable[[], None]]) -> None:
+        """Run jobs that make calls. After a failure or Ctrl-C, only calls in flight finish."""
+        if self._concurrency == 1 or len(jobs) < 2:
+            for job in jobs:
+                job()
+            return
+        cancelled = threading.Event()
+        futures = []
+        try:
+            for job in jobs:
+                futures.append(self._pool.submit(self._run, job, cancelled))
+            wait(futures)
+        except BaseException:
+            cancelled.set()
+            wait(futures)
+            raise
+        errors = [error for future in futures if (error := future.exception())]
+        if errors:
+            # A real fault says more than the spent budget or the cancellations that follow it.
+            raise min(errors, key=lambda e: (type(e) is CancelledError, type(e) is BudgetSpent))
+
+    def close(self) -> None:
+        if pool := self.__dict__.pop("_pool", None):
+            pool.shutdown()
+
+    def _run(self, job: Callable[[], None], cancelled: threading.Event) -> None:
+        self._thread.cancelled = cancelled
+        try:
+            if not cancelled.is_set():
+                job()
+        except BudgetSpent:
+            raise  # the other jobs stop by themselves, and one that holds an attempt should use it
+        except BaseException:
+            cancelled.set()
+            raise
+
+    def _attempt(self, request: Callable[[], T], ledger: Ledger, cancelled: threading.Event) -> T:
+        assert self._budget
+        self._budget.check()
+        started = self._pacer.wait(cancelled)
+        if cancelled.is_set():
+            raise CancelledError
+        self._budget.spend()
+        ledger.add(attempts=1)
+        try:
+            answer = self._timed(request, ledger)
+        except Throttled:
+            self._has_replied = True
+            self._pacer.throttled(started)
+            raise
+        self._has_replied = True
+        self._pacer.accepted()
+        return answer
+
+    def _timed(self, request: Callable[[], T], ledger: Ledger) -> T:
+        started = time.perf_counter()
+        try:
+            return request()
+        finally:
+            ledger.add(provider_seconds=time.perf_counter() - started)
+
+    def _gives_up(self, state: RetryCallState) -> bool:
+        if not self._has_replied and state.attempt_number >= _TRIES_BEFORE_FIRST_REPLY:
+            return True
+        waited = (state.seconds_since_start or 0) + state.upcoming_sleep
+        return bool(waited > self._provider.settings["patience"])
+
+    @cached_property
+    def _prepared(self) -> None:
+        self._provider.prepare()
+
+    @cached_property
+    def _pool(self) -> ThreadPoolExecutor:
+        return ThreadPoolExecutor(self._concurrency, "owca-call")

@@ -1,0 +1,102 @@
+"""Distances between vectors, as matrix products."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+
+import numpy as np
+
+from owca_plugin.face import Floats, Ints
+
+
+class Metric(ABC):
+    @abstractmethod
+    def prepare(self, vectors: Floats) -> Floats:
+        """The form that the other methods take."""
+
+    @abstractmethod
+    def along(self, a: Floats, b: Floats) -> Floats:
+        """From each row of `a` to the same row of `b`."""
+
+    @abstractmethod
+    def closeness(self, a: Floats, b: Floats) -> Floats:
+        """A matrix that is cheap to make, and higher where rows are closer."""
+
+    @abstractmethod
+    def distance(self, closeness: Floats) -> Floats: ...
+
+    @abstractmethod
+    def length(self, distance: float) -> float:
+        """How far apart in space two prepared rows lie, at this distance."""
+
+    @abstractmethod
+    def from_squared_lengths(self, squares: Floats) -> Floats: ...
+
+    def between(self, a: Floats, b: Floats) -> Floats:
+        return self.distance(self.closeness(a, b))
+
+    def nearest(self, a: Floats, b: Floats, count: int) -> tuple[Ints, Floats]:
+        """For each row of `a`, the `count` closest rows of `b` and their distances, in order."""
+        places, best = highest(self.closeness(a, b), count)
+        return places, self.distance(best)
+
+
+class Cosine(Metric):
+    """(1 - cosine) / 2."""
+
+    def length(self, distance: float) -> float:
+        return 2 * math.sqrt(distance)
+
+    def from_squared_lengths(self, squares: Floats) -> Floats:
+        return np.maximum(squares, 0) / 4
+
+    def prepare(self, vectors: Floats) -> Floats:
+        vectors = vectors.astype(np.float32, copy=False)
+        lengths = np.sqrt(np.vecdot(vectors, vectors))[:, None]
+        return np.asarray(vectors / np.maximum(lengths, 1e-30))
+
+    def along(self, a: Floats, b: Floats) -> Floats:
+        gaps = a - b  # exactly 0 for equal rows, which 1 - a·b is not
+        return np.asarray(np.minimum(np.vecdot(gaps, gaps) / 4, 1))
+
+    def closeness(self, a: Floats, b: Floats) -> Floats:
+        return a @ b.T
+
+    def distance(self, closeness: Floats) -> Floats:
+        return np.maximum(0.5 - closeness / 2, 0)
+
+
+class Euclidean(Metric):
+    def length(self, distance: float) -> float:
+        return distance
+
+    def from_squared_lengths(self, squares: Floats) -> Floats:
+        return np.sqrt(np.maximum(squares, 0))
+
+    def prepare(self, vectors: Floats) -> Floats:
+        return vectors.astype(float, copy=False)
+
+    def along(self, a: Floats, b: Floats) -> Floats:
+        return np.asarray(np.linalg.norm(a - b, axis=1))
+
+    def closeness(self, a: Floats, b: Floats) -> Floats:
+        a, b = a - a[0], b - a[0]  # far from the origin, the sum below would lose its digits
+        return np.asarray(2 * a @ b.T - np.vecdot(a, a)[:, None] - np.vecdot(b, b))
+
+    def distance(self, closeness: Floats) -> Floats:
+        return np.sqrt(np.maximum(-closeness, 0))
+
+
+METRICS: dict[str, Metric] = {"cosine": Cosine(), "euclidean": Euclidean()}
+
+
+def highest(scores: Floats, count: int) -> tuple[Ints, Floats]:
+    """The places and values of each row's `count` highest scores. It overwrites those."""
+    rows = np.arange(len(scores))
+    places = np.empty((len(scores), min(count, scores.shape[1])), np.intp)
+    best = np.empty(places.shape, scores.dtype)
+    for rank in range(places.shape[1]):  # for a few, this beats partitioning
+        places[:, rank] = found = scores.argmax(axis=1)
+        best[:, rank], scores[rows, found] = scores[rows, found], -np.inf
+    return places, best
