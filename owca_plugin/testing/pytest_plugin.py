@@ -1,0 +1,59 @@
+"""pytest fixtures. Every pytest run on the machine loads this, so it imports nothing heavy."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import pytest
+
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+    from pathlib import Path
+
+    from owca_plugin.oracle.oracle import Oracle, ProviderLike
+    from owca_plugin.testing.facepp import FaceppStandIn
+    from owca_plugin.testing.replay import Replay
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.getgroup("owca").addoption(
+        "--owca-record",
+        action="store_true",
+        help="ask the real providers in tests that use owca_replay, and record their answers",
+    )
+
+
+@pytest.fixture
+def owca_replay(
+    request: pytest.FixtureRequest, monkeypatch: pytest.MonkeyPatch, tmp_path: Path
+) -> Iterator[Replay]:
+    """Every `Oracle` built during the test answers from the recording beside the test."""
+    from owca_plugin.testing.replay import Replay, recording_path
+
+    path = recording_path(request.path, request.node.nodeid)
+    # A draft, so that a run that gets no answer leaves the old recording alone.
+    draft = tmp_path / "owca-recording.jsonl" if request.config.getoption("owca_record") else None
+    monkeypatch.setenv("OWCA_RECORD", str(draft or ""))
+    monkeypatch.setenv("OWCA_REPLAY", "" if draft else str(path))
+    with Replay(path, draft) as replay:
+        yield replay
+
+
+@pytest.fixture
+def facepp_scorer() -> Oracle | ProviderLike:
+    """What `facepp_stand_in` scores with. Override it to choose another provider."""
+    return "sface"
+
+
+@pytest.fixture
+def facepp_stand_in(
+    facepp_scorer: Oracle | ProviderLike, monkeypatch: pytest.MonkeyPatch, tmp_path: Path
+) -> Iterator[FaceppStandIn]:
+    """A Face++ stand-in on loopback, with the environment pointed at it and at an empty cache."""
+    from owca_plugin.testing.facepp import FaceppStandIn
+
+    with FaceppStandIn(facepp_scorer) as server:
+        for name, value in server.environment.items():
+            monkeypatch.setenv(name, value)
+        monkeypatch.setenv("OWCA_CACHE", str(tmp_path / "owca-cache"))
+        yield server

@@ -1,0 +1,1 @@
+"""Providers and detectors that run on this machine."""

@@ -1,0 +1,92 @@
+"""The detectors YuNet and SCRFD: each one's input and output format."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from typing import TYPE_CHECKING, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from owca_plugin import Detection, Detector
+from owca_plugin.face import Floats, Ints
+from owca_providers.local.engine import Network
+from owca_providers.local.search import LOOKS_VERSION, Scores, Search
+from owca_providers.local.weights import SCRFD, YUNET
+
+if TYPE_CHECKING:
+    from owca_plugin.imaging.picture import Picture
+
+_STRIDES = (8, 16, 32)
+
+
+class GridDetector(Network, Detector):
+    """A network that scores each cell of three grids, at any size that is a multiple of 32."""
+
+    any_size = True
+    scores: ClassVar[Scores]
+
+    def version(self) -> str:
+        return f"{super().version()}/{LOOKS_VERSION}"
+
+    def detect(self, picture: Picture) -> list[Detection]:
+        found = Search(picture, self.look, self.scores).run()
+        return [Detection(row[1:5].tolist(), row[5:].tolist()) for row in found]
+
+    @abstractmethod
+    def look(self, rgb: NDArray[np.uint8]) -> Floats:
+        """A row for each cell that scores at least a hint: score, box, landmarks."""
+
+
+class YuNet(GridDetector):
+    """YuNet 2023mar (MIT)."""
+
+    name = "yunet"
+    weights = YUNET
+    scores = Scores(hint=0.5, face=0.8, firm=0.88, sure=0.905, overlap=0.3)
+
+    def look(self, rgb: NDArray[np.uint8]) -> Floats:
+        outputs = self.run(_planes(rgb[..., ::-1]))
+        rows = []
+        for level, stride in enumerate(_STRIDES):
+            is_face, is_object, boxes, points = (output[0] for output in outputs[level::3])
+            scores = np.sqrt(is_face * is_object).ravel()
+            hits = np.flatnonzero(scores >= self.scores.hint)
+            if len(hits):
+                cells = _cells(hits, rgb.shape[1] // stride)
+                centres, halves = cells + boxes[hits, :2], np.exp(boxes[hits, 2:]) / 2
+                shapes = [centres - halves, centres + halves, points[hits] + np.tile(cells, 5)]
+                rows.append(np.column_stack([scores[hits], np.hstack(shapes) * stride]))
+        return np.vstack(rows or [np.empty((0, 15))])
+
+
+class Scrfd(GridDetector):
+    """SCRFD-500M from InsightFace's buffalo_s (non-commercial research only)."""
+
+    name = "scrfd"
+    weights = SCRFD
+    scores = Scores(hint=0.3, face=0.5, firm=0.7, sure=0.79, overlap=0.4)
+
+    def look(self, rgb: NDArray[np.uint8]) -> Floats:
+        planes = _planes(rgb)
+        planes -= 127.5
+        planes /= 128
+        outputs = self.run(planes)
+        rows = []
+        for level, stride in enumerate(_STRIDES):
+            scores, edges, points = outputs[level::3]
+            hits = np.flatnonzero(scores >= self.scores.hint)
+            if len(hits):
+                cells = _cells(hits // 2, rgb.shape[1] // stride)  # two anchors a cell
+                corners = [cells - edges[hits, :2], cells + edges[hits, 2:]]
+                shapes = [*corners, points[hits] + np.tile(cells, 5)]
+                rows.append(np.hstack([scores[hits], np.hstack(shapes) * stride]))
+        return np.vstack(rows or [np.empty((0, 15))])
+
+
+def _planes(pixels: NDArray[np.uint8]) -> Floats:
+    return np.ascontiguousarray(pixels.transpose(2, 0, 1)[None], np.float32)
+
+
+def _cells(indices: Ints, columns: int) -> Ints:
+    return np.column_stack(np.divmod(indices, columns)[::-1])

@@ -1,0 +1,212 @@
+"""Where and how closely to look for faces, so that extra looks are paid for only when needed."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from owca_plugin.face import Floats
+
+if TYPE_CHECKING:
+    from owca_plugin.imaging.picture import Picture
+
+LOOKS_VERSION = 1
+"""Part of the detectors' fingerprints: raise it when a change here moves any box."""
+
+_TINY_PICTURE = 160
+_EASY_SIZES = (40, 320)
+"""Faces of these sizes, in a look's own pixels, get good landmarks."""
+_CROWD_SIZE = 20
+_GLANCE_SIDE, _CLOSE_SIDE, _TURNED_SIDE = 96, 160, 640
+_TILE, _TILE_OVERLAP = 1152, 128
+_FINEST_SIDE = 4200
+
+# Every array of faces has a row for each: score, box (4 values), landmarks (10 values).
+_NONE = np.empty((0, 15))
+
+
+@dataclass(frozen=True)
+class Scores:
+    hint: float
+    """Worth a close look."""
+    face: float
+    firm: float
+    """Needed to believe that a picture lies on its side."""
+    sure: float
+    """Faces that lie sideways or upside down stay below this."""
+    overlap: float
+    """Boxes with a larger intersection over union are one face."""
+
+
+class Search:
+    """One picture's search. `turns` counts the quarter turns that a look gives the picture."""
+
+    def __init__(
+        self, picture: Picture, look: Callable[[NDArray[np.uint8]], Floats], scores: Scores
+    ) -> None:
+        self._picture, self._look, self._scores = picture, look, scores
+        self._width, self._height = picture.size
+        self._side = max(picture.size)
+
+    def run(self) -> Floats:
+        faces = self._find(0)
+        if _best(faces) >= self._scores.sure:
+            return faces
+        turns = self._turns_of(faces[0]) if len(faces) else self._turns_of_picture()
+        if turns and len(turned := self._find(turns)):
+            return turned
+        return faces if len(faces) else self._finer(faces, 0)
+
+    def _find(self, turns: int) -> Floats:
+        if self._side <= _TINY_PICTURE:
+            return self._settle(self._framed(self._side * 4 // 3, turns), 1, turns)
+        factor = self._picture.working_factor
+        hints = self._level(factor, turns)
+        if self._side / factor > 2 * _EASY_SIZES[1]:
+            hints = np.vstack([hints, self._level(4 * factor, turns)])  # for the largest faces
+        faces = self._settle(hints, factor, turns)
+        if not len(faces):
+            return self._settle(self._framed(_CLOSE_SIDE, turns), self._side / 120, turns)
+        return self._finer(faces, turns) if _is_crowd(faces, factor) else faces
+
+    def _finer(self, faces: Floats, turns: int) -> Floats:
+        """Look at twice the resolution, and again while faces at the limit of sight turn up."""
+        factor = self._picture.working_factor
+        while factor > 1 and self._side / factor * 2 <= _FINEST_SIDE:
+            factor //= 2
+            hints = self._level(factor, turns)
+            faces = np.vstack([faces, self._settle(hints[~_covered(hints, faces)], factor, turns)])
+            if not _is_crowd(faces, factor):
+                break
+        return faces
+
+    def _turns_of(self, face: Floats) -> int:
+        """The turn at which a doubtful face looks clearly better, or 0."""
+        scores = [self._closely(face, turns, _GLANCE_SIDE)[0] for turns in range(4)]
+        best = int(np.argmax(scores))
+        return best if scores[best] >= max(self._scores.firm, scores[0] + 0.01) else 0
+
+    def _turns_of_picture(self) -> int:
+        """The turn at which a picture with no upright face shows one, or 0."""
+        factor = self._picture.working_factor
+        factor *= 2 if self._side / factor > _TURNED_SIDE else 1
+        scores = [0.0]
+        for turns in (1, 2, 3):
+            hints = self._framed(_GLANCE_SIDE, turns)
+            if self._side > _TINY_PICTURE:
+                hints = np.vstack([hints, self._level(factor, turns)])
+            likely = _strongest(hints, self._scores.overlap)[:3]
+            scores.append(max((self._closely(hint, turns)[0] for hint in likely), default=0))
+        return int(np.argmax(scores)) if max(scores) >= self._scores.firm else 0
+
+    def _settle(self, hints: Floats, factor: float, turns: int) -> Floats:
+        """Turn hints into faces, looking closely at those that were seen at a poor scale."""
+        faces = []
+        for hint in _strongest(hints, self._scores.overlap):
+            size = float(_sizes(hint))
+            too_large = size / factor > _EASY_SIZES[1] or size > 0.8 * self._side
+            too_small = size / factor < _EASY_SIZES[0] and factor > 1
+            face = self._closely(hint, turns) if too_large or too_small else hint
+            if face[0] >= self._scores.face:
+                faces.append(face)
+        return _strongest(np.array(faces), self._scores.overlap) if faces else _NONE
+
+    def _level(self, factor: int, turns: int) -> Floats:
+        """Look at the whole picture at one reduction, in tiles to bound the network's memory."""
+        image = self._picture.reduced(factor)
+        found = []
+        for (left, right), (top, bottom) in itertools.product(*map(_tiles, image.size)):
+            pixels = np.rot90(np.asarray(image.crop((left, top, right, bottom))), turns)
+            centre = complex(left + right, top + bottom) / 2 * factor
+            found.append(self._seen(pixels, _view(centre, factor, turns, pixels.shape)))
+        return np.vstack(found)
+
+    def _framed(self, side: int, turns: int) -> Floats:
+        """Look at the whole picture with a margin, which a tightly cropped face needs."""
+        centre = complex(self._width, self._height) / 2
+        return self._square(centre, self._side * 4 / 3, _padded(side), turns)
+
+    def _closely(self, hint: Floats, turns: int, side: int = _CLOSE_SIDE) -> Floats:
+        centre = complex(hint[1] + hint[3], hint[2] + hint[4]) / 2
+        seen = self._square(centre, 1.7 * max(1, float(_sizes(hint))), side, turns)
+        seen = seen[_overlaps(hint, seen) > 0.3]
+        return seen[seen[:, 0].argmax()] if len(seen) else np.zeros(15)
+
+    def _square(self, centre: complex, extent: float, side: int, turns: int) -> Floats:
+        view = _view(centre, extent / side, turns, (side, side))
+        return self._seen(np.asarray(self._picture.view(view, (side, side))), view)
+
+    def _seen(self, pixels: NDArray[np.uint8], view: Floats) -> Floats:
+        """One look, with its hints brought back to the picture's coordinates."""
+        hints = self._look(pixels)
+        points = (hints[:, 1:].reshape(-1, 7, 2) + 0.5) @ view[:, :2].T + view[:, 2] - 0.5
+        points[:, :2].sort(axis=1)  # a turn swaps the box's corners
+        hints[:, 1:] = points.reshape(-1, 14)
+        return hints
+
+
+def _view(centre: complex, scale: float, turns: int, shape: tuple[int, ...]) -> Floats:
+    """The map from a look's pixels to the picture's."""
+    step = scale * 1j**turns
+    origin = centre - step * complex(shape[1], shape[0]) / 2
+    return np.array([[step.real, -step.imag, origin.real], [step.imag, step.real, origin.imag]])
+
+
+def _padded(side: int) -> int:
+    return 32 * math.ceil(side / 32)
+
+
+def _tiles(length: int) -> list[tuple[int, int]]:
+    count = max(1, math.ceil((length - _TILE_OVERLAP) / (_TILE - _TILE_OVERLAP)))
+    size = _padded(math.ceil((length + (count - 1) * _TILE_OVERLAP) / count))
+    return [(i * (size - _TILE_OVERLAP), i * (size - _TILE_OVERLAP) + size) for i in range(count)]
+
+
+def _best(faces: Floats) -> float:
+    return float(faces[:, 0].max(initial=0))
+
+
+def _sizes(faces: Floats) -> Floats:
+    return np.asarray(np.maximum(faces[..., 3] - faces[..., 1], faces[..., 4] - faces[..., 2]))
+
+
+def _is_crowd(faces: Floats, factor: int) -> bool:
+    return bool((_sizes(faces) / factor < _CROWD_SIZE).any())
+
+
+def _areas(faces: Floats) -> Floats:
+    return (faces[..., 3] - faces[..., 1]) * (faces[..., 4] - faces[..., 2])
+
+
+def _shared_areas(face: Floats, others: Floats) -> Floats:
+    sides = np.minimum(face[3:5], others[:, 3:5]) - np.maximum(face[1:3], others[:, 1:3])
+    return np.asarray(np.maximum(sides, 0).prod(axis=1))
+
+
+def _overlaps(face: Floats, others: Floats) -> Floats:
+    shared = _shared_areas(face, others)
+    return shared / (_areas(face) + _areas(others) - shared + 1e-9)
+
+
+def _covered(hints: Floats, faces: Floats) -> NDArray[np.bool_]:
+    """Which hints lie mostly inside a known face."""
+    covered = np.zeros(len(hints), bool)
+    for face in faces:
+        covered |= _shared_areas(face, hints) > _areas(hints) / 2
+    return covered
+
+
+def _strongest(hints: Floats, overlap: float) -> Floats:
+    """Non-maximum suppression."""
+    hints = hints[np.argsort(-hints[:, 0], kind="stable")]
+    kept = []
+    while len(hints):
+        kept.append(hints[0])
+        hints = hints[1:][_overlaps(hints[0], hints[1:]) <= overlap] if len(hints) > 1 else _NONE
+    return np.array(kept) if kept else _NONE

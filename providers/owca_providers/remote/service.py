@@ -1,0 +1,94 @@
+"""What the providers that speak plain HTTP share."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, ClassVar
+from urllib.parse import urlsplit
+
+from owca_plugin import Comparer, NotReady, Option, ProviderError, Throttled, TryAgain
+from owca_plugin.plugins.contracts import positive
+
+CONNECT_SECONDS = 10
+
+
+class Service(Comparer):
+    reads_tables = False
+    concurrency = 4
+    options: ClassVar[Mapping[str, Option]] = {
+        "timeout": Option(positive, 30.0, "seconds to wait for a reply", changes_answers=False)
+    }
+
+    def convert(self, threshold: float) -> str:
+        score = threshold / 100 if threshold > 1 else threshold
+        return (
+            f"Distances here are 1 - the service's score as a fraction, so a score of "
+            f"{100 * score:g}% is {1 - score:.3g}"
+        )
+
+
+class HttpService(Service):
+    url_variable: ClassVar[str]
+    default_url: ClassVar[str]
+    secret_variables: ClassVar[tuple[str, ...]]
+
+    def __init__(self, options: Mapping[str, Any] | None = None, models: Path | None = None):
+        super().__init__(options, models)
+        self.url = (os.environ.get(self.url_variable, "").strip() or self.default_url).rstrip("/")
+        self._secrets = {name: os.environ.get(name, "").strip() for name in self.secret_variables}
+        self._thread = threading.local()
+
+    def version(self) -> str:
+        """Another address may be another model, or a stand-in."""
+        return self.url
+
+    def check(self) -> None:
+        if missing := [name for name, value in self._secrets.items() if not value]:
+            raise NotReady(f"{self.name} needs {' and '.join(missing)} in the environment")
+        if not self.url.startswith(("http://", "https://")):
+            raise NotReady(f"{self.url_variable} must start with http:// or https://")
+
+    def post(self, route: str, **request: Any) -> tuple[int, dict[str, Any]]:
+        """One request, and the status and JSON of its reply. Faults that pass are `TryAgain`."""
+        import requests
+
+        if not hasattr(self._thread, "session"):
+            self._thread.session = requests.Session()
+        where = f"{self.name} at {urlsplit(self.url).hostname}"
+        # The library's messages can hold the URL or a header, so only their kind is passed on.
+        try:
+            reply = self._thread.session.post(
+                self.url + route,
+                timeout=(CONNECT_SECONDS, self.settings["timeout"]),
+                allow_redirects=False,  # a redirect would take the keys to another host
+                **request,
+            )
+        except (ValueError, requests.exceptions.SSLError) as error:
+            kind = TryAgain if "EOF" in str(error) else ProviderError
+            raise kind(f"can't talk to {where} ({type(error).__name__})") from None
+        except requests.RequestException as error:
+            raise TryAgain(f"can't reach {where} ({type(error).__name__})") from None
+        status = reply.status_code
+        if status == 429:
+            raise Throttled(f"{where} is throttling requests")
+        if status >= 500:
+            raise TryAgain(f"{where} answered HTTP {status}")
+        if 300 <= status < 400:
+            raise ProviderError(
+                f"{where} redirects, which isn't followed: check {self.url_variable}"
+            )
+        try:
+            return status, dict(reply.json())
+        except (ValueError, TypeError):
+            kind = TryAgain if status == 200 else ProviderError
+            raise kind(f"{where} answered HTTP {status} with no JSON") from None
+
+    def redacted(self, text: object) -> str:
+        """A service's own words, fit to show."""
+        words = " ".join(str(text).split())
+        for secret in filter(None, self._secrets.values()):
+            words = words.replace(secret, "***")
+        return words[:200]
