@@ -1,0 +1,82 @@
+"""What the results of `select` and `group` share: settings, costs, and the JSON document."""
+
+from __future__ import annotations
+
+import io
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import IO, Any, ClassVar
+
+import orjson
+
+from owca_plugin.face import Face, Skipped
+from owca_plugin.oracle.ledger import Ledger
+
+FORMAT = 1
+
+
+@dataclass(kw_only=True)
+class Result(ABC):
+    kind: ClassVar[str]
+
+    provider: str
+    guide: str | None
+    threshold: float
+    block_size: int
+    blocks: list[Ledger] = field(repr=False)
+    skipped: list[Skipped] = field(repr=False)
+    ignored: int = 0
+    """Files and folders that aren't pictures or videos, and weren't read."""
+    stopped: str | None = None
+    """Why the run stopped asking, if a cap made it."""
+
+    @property
+    def partial(self) -> bool:
+        return self.stopped is not None
+
+    @cached_property
+    def ledger(self) -> Ledger:
+        return Ledger.total(self.blocks)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The JSON document, as plain values."""
+        document = io.BytesIO()
+        self.write_json(document)
+        values: dict[str, Any] = orjson.loads(document.getbuffer())
+        return values
+
+    def write_json(self, stream: IO[bytes]) -> None:
+        """Write the JSON document, a line for each cluster or person, without building it first."""
+        fields = {
+            "format": FORMAT,
+            "kind": self.kind,
+            "provider": self.provider,
+            "guide": self.guide,
+            "threshold": self.threshold,
+            "block_size": self.block_size,
+            "partial": self.partial,
+            **self._fields(),
+            "skipped": (entry._asdict() for entry in self.skipped),
+            "ignored": self.ignored,
+            "ledger": {**self.ledger.to_dict(), "blocks": [b.to_dict() for b in self.blocks]},
+        }
+        for place, (name, value) in enumerate(fields.items()):
+            stream.write(b'%s"%s": ' % (b",\n " if place else b"{", name.encode()))
+            if isinstance(value, Iterator):
+                stream.write(b"[")
+                for count, item in enumerate(value):
+                    stream.write((b",\n  " if count else b"\n  ") + orjson.dumps(item))
+                stream.write(b"]")
+            else:
+                stream.write(orjson.dumps(value))
+        stream.write(b"}\n")
+
+    @abstractmethod
+    def _fields(self) -> dict[str, Any]:
+        """This kind's own fields. An iterator is written as a list."""
+
+
+def face_fields(face: Face) -> dict[str, Any]:
+    return {"id": face.id, "source": face.source, "box": face.box, "time": face.time}

@@ -1,0 +1,1 @@
+"""OWCA: which few faces stand for all of them?"""

@@ -1,0 +1,100 @@
+"""The result of a selection."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from owca_plugin.face import Face
+from owca_plugin.result import Result, face_fields
+
+
+@dataclass(slots=True)
+class Member:
+    """What was decided about one face."""
+
+    face: Face
+    behind: Face | None = None
+    """The kept face that stands for it, or None if it is kept itself."""
+    distance: float = 0.0
+    """To the kept face."""
+    weight: float | None = None
+    """The sum of its distances to the rest of its cluster, if they were all measured."""
+    poor: bool = False
+    undecided: bool = False
+    """Kept only because the calls ran out."""
+
+    @property
+    def representativeness(self) -> float | None:
+        """Eq. 1. A face that is alone has none."""
+        return 1 / self.weight if self.weight else None
+
+
+@dataclass(slots=True)
+class Cluster:
+    kept: Face
+    members: list[Member]
+    """In input order, the kept face among them."""
+
+    @property
+    def special(self) -> bool:
+        """Alone because nothing is like it, and not because it is poor or undecided."""
+        first = self.members[0]
+        return len(self.members) == 1 and not (first.poor or first.undecided)
+
+
+@dataclass(kw_only=True)
+class Selection(Result):
+    kind = "select"
+
+    strategy: str
+    clusters: list[Cluster] = field(repr=False)
+
+    @property
+    def kept(self) -> list[Face]:
+        return [cluster.kept for cluster in self.clusters]
+
+    @property
+    def members(self) -> list[Member]:
+        return [member for cluster in self.clusters for member in cluster.members]
+
+    def _fields(self) -> dict[str, Any]:
+        faces = sum(len(cluster.members) for cluster in self.clusters)
+        return {
+            "strategy": self.strategy,
+            "counts": {"faces": faces, "kept": len(self.clusters)},
+            "clusters": map(_cluster_fields, self.clusters),
+        }
+
+
+def gather(members: Iterable[Member]) -> list[Cluster]:
+    """Clusters, in the order of their first members."""
+    clusters: dict[Face, list[Member]] = {}
+    for member in members:
+        clusters.setdefault(member.behind or member.face, []).append(member)
+    for cluster in clusters.values():
+        # Each drop was measured against its kept face, which completes these weights.
+        total = sum(member.distance for member in cluster)
+        for member in cluster if len(cluster) <= 2 else [m for m in cluster if m.behind is None]:
+            if member.weight is None:
+                member.weight = total
+    return [Cluster(kept, cluster) for kept, cluster in clusters.items()]
+
+
+def _cluster_fields(cluster: Cluster) -> dict[str, Any]:
+    return {
+        "kept": cluster.kept.id,
+        "special": cluster.special,
+        "members": [
+            {
+                **face_fields(member.face),
+                "distance": member.distance,
+                "weight": member.weight,
+                "representativeness": member.representativeness,
+                "poor": member.poor,
+                "undecided": member.undecided,
+            }
+            for member in cluster.members
+        ],
+    }
