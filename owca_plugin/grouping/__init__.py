@@ -1,0 +1,1 @@
+"""VQ-faces: which tracks show the same person?"""

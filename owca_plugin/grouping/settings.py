@@ -1,0 +1,44 @@
+"""The choices that `group` offers."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+from owca_plugin.errors import UsageError, require_at_least
+from owca_plugin.oracle.block import DEFAULT_BLOCK_SIZE
+
+RADIUS_SHARE = 0.75
+"""R as a share of the same-person distance, unless it is given."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    threshold: float | None = None
+    """The distance within which two faces are one person's: σ of the robust proximity."""
+    people: int | None = None
+    """The number of people, if it is known."""
+    best: int = 5
+    """How many faces to choose for each person."""
+    proximity: Literal["robust", "paper"] = "robust"
+    solver: Literal["fast", "anneal"] = "fast"
+    seed: int = 0
+    radius: float | None = None
+    """R, the radius of an area, as a distance."""
+    sigma: float | None = None
+    """σ for the paper's proximity, whose scale is not that of distances."""
+    repulsion: bool = True
+    """False puts Eq. 4 in place of Eq. 5, to show what repulsion adds."""
+    mirrors: bool = False
+    """Whether one person may be seen twice in a frame or photo."""
+    block_size: int = DEFAULT_BLOCK_SIZE
+
+    def __post_init__(self) -> None:
+        require_at_least(0, seed=self.seed, radius=self.radius, sigma=self.sigma)
+        require_at_least(1, people=self.people, best=self.best)
+        require_at_least(2, block_size=self.block_size)
+        for name, choices in [("proximity", ("robust", "paper")), ("solver", ("fast", "anneal"))]:
+            if getattr(self, name) not in choices:
+                raise UsageError(f"{name} is {' or '.join(choices)}, not {getattr(self, name)!r}")
+        if self.sigma is not None and self.proximity != "paper":
+            raise UsageError("sigma belongs to the paper's proximity; set the threshold instead")

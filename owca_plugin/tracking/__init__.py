@@ -1,0 +1,1 @@
+"""From scenes to tracks, each of which shows one person."""
