@@ -1,0 +1,1 @@
+"""Keeps a recognition backend from hearing of the same face again and again."""

@@ -1,0 +1,1 @@
+"""`owca serve`: a Gate in front of a CompreFace server."""
