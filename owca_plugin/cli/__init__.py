@@ -1,0 +1,67 @@
+"""The `owca` command. Anything heavier than click is imported by the command that needs it."""
+
+from __future__ import annotations
+
+import logging
+import sys
+
+import click
+
+from owca_plugin.cli import admin, runs, serve, studies
+from owca_plugin.errors import BudgetSpent, OwcaError, UsageError
+
+FAILED, WRONG_USAGE, BUDGET_SPENT, INTERRUPTED = 1, 2, 3, 130
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(package_name="owca")
+def owca() -> None:
+    """Pick the few faces that stand for all of them, and group tracks into people."""
+
+
+for module in (runs, studies, serve, admin):
+    for command in module.COMMANDS:
+        owca.add_command(command)
+
+
+class _Messages(logging.Handler):
+    """Shows each of the library's warnings once."""
+
+    def __init__(self) -> None:
+        super().__init__(logging.WARNING)
+        self._shown: set[str] = set()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if (message := record.getMessage()) not in self._shown:
+            self._shown.add(message)
+            _say(message)
+
+
+def main(arguments: list[str] | None = None) -> int:
+    logger, messages = logging.getLogger("owca_plugin"), _Messages()
+    logger.addHandler(messages)
+    try:
+        return owca.main(arguments, "owca", standalone_mode=False) or 0
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        return WRONG_USAGE
+    except click.ClickException as error:
+        _say(error.format_message())
+        return error.exit_code
+    except click.Abort:
+        _say("interrupted; the same command carries on from the answers that were saved")
+        return INTERRUPTED
+    except BudgetSpent as error:
+        _say(f"{error}; the same command carries on, and pays only for what is missing")
+        return BUDGET_SPENT
+    except (OwcaError, OSError) as error:
+        _say(str(error))
+        return WRONG_USAGE if isinstance(error, UsageError) else FAILED
+    finally:
+        logger.removeHandler(messages)
+
+
+def _say(message: str) -> None:
+    from owca_plugin.cli.terminal import printable
+
+    print(f"owca: {printable(' '.join(message.split()))}", file=sys.stderr)

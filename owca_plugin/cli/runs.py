@@ -1,0 +1,115 @@
+"""`owca select` and `owca group`."""
+
+from __future__ import annotations
+
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+import click
+
+from owca_plugin.cli import options, summary, terminal
+
+
+@click.command()
+@options.inputs
+@options.threshold
+@click.option(
+    "--strategy",
+    type=click.Choice(["frugal", "paper"]),
+    default="frugal",
+    show_default=True,
+    help="paper is the OWCA paper's Table 1, to the letter.",
+)
+@options.block_size
+@click.option(
+    "--remember",
+    default=10_000,
+    show_default=True,
+    metavar="N",
+    help="Kept faces to match later ones against.",
+)
+@click.option("--per-folder", is_flag=True, help="Thin each folder by itself.")
+@options.outputs
+@options.measuring
+def select(inputs: tuple[Path, ...], per_folder: bool, **given: Any) -> None:
+    """Pick the few faces that stand for all of them.
+
+    INPUT is a folder, picture or video, or a table of points or embeddings.
+    """
+    from owca_plugin import api
+    from owca_plugin.cli.session import open_session
+    from owca_plugin.oracle.block import run_bound
+    from owca_plugin.selection.selector import Selector
+
+    settings = {name: given[name] for name in ("threshold", "strategy", "block_size", "remember")}
+    with open_session(given, inputs) as session:
+        Selector(session.oracle, **settings)  # refuses wrong settings before the long read
+        faces = session.load(api.load_faces, inputs, keep_folders=per_folder)
+        if session.is_dry:
+            collections = api.by_folder(faces) if per_folder else [faces]
+            bound = sum(run_bound(len(each), given["block_size"]) for each in collections)
+            return session.estimate(len(faces), bound)
+        with terminal.progress("Selecting") as advance:
+            result = api.select(
+                faces, session.oracle, per_folder=per_folder, on_decided=advance, **settings
+            )
+        session.deliver(result, summary.of_selection)
+
+
+@click.command()
+@options.inputs
+@options.threshold
+@click.option("--folder-tracks", is_flag=True, help="Take each innermost folder as one track.")
+@click.option("--people", type=int, metavar="K", help="The number of people, if it is known.")
+@click.option(
+    "--best", default=5, show_default=True, metavar="N", help="Faces to choose for each person."
+)
+@click.option("--mirrors", is_flag=True, help="Let one person be seen twice in a frame or photo.")
+@click.option(
+    "--proximity",
+    type=click.Choice(["robust", "paper"]),
+    default="robust",
+    show_default=True,
+    help="paper is VQ-faces' Eq. 3.",
+)
+@click.option(
+    "--solver",
+    type=click.Choice(["fast", "anneal"]),
+    default="fast",
+    show_default=True,
+    help="anneal is the paper's.",
+)
+@click.option("--seed", default=0, show_default=True, metavar="N", help="For the annealer.")
+@click.option(
+    "--radius", type=float, metavar="R", help="Of an area. [default: 0.75 x the threshold]"
+)
+@click.option("--sigma", type=float, metavar="X", help="σ for --proximity paper.")
+@options.block_size
+@options.outputs
+@options.measuring
+def group(inputs: tuple[Path, ...], folder_tracks: bool, **given: Any) -> None:
+    """Group video tracks and photos into people.
+
+    INPUT is a folder, video or picture, or a table of embeddings.
+    """
+    from owca_plugin import api
+    from owca_plugin.cli.session import open_session
+    from owca_plugin.grouping.grouper import Grouper
+    from owca_plugin.grouping.settings import Settings
+    from owca_plugin.oracle.block import run_bound
+
+    settings = {field.name: given[field.name] for field in fields(Settings) if field.name in given}
+    with open_session(given, inputs) as session:
+        Grouper(session.oracle, **settings)  # refuses wrong settings before the long read
+        tracks = session.load(api.load_tracks, inputs, folder_tracks=folder_tracks)
+        if session.is_dry:
+            faces = sum(len(track.faces) for track in tracks)
+            slots = len(tracks) if session.oracle.guide_for(tracks[0].faces[0]) else faces
+            return session.estimate(faces, run_bound(slots, given["block_size"]))
+        with terminal.progress("Grouping"):
+            result = api.group(tracks, session.oracle, **settings)
+        session.deliver(result, summary.of_grouping)
+
+
+COMMANDS = (select, group)

@@ -1,0 +1,134 @@
+"""From the shared options to an oracle, a way of reading, and the outputs."""
+
+from __future__ import annotations
+
+import gc
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from owca_plugin.cli import terminal
+from owca_plugin.errors import BudgetSpent, InputError, UsageError
+from owca_plugin.face import Loaded
+from owca_plugin.inputs.reader import Reading
+from owca_plugin.oracle.oracle import DEFAULT_PROVIDER, Oracle
+
+if TYPE_CHECKING:
+    from owca_plugin.grouping.result import Grouping
+    from owca_plugin.selection.result import Selection
+
+T = TypeVar("T")
+
+_ORACLE_OPTIONS = "options detector guide record replay models max_calls monthly_calls concurrency"
+
+
+def open_oracle(given: dict[str, Any]) -> Oracle:
+    return Oracle(
+        given["provider"] or DEFAULT_PROVIDER,
+        cache=not given.get("no_cache") and (given["cache"] or True),
+        **{name: given.get(name) for name in _ORACLE_OPTIONS.split()},
+    )
+
+
+class Session:
+    def __init__(self, given: dict[str, Any], oracle: Oracle, reading: dict[str, Any]) -> None:
+        self.oracle, self.as_json, self.is_dry = oracle, given["as_json"], given["dry_run"]
+        self._given, self._reading = given, reading
+
+    def load(self, loader: Callable[..., Loaded[T]], inputs: Any, **settings: Any) -> Loaded[T]:
+        with terminal.progress("Reading") as advance:
+            loaded = loader(inputs, self.oracle, progress=advance, **self._reading, **settings)
+        if not loaded:
+            _refuse_nothing(loaded.skipped)
+        return loaded
+
+    def estimate(self, faces: int, bound: int) -> None:
+        """What `--dry-run` prints."""
+        from owca_plugin.plugins.contracts import Embedder
+
+        provider, budget = self.oracle.provider, self.oracle.budget
+        calls = faces if isinstance(provider, Embedder) else bound
+        caps = (calls, budget.max_calls, budget.monthly_calls)
+        paid = 0 if provider.free else min(cap for cap in caps if cap is not None)
+        price = provider.settings.get("price")
+        cost = None if price is None else round(paid * price, 6)
+        if self.as_json:
+            figures = {"faces": faces, "bound": bound, "most_paid_calls": paid, "most_cost": cost}
+            terminal.say_json(
+                {"format": 1, "kind": "dry-run", "provider": provider.name, **figures}
+            )
+            return
+        at_a_cost = "" if cost is None else f", costing at most {cost:g}"
+        terminal.say(
+            f"Nothing was sent. {terminal.count(faces, 'face')}: at most {bound} distances asked.",
+            f"That is at most {paid} paid calls to {provider.name}{at_a_cost}, before retries.",
+        )
+
+    def deliver(self, result: Selection | Grouping, summarise: Callable[[Any], None]) -> None:
+        """Print first: a fault in a file to write must not cost the result."""
+        if result.skipped and not (
+            getattr(result, "clusters", None) or getattr(result, "people", None)
+        ):
+            _refuse_nothing(result.skipped)
+        if self.as_json:
+            result.write_json(sys.stdout.buffer)
+            sys.stdout.flush()
+        else:
+            summarise(result)
+        notes = []
+        if folder := self._given["copy_to"]:
+            from owca_plugin.output.copies import copy_to
+
+            notes.append(f"{terminal.count(copy_to(result, folder), 'picture')} in {folder}")
+        if path := self._given["report"]:
+            from owca_plugin.output.report import write_report
+
+            write_report(result, path)
+            notes.append(f"Report in {path}")
+        if not self.as_json:
+            terminal.say(*notes)
+        if result.stopped:
+            raise BudgetSpent(f"the result is partial: {result.stopped}")
+
+
+@contextmanager
+def open_session(given: dict[str, Any], inputs: tuple[Path, ...]) -> Iterator[Session]:
+    """Everything that can be found wrong before a call is, here."""
+    reading = {name: given[name] for name in ("fps", "workers", "exclude")}
+    Reading(**reading)
+    if missing := [path for path in given["exclude"] if not path.exists()]:
+        raise UsageError(f"--exclude {missing[0]} doesn't exist")
+    if folder := given.get("copy_to"):
+        from owca_plugin.output.copies import check_destination
+
+        check_destination(folder, inputs)
+        reading["exclude"] += (folder,)
+    if (
+        (report := given.get("report"))
+        and report.exists()
+        and report.suffix.lower() not in (".html", ".htm")
+    ):
+        raise UsageError(f"--report {report} would overwrite a file that isn't a page")
+    with ExitStack() as stack:
+        oracle = stack.enter_context(open_oracle(given))
+        if folder and not oracle.provider.reads_pixels:
+            raise UsageError("--copy-to copies pictures; for a table's rows, use --json")
+        if given["scheduler"]:
+            from owca_plugin.inputs.cluster import dask_executor
+
+            reading["executor"], threads = stack.enter_context(dask_executor(given["scheduler"]))
+            reading["workers"] = reading["workers"] or threads
+        # A run makes millions of objects that all live to its end. Sweeping them is a third of
+        # the time for a large table.
+        stack.callback(gc.set_threshold, *gc.get_threshold())
+        gc.set_threshold(100_000, 50, 100)
+        yield Session(given, oracle, reading)
+
+
+def _refuse_nothing(skipped: list[Any]) -> None:
+    if not skipped:
+        raise InputError("the input holds no picture or video")
+    others = f", and {len(skipped) - 1} more were skipped" if len(skipped) > 1 else ""
+    raise InputError(f"no usable face: {skipped[0].source}: {skipped[0].reason}{others}")

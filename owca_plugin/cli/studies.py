@@ -1,0 +1,175 @@
+"""`owca evaluate`, `owca calibrate` and `owca reproduce`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from owca_plugin.cli import options, tables
+from owca_plugin.cli.terminal import say, say_json
+from owca_plugin.errors import BudgetSpent, UsageError
+
+if TYPE_CHECKING:
+    from owca_plugin.output.charts import Svg
+
+_data = click.argument("data", type=options.ANY_PATH)
+_plot = click.option("--plot", type=options.FILE, metavar="FILE.svg", help="Where to draw it.")
+
+
+@click.command()
+@click.argument("result", type=click.Path(exists=True, dir_okay=False), metavar="RESULT.json")
+@click.option(
+    "--labels",
+    default="folders",
+    show_default=True,
+    metavar="folders|FILE.csv",
+    help="Each source's top folder, or a table of sources and people.",
+)
+@click.option("--special", type=options.FILE, help="A list of the special faces, for Eq. 6.")
+@options.as_json
+def evaluate(result: str, labels: str, special: Path | None, as_json: bool) -> None:
+    """Score a result against labels, as the two papers do."""
+    from owca_plugin.studies import evaluation
+
+    scores = evaluation.evaluate(result, labels, special)
+    (say_json if as_json else tables.evaluation)(scores)
+
+
+@click.command()
+@click.argument("folder", type=options.ANY_PATH)
+@click.option(
+    "--pairs",
+    type=click.IntRange(2),
+    metavar="N",
+    help="[default: --max-calls, or 500 paid, or 100000 free]",
+)
+@click.option("--seed", default=0, show_default=True, metavar="N", help="For the sample.")
+@options.measuring
+def calibrate(folder: Path, pairs: int | None, seed: int, **given: Any) -> None:
+    """Find thresholds from a FOLDER that has a subfolder for each person."""
+    from owca_plugin.api import load_faces
+    from owca_plugin.cli.session import open_session
+    from owca_plugin.studies import calibration
+
+    with open_session(_reading_tables(given, folder), (folder,)) as session:
+        faces = session.load(load_faces, folder)
+        if session.is_dry:
+            planned = pairs or calibration.planned_pairs(session.oracle)
+            return session.estimate(len(faces), min(planned, len(faces) * (len(faces) - 1) // 2))
+        result = calibration.calibrate(faces, session.oracle, pairs=pairs, seed=seed)
+        (say_json if session.as_json else tables.calibration)(result.to_dict())
+        if result.stopped:
+            raise BudgetSpent(f"the sample is partial: {result.stopped}")
+
+
+@click.group()
+def reproduce() -> None:
+    """Rerun the experiments of the two papers."""
+
+
+@reproduce.command("owca")
+@_data
+@click.option(
+    "--block-size",
+    "block_sizes",
+    type=click.IntRange(2),
+    multiple=True,
+    default=[20],
+    metavar="B",
+    help="Give several for a row each. [default: 20]",
+)
+@click.option(
+    "--threshold",
+    "thresholds",
+    type=float,
+    multiple=True,
+    metavar="X",
+    help="Give several for a row each. [default: derived as the paper does]",
+)
+@click.option("--shuffle", type=int, metavar="SEED", help="Shuffle the input.")
+@_plot
+@options.measuring
+def owca_table(data: Path, plot: Path | None, **given: Any) -> None:
+    """OWCA's Table 4, from the ORL folder or a table of its embeddings."""
+    from owca_plugin.api import load_faces
+    from owca_plugin.cli.session import open_session
+    from owca_plugin.oracle.block import run_bound
+    from owca_plugin.output.charts import asked_and_kept
+    from owca_plugin.studies.owca_paper import THRESHOLD_PAIRS, reproduce_owca
+
+    settings = {name: given[name] for name in ("block_sizes", "thresholds", "shuffle")}
+    with open_session(_reading_tables(given, data), (data,)) as session:
+        for threshold in given["thresholds"]:
+            session.oracle.threshold("duplicate", threshold)
+        faces = session.load(load_faces, data)
+        if session.is_dry:
+            each = sum(2 * run_bound(len(faces), size) for size in given["block_sizes"])
+            return session.estimate(
+                len(faces), each * len(given["thresholds"]) or each + THRESHOLD_PAIRS
+            )
+        found = reproduce_owca(faces, session.oracle, **settings)
+    is_sweep = len(found["runs"]) > 2
+    (say_json if given["as_json"] else tables.sweep if is_sweep else tables.table_4)(found)
+    if plot or (is_sweep and not given["as_json"]):
+        _draw(asked_and_kept(found["runs"]), plot or Path("owca-sweep.svg"), given["as_json"])
+
+
+@reproduce.command("vq-faces")
+@_data
+@options.measuring
+def vq_faces_table(data: Path, **given: Any) -> None:
+    """VQ-faces' Table 1, from a folder of tracks laid out as PERSON/TRACK/pictures."""
+    from owca_plugin.api import load_tracks
+    from owca_plugin.cli.session import open_session
+    from owca_plugin.oracle.block import run_bound
+    from owca_plugin.oracle.oracle import Oracle
+    from owca_plugin.studies.vq_paper import reproduce_vq_faces
+
+    with open_session(_reading_tables(given, data), (data,)) as session:
+        tracks = session.load(load_tracks, data, folder_tracks=True)
+        if session.is_dry:
+            return session.estimate(
+                sum(len(t.faces) for t in tracks), 3 * run_bound(len(tracks), 20)
+            )
+        found = reproduce_vq_faces(
+            tracks, session.oracle, Oracle("pixels", cache=False, replay=False)
+        )
+    (say_json if given["as_json"] else tables.vq_table_1)(found)
+
+
+@reproduce.command()
+@_plot
+@options.as_json
+def points(plot: Path | None, as_json: bool) -> None:
+    """OWCA's Figs. 1 and 2: OWCA beside k-means, on 23 points."""
+    from owca_plugin.output.charts import scatter_panels
+    from owca_plugin.studies.points import reproduce_points
+
+    found = reproduce_points()
+    (say_json if as_json else tables.points)(found)
+    if plot or not as_json:
+        _draw(
+            scatter_panels(found["points"], found["panels"]),
+            plot or Path("owca-points.svg"),
+            as_json,
+        )
+
+
+def _reading_tables(given: dict[str, Any], data: Path) -> dict[str, Any]:
+    """A file given to these commands can only be a table of embeddings."""
+    return given | {"provider": given["provider"] or ("cosine" if data.is_file() else None)}
+
+
+def _draw(chart: Svg, path: Path, quietly: bool) -> None:
+    from owca_plugin.files import write_atomically
+
+    if path.suffix.lower() != ".svg":
+        raise UsageError(f"--plot writes SVG, so {path} must end in .svg")
+    write_atomically(path, chart.__html__().encode())
+    if not quietly:
+        say(f"Drawn in {path}")
+
+
+COMMANDS = (evaluate, calibrate, reproduce)

@@ -1,0 +1,1 @@
+"""Results as files: copies of pictures, reports and charts."""

@@ -1,0 +1,1 @@
+"""Measuring results, choosing thresholds, and reproducing the two papers."""

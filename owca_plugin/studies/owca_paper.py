@@ -1,0 +1,95 @@
+"""The OWCA paper's experiment on ORL: its Table 4."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import random
+import statistics
+from collections.abc import Sequence
+from typing import Any, get_args
+
+from owca_plugin.api import by_folder, select
+from owca_plugin.errors import BudgetSpent, InputError
+from owca_plugin.face import Face
+from owca_plugin.oracle.oracle import Oracle
+from owca_plugin.selection.selector import StrategyName
+from owca_plugin.studies.calibration import measure_pairs
+from owca_plugin.studies.evaluation import evaluate
+
+PUBLISHED = {
+    "threshold": 0.11,
+    "block_size": 20,
+    "faces_in": 400,
+    "faces_out": 97,
+    "people_in": 40,
+    "people_out": 40,
+    "bound": 4180,
+    "asked": 2172,
+    "seconds_a_call": 0.2704,
+    "special_in": 80,
+    "special_out": 22,
+    "special_hit_ratio": 81.8,
+    "misclassified": 0,
+}
+
+THRESHOLD_PAIRS = 5 * 45
+
+# Table 3: for each person in turn, the last digits of the numbers of their two special faces.
+_SPECIAL_DIGITS = (
+    "19 19 59 26 46 78 27 57 45 45 67 39 16 08 69 01 58 28 37 29 "
+    "48 69 06 38 49 67 09 79 05 57 28 02 26 69 39 19 29 12 79 17"
+)
+SPECIAL_NUMBERS = [
+    10 * person + int(digit)
+    for person, digits in enumerate(_SPECIAL_DIGITS.split())
+    for digit in digits
+]
+
+
+def reproduce_owca(
+    faces: Sequence[Face],
+    oracle: Oracle,
+    *,
+    block_sizes: Sequence[int] = (20,),
+    thresholds: Sequence[float] = (),
+    shuffle: int | None = None,
+) -> dict[str, Any]:
+    """A run of both strategies for each block size and threshold."""
+    # The paper numbers the pictures as plain text sorts them: s1, s10, s11; 1, 10, 2.
+    ordered = sorted(faces, key=lambda face: face.source.split("/"))
+    people = by_folder(ordered)
+    is_orl = [len(person) for person in people] == [10] * 40
+    special = [ordered[number].id for number in SPECIAL_NUMBERS] if is_orl else None
+    derived = [] if thresholds else [_threshold_as_published(people, oracle)]
+    if shuffle is not None:
+        random.Random(shuffle).shuffle(ordered)
+    runs = []
+    for size, threshold in itertools.product(block_sizes, thresholds or derived):
+        for strategy in get_args(StrategyName)[::-1]:
+            result = select(
+                ordered, oracle, threshold=threshold, strategy=strategy, block_size=size
+            )
+            if result.stopped:
+                raise BudgetSpent(result.stopped)
+            scores = evaluate(result, "folders", special)
+            settings = {"strategy": strategy, "block_size": size, "threshold": threshold}
+            runs.append({name: scores.get(name) for name in PUBLISHED} | settings)
+    return {
+        "provider": oracle.provider.name,
+        "derived_threshold": derived[0] if derived else None,
+        "shuffle": shuffle,
+        "published": PUBLISHED,
+        "runs": runs,
+    }
+
+
+def _threshold_as_published(people: list[list[Face]], oracle: Oracle) -> float:
+    """The mean same-person distance of the first five people."""
+    pairs = [pair for faces in people[:5] for pair in itertools.combinations(faces[:10], 2)]
+    distances, _, stopped = measure_pairs(oracle, pairs)
+    if stopped:
+        raise BudgetSpent(stopped)
+    if not (distances := [distance for distance in distances if distance < math.inf]):
+        raise InputError("the threshold needs a folder for each person, with two faces or more")
+    return round(statistics.fmean(distances), 3)
