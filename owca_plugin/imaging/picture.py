@@ -30,7 +30,9 @@ _opening = threading.Lock()
 class Picture:
     """Encoded bytes or a PIL image. Coordinates are those of the full-size, upright picture."""
 
-    def __init__(self, content: bytes | Image.Image) -> None:
+    def __init__(self, content: bytes | Image.Image, *, is_frame: bool = False) -> None:
+        self.is_frame = is_frame
+        """A video's frames are upright and many, so a detector should spend less on each."""
         self._content = content
         self._levels: dict[int, Image.Image] = {}
         with _decoding():

@@ -27,6 +27,7 @@ class Spot(NamedTuple):
 class Job(NamedTuple):
     name: str
     content: Any
+    is_frame: bool
     spots: list[Spot] | None
     """Given if a store had them, and only embeddings are lacking."""
 
@@ -56,7 +57,7 @@ class Analyst:
         outcomes: list[Findings | InputError] = []
         for job in jobs:
             try:
-                with picture_of(job.content).in_memory() as picture:
+                with picture_of(job.content, is_frame=job.is_frame).in_memory() as picture:
                     outcomes.append(self._analyse(picture, job))
             except InputError as error:
                 outcomes.append(error.with_traceback(None))

@@ -68,10 +68,11 @@ def byte_size(content: Any) -> int:
     return len(content) if isinstance(content, bytes) else int(content.nbytes)
 
 
-def picture_of(content: Any) -> Picture:
+def picture_of(content: Any, *, is_frame: bool = False) -> Picture:
     from owca_plugin.imaging.picture import Picture, from_array
 
-    return Picture(from_array(content) if isinstance(content, np.ndarray) else content)
+    image = from_array(content) if isinstance(content, np.ndarray) else content
+    return Picture(image, is_frame=is_frame)
 
 
 class PictureOrigin:

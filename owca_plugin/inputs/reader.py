@@ -213,7 +213,7 @@ class Reader:
             raise self._stores.replay.missing(f"the faces of {scene.source.name}")
         if not self._stores.replay:
             self._prepared  # noqa: B018
-        return Job(scene.source.name, content(), spots)
+        return Job(scene.source.name, content(), scene.moment is not None, spots)
 
     def _finish(
         self, scene: Scene, outcome: Findings | InputError | None, photos: dict[str, Scene]

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from owca_plugin import Detection, Detector
 from owca_plugin.face import Floats, Ints
 from owca_providers.local.engine import Network
-from owca_providers.local.search import LOOKS_VERSION, Scores, Search
+from owca_providers.local.search import LOOKS_VERSION, Habits, Search
 from owca_providers.local.weights import SCRFD, YUNET
 
 if TYPE_CHECKING:
@@ -24,13 +24,13 @@ class GridDetector(Network, Detector):
     """A network that scores each cell of three grids, at any size that is a multiple of 32."""
 
     any_size = True
-    scores: ClassVar[Scores]
+    habits: ClassVar[Habits]
 
     def version(self) -> str:
         return f"{super().version()}/{LOOKS_VERSION}"
 
     def detect(self, picture: Picture) -> list[Detection]:
-        found = Search(picture, self.look, self.scores).run()
+        found = Search(picture, self.look, self.habits).run()
         return [Detection(row[1:5].tolist(), row[5:].tolist()) for row in found]
 
     @abstractmethod
@@ -43,7 +43,9 @@ class YuNet(GridDetector):
 
     name = "yunet"
     weights = YUNET
-    scores = Scores(hint=0.5, face=0.8, firm=0.88, sure=0.905, overlap=0.3)
+    habits = Habits(
+        hint=0.35, face=0.8, firm=0.88, sure=0.905, upright=0.915, overlap=0.3, stretches=False
+    )
 
     def look(self, rgb: NDArray[np.uint8]) -> Floats:
         outputs = self.run(_planes(rgb[..., ::-1]))
@@ -51,7 +53,7 @@ class YuNet(GridDetector):
         for level, stride in enumerate(_STRIDES):
             is_face, is_object, boxes, points = (output[0] for output in outputs[level::3])
             scores = np.sqrt(is_face * is_object).ravel()
-            hits = np.flatnonzero(scores >= self.scores.hint)
+            hits = np.flatnonzero(scores >= self.habits.hint)
             if len(hits):
                 cells = _cells(hits, rgb.shape[1] // stride)
                 centres, halves = cells + boxes[hits, :2], np.exp(boxes[hits, 2:]) / 2
@@ -65,7 +67,7 @@ class Scrfd(GridDetector):
 
     name = "scrfd"
     weights = SCRFD
-    scores = Scores(hint=0.3, face=0.5, firm=0.7, sure=0.79, overlap=0.4)
+    habits = Habits(hint=0.2, face=0.5, firm=0.7, sure=0.79, upright=0, overlap=0.4, stretches=True)
 
     def look(self, rgb: NDArray[np.uint8]) -> Floats:
         planes = _planes(rgb)
@@ -75,7 +77,7 @@ class Scrfd(GridDetector):
         rows = []
         for level, stride in enumerate(_STRIDES):
             scores, edges, points = outputs[level::3]
-            hits = np.flatnonzero(scores >= self.scores.hint)
+            hits = np.flatnonzero(scores >= self.habits.hint)
             if len(hits):
                 cells = _cells(hits // 2, rgb.shape[1] // stride)  # two anchors a cell
                 corners = [cells - edges[hits, :2], cells + edges[hits, 2:]]

@@ -42,6 +42,11 @@ class Network(Component):
         if self.settings["device"] == "cuda":
             _require_cuda()
 
+    @property
+    def integers(self) -> bool:
+        """Whether the largest layers run on integers, which is faster and not quite exact."""
+        return False
+
     def version(self) -> str:
         return self.weights.hash(self.models)
 
@@ -60,7 +65,9 @@ class Network(Component):
         if session is None:
             with _loading:
                 path = self.path
-                session = _load(path, file_hash(path), self.settings["device"], self.any_size)
+                session = _load(
+                    path, file_hash(path), self.settings["device"], self.any_size, self.integers
+                )
             self._session = session
         outputs: list[Floats] = session.run(None, {session.get_inputs()[0].name: batch})
         return outputs
@@ -81,7 +88,7 @@ def _require_cuda() -> None:
 
 
 @functools.cache
-def _load(path: Path, sha256: str, device: str, any_size: bool) -> Any:
+def _load(path: Path, sha256: str, device: str, any_size: bool, integers: bool) -> Any:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
@@ -91,7 +98,7 @@ def _load(path: Path, sha256: str, device: str, any_size: bool) -> Any:
     # A plan is kept for each input size, and a detector sees many.
     options.enable_mem_pattern = not any_size
     try:
-        graph = _fast_graph(path, sha256, any_size)
+        graph = _fast_graph(path, sha256, any_size, integers)
         session = onnxruntime.InferenceSession(graph, options, [_DEVICES[device]])
     except Exception as error:  # onnx and onnxruntime share no narrower base
         cause = str(error).partition("\n")[0]
@@ -101,13 +108,14 @@ def _load(path: Path, sha256: str, device: str, any_size: bool) -> Any:
     return session
 
 
-def _fast_graph(path: Path, sha256: str, any_size: bool) -> Path | bytes:
-    stored = platformdirs.user_cache_path("owca") / "graphs" / f"{sha256}.{_REWRITE_VERSION}.onnx"
+def _fast_graph(path: Path, sha256: str, any_size: bool, integers: bool) -> Path | bytes:
+    name = f"{sha256}-{_REWRITE_VERSION}{'-integers' if integers else ''}.onnx"
+    stored = platformdirs.user_cache_path("owca") / "graphs" / name
     if stored.is_file():
         return stored
     from owca_providers.local.graphs import rewrite
 
-    graph = rewrite(path, any_size=any_size)
+    graph = rewrite(path, any_size=any_size, integers=integers)
     with contextlib.suppress(OSError):  # storing it only saves time
         write_atomically(stored, graph)
     return graph

@@ -1,4 +1,4 @@
-"""Rewrites published ONNX graphs into equivalent ones that onnxruntime runs faster."""
+"""Rewrites published ONNX graphs into ones that onnxruntime runs faster."""
 
 from __future__ import annotations
 
@@ -12,13 +12,17 @@ from onnx import helper, numpy_helper
 
 from owca_plugin.face import Floats
 
+_LARGE_LAYER = 256 * 256
 
-def rewrite(path: Path, *, any_size: bool) -> bytes:
+
+def rewrite(path: Path, *, any_size: bool, integers: bool) -> bytes:
     model = onnx.load(path)
     _make_weights_constant(model)
     if any_size:
         _free_height_and_width(model.graph)
     model = _fold_constants(model)
+    if integers:
+        _quantise_large_layers(model)
     _replace_prelu(model.graph)
     return bytes(model.SerializeToString())
 
@@ -82,3 +86,55 @@ def _replace_prelu(graph: onnx.GraphProto) -> None:
         ]
     del graph.node[:]
     graph.node.extend(nodes)
+
+
+def _quantise_large_layers(model: onnx.ModelProto) -> None:
+    """Run the largest 1x1 convolutions, and the dense layer, as integer matrix products.
+
+    The weights get 7 bits, since with 8 the sums overflow on processors that lack VNNI.
+    """
+    graph = model.graph
+    weights = {tensor.name: tensor for tensor in graph.initializer}
+
+    def product(source: str, matrix: Floats, bias: str, result: str) -> onnx.NodeProto:
+        scales = np.abs(matrix).max(axis=1) / 64 + np.float32(1e-20)
+        whole = np.ascontiguousarray(np.round(matrix.T / scales).astype(np.int8))
+        tensors = {f"{result}/weights": whole, f"{result}/scales": scales}
+        graph.initializer.extend(numpy_helper.from_array(v, name) for name, v in tensors.items())
+        inputs = [source, *tensors, "", bias]
+        return helper.make_node("DynamicQuantizeMatMul", inputs, [result], domain="com.microsoft")
+
+    nodes = []
+    for node in graph.node:
+        if not (len(node.input) == 3 and _is_large_product(node, weights.get(node.input[1]))):
+            nodes.append(node)
+            continue
+        (x, kernel, bias), y = node.input, node.output[0]
+        matrix = numpy_helper.to_array(weights[kernel]).reshape(weights[kernel].dims[:2])
+        if node.op_type == "Gemm":
+            nodes.append(product(x, matrix, bias, y))
+        else:
+            nodes += [
+                helper.make_node("Transpose", [x], [f"{y}/in"], perm=[0, 2, 3, 1]),
+                product(f"{y}/in", matrix, bias, f"{y}/out"),
+                helper.make_node("Transpose", [f"{y}/out"], [y], perm=[0, 3, 1, 2]),
+            ]
+    used = {name for node in nodes for name in node.input}
+    needed = [tensor for tensor in graph.initializer if tensor.name in used]
+    del graph.node[:], graph.initializer[:]
+    graph.node.extend(nodes)
+    graph.initializer.extend(needed)
+    if all(entry.domain != "com.microsoft" for entry in model.opset_import):
+        model.opset_import.append(helper.make_opsetid("com.microsoft", 1))
+
+
+def _is_large_product(node: onnx.NodeProto, weights: onnx.TensorProto | None) -> bool:
+    if weights is None or np.prod(weights.dims[:2]) < _LARGE_LAYER:
+        return False
+    found = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
+    if node.op_type == "Gemm":
+        plain = {"alpha": 1, "beta": 1, "transA": 0}
+        return found.get("transB") == 1 and all(found.get(k, v) == v for k, v in plain.items())
+    is_pointwise = weights.dims[2:] == [1, 1] and found.get("group", 1) == 1
+    is_dense = set(found.get("strides", [1])) == {1} and not any(found.get("pads", []))
+    return node.op_type == "Conv" and is_pointwise and is_dense

@@ -40,6 +40,9 @@ class Recognizer(Network, Embedder):
     pixel_scale: ClassVar[float]
 
     def version(self) -> str:
+        return self._hash() + ("/integers" if self.integers else "")
+
+    def _hash(self) -> str:
         own = self.settings["recognizer"]
         return file_hash(own) if own else super().version()
 
@@ -60,7 +63,7 @@ class Recognizer(Network, Embedder):
 
     @functools.cached_property
     def _is_measured(self) -> bool:
-        return self.version() in self.measured_weights
+        return self._hash() in self.measured_weights
 
     def embed(self, face: Face) -> Floats:
         planes = np.ascontiguousarray(face.cutout().aligned().transpose(2, 0, 1)[None], np.float32)
@@ -75,6 +78,11 @@ class SFace(Recognizer):
     thresholds = Thresholds(0.12, 0.275, max_duplicate=0.25, max_same_person=0.35)
     measured_weights = (_SFACE_INT8, SFACE.sha256)
     pixel_centre, pixel_scale = 0.0, 1.0
+
+    @property
+    def integers(self) -> bool:
+        """A third faster on a CPU, at a cosine of 0.998 to the exact vector."""
+        return self._is_measured and self.settings["device"] == "cpu"
 
 
 class ArcFace(Recognizer):

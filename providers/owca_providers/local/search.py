@@ -19,7 +19,9 @@ if TYPE_CHECKING:
 LOOKS_VERSION = 1
 """Part of the detectors' fingerprints: raise it when a change here moves any box."""
 
-_TINY_PICTURE = 160
+_TINY_PICTURE, _SMALL_PICTURE = 160, 640
+_BILINEAR = 2  # Pillow's constant, without its import
+_FAR_LEAN, _SETTLED_LEAN = 6 / 90, 2 / 90
 _EASY_SIZES = (40, 320)
 """Faces of these sizes, in a look's own pixels, get good landmarks."""
 _CROWD_SIZE = 20
@@ -32,7 +34,9 @@ _NONE = np.empty((0, 15))
 
 
 @dataclass(frozen=True)
-class Scores:
+class Habits:
+    """What a search must know of its detector. The first five are scores."""
+
     hint: float
     """Worth a close look."""
     face: float
@@ -40,28 +44,54 @@ class Scores:
     """Needed to believe that a picture lies on its side."""
     sure: float
     """Faces that lie sideways or upside down stay below this."""
+    upright: float
+    """Below this, a head that leans may lean twice as far as its landmarks say."""
     overlap: float
     """Boxes with a larger intersection over union are one face."""
+    stretches: bool
+    """Whether its makers scale a picture to fill the input, where others pad it. Doing as they do
+    gives their landmarks, and so their embeddings."""
 
 
 class Search:
     """One picture's search. `turns` counts the quarter turns that a look gives the picture."""
 
     def __init__(
-        self, picture: Picture, look: Callable[[NDArray[np.uint8]], Floats], scores: Scores
+        self, picture: Picture, look: Callable[[NDArray[np.uint8]], Floats], habits: Habits
     ) -> None:
-        self._picture, self._look, self._scores = picture, look, scores
+        self._picture, self._look, self._habits = picture, look, habits
         self._width, self._height = picture.size
         self._side = max(picture.size)
 
     def run(self) -> Floats:
         faces = self._find(0)
-        if _best(faces) >= self._scores.sure:
-            return faces
+        if _best(faces) < self._habits.sure and not self._picture.is_frame:
+            faces = self._try_harder(faces)
+        for face in faces:
+            if face[0] < self._habits.upright:
+                self._straighten(face)
+        return faces
+
+    def _try_harder(self, faces: Floats) -> Floats:
         turns = self._turns_of(faces[0]) if len(faces) else self._turns_of_picture()
         if turns and len(turned := self._find(turns)):
             return turned
         return faces if len(faces) else self._finer(faces, 0)
+
+    def _straighten(self, face: Floats) -> None:
+        """Place the landmarks again, with a head that leans far turned upright."""
+        lean = _lean(face)
+        if abs(lag := lean - round(lean)) < _FAR_LEAN:
+            return
+        turns = lean + lag
+        for _ in range(4):
+            again = self._closely(face, turns)
+            if again[0] < face[0] - 0.01:
+                return
+            face[5:] = again[5:]
+            if abs(_lean(face) - turns) < _SETTLED_LEAN:
+                return
+            turns = _lean(face)
 
     def _find(self, turns: int) -> Floats:
         if self._side <= _TINY_PICTURE:
@@ -90,7 +120,7 @@ class Search:
         """The turn at which a doubtful face looks clearly better, or 0."""
         scores = [self._closely(face, turns, _GLANCE_SIDE)[0] for turns in range(4)]
         best = int(np.argmax(scores))
-        return best if scores[best] >= max(self._scores.firm, scores[0] + 0.01) else 0
+        return best if scores[best] >= max(self._habits.firm, scores[0] + 0.01) else 0
 
     def _turns_of_picture(self) -> int:
         """The turn at which a picture with no upright face shows one, or 0."""
@@ -101,30 +131,34 @@ class Search:
             hints = self._framed(_GLANCE_SIDE, turns)
             if self._side > _TINY_PICTURE:
                 hints = np.vstack([hints, self._level(factor, turns)])
-            likely = _strongest(hints, self._scores.overlap)[:3]
+            likely = _strongest(hints, self._habits.overlap)[:3]
             scores.append(max((self._closely(hint, turns)[0] for hint in likely), default=0))
-        return int(np.argmax(scores)) if max(scores) >= self._scores.firm else 0
+        return int(np.argmax(scores)) if max(scores) >= self._habits.firm else 0
 
     def _settle(self, hints: Floats, factor: float, turns: int) -> Floats:
         """Turn hints into faces, looking closely at those that were seen at a poor scale."""
         faces = []
-        for hint in _strongest(hints, self._scores.overlap):
+        for hint in _strongest(hints, self._habits.overlap):
             size = float(_sizes(hint))
             too_large = size / factor > _EASY_SIZES[1] or size > 0.8 * self._side
             too_small = size / factor < _EASY_SIZES[0] and factor > 1
             face = self._closely(hint, turns) if too_large or too_small else hint
-            if face[0] >= self._scores.face:
+            if face[0] >= self._habits.face:
                 faces.append(face)
-        return _strongest(np.array(faces), self._scores.overlap) if faces else _NONE
+        return _strongest(np.array(faces), self._habits.overlap) if faces else _NONE
 
     def _level(self, factor: int, turns: int) -> Floats:
         """Look at the whole picture at one reduction, in tiles to bound the network's memory."""
-        image = self._picture.reduced(factor)
+        image, scale = self._picture.reduced(factor), float(factor)
+        if self._habits.stretches and self._side < _SMALL_PICTURE:
+            stretch = _padded(self._side) / self._side
+            size = int(image.width * stretch + 1e-6), int(image.height * stretch + 1e-6)
+            image, scale = image.resize(size, _BILINEAR), factor / stretch
         found = []
         for (left, right), (top, bottom) in itertools.product(*map(_tiles, image.size)):
             pixels = np.rot90(np.asarray(image.crop((left, top, right, bottom))), turns)
-            centre = complex(left + right, top + bottom) / 2 * factor
-            found.append(self._seen(pixels, _view(centre, factor, turns, pixels.shape)))
+            centre = complex(left + right, top + bottom) / 2 * scale
+            found.append(self._seen(pixels, _view(centre, scale, turns, pixels.shape)))
         return np.vstack(found)
 
     def _framed(self, side: int, turns: int) -> Floats:
@@ -132,26 +166,36 @@ class Search:
         centre = complex(self._width, self._height) / 2
         return self._square(centre, self._side * 4 / 3, _padded(side), turns)
 
-    def _closely(self, hint: Floats, turns: int, side: int = _CLOSE_SIDE) -> Floats:
+    def _closely(self, hint: Floats, turns: float, side: int = _CLOSE_SIDE) -> Floats:
         centre = complex(hint[1] + hint[3], hint[2] + hint[4]) / 2
-        seen = self._square(centre, 1.7 * max(1, float(_sizes(hint))), side, turns)
+        extent = 1.7 * max(1, float(_sizes(hint)))
+        # Enlarging a small face only blurs it.
+        seen = self._square(
+            centre, extent, min(side, max(_GLANCE_SIDE, _padded(int(extent)))), turns
+        )
         seen = seen[_overlaps(hint, seen) > 0.3]
         return seen[seen[:, 0].argmax()] if len(seen) else np.zeros(15)
 
-    def _square(self, centre: complex, extent: float, side: int, turns: int) -> Floats:
+    def _square(self, centre: complex, extent: float, side: int, turns: float) -> Floats:
         view = _view(centre, extent / side, turns, (side, side))
         return self._seen(np.asarray(self._picture.view(view, (side, side))), view)
 
     def _seen(self, pixels: NDArray[np.uint8], view: Floats) -> Floats:
         """One look, with its hints brought back to the picture's coordinates."""
         hints = self._look(pixels)
+        # A box turns about its centre, and lies on its side after an odd number of turns.
+        halves = (hints[:, 3:5] - hints[:, 1:3]) / 2
+        hints[:, 1:3] = hints[:, 3:5] = hints[:, 1:3] + halves
         points = (hints[:, 1:].reshape(-1, 7, 2) + 0.5) @ view[:, :2].T + view[:, 2] - 0.5
-        points[:, :2].sort(axis=1)  # a turn swaps the box's corners
+        along, across = abs(view[0, 0]), abs(view[0, 1])
+        halves = (halves if along >= across else halves[:, ::-1]) * math.hypot(along, across)
+        points[:, 0] -= halves
+        points[:, 1] += halves
         hints[:, 1:] = points.reshape(-1, 14)
         return hints
 
 
-def _view(centre: complex, scale: float, turns: int, shape: tuple[int, ...]) -> Floats:
+def _view(centre: complex, scale: float, turns: float, shape: tuple[int, ...]) -> Floats:
     """The map from a look's pixels to the picture's."""
     step = scale * 1j**turns
     origin = centre - step * complex(shape[1], shape[0]) / 2
@@ -170,6 +214,12 @@ def _tiles(length: int) -> list[tuple[int, int]]:
 
 def _best(faces: Floats) -> float:
     return float(faces[:, 0].max(initial=0))
+
+
+def _lean(face: Floats) -> float:
+    """In quarter turns, from the line between the eyes and the mouth."""
+    x, y = face[5::2].tolist(), face[6::2].tolist()
+    return math.atan2(x[0] + x[1] - x[3] - x[4], y[3] + y[4] - y[0] - y[1]) / (math.pi / 2)
 
 
 def _sizes(faces: Floats) -> Floats:

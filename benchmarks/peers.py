@@ -1,0 +1,94 @@
+"""The peers, each as a program of its own: python peers.py NAME ARGUMENT...
+
+They use the weights in OWCA_MODELS, and import only what they need.
+"""
+
+from __future__ import annotations
+
+import os
+import pickle
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+
+def _insightface(size: int) -> Any:
+    from insightface.app import FaceAnalysis
+
+    models = str(Path(os.environ["OWCA_MODELS"], "arcface"))
+    app = FaceAnalysis(models, providers=["CPUExecutionProvider"])
+    app.prepare(ctx_id=-1, det_size=(size, size))  # 0 stands for its defaults
+    return app
+
+
+def _pictures(folder: str) -> Iterator[tuple[str, Any]]:
+    import cv2
+
+    for path in sorted(Path(folder).rglob("*.jpg")):
+        yield path.relative_to(folder).as_posix(), cv2.imread(str(path))
+
+
+def insightface(folder: str, size: str, output: str) -> None:
+    app = _insightface(int(size))
+    found = [(name, f.bbox, f.embedding) for name, bgr in _pictures(folder) for f in app.get(bgr)]
+    Path(output).write_bytes(pickle.dumps(found))
+
+
+def opencv(folder: str, output: str) -> None:
+    import cv2
+
+    models = Path(os.environ["OWCA_MODELS"], "sface")
+    detector = cv2.FaceDetectorYN.create(str(models / "detector.onnx"), "", (320, 320), 0.8)
+    recognizer = cv2.FaceRecognizerSF.create(str(models / "recognizer.onnx"), "")
+    found = []
+    for name, bgr in _pictures(folder):
+        detector.setInputSize(bgr.shape[1::-1])
+        _, faces = detector.detect(bgr)
+        for face in [] if faces is None else faces:
+            vector = recognizer.feature(recognizer.alignCrop(bgr, face)).ravel().copy()
+            found.append((name, np.r_[face[:2], face[:2] + face[2:4]], vector))
+    Path(output).write_bytes(pickle.dumps(found))
+
+
+def dbscan(path: str, threshold: str) -> None:
+    from sklearn.cluster import DBSCAN
+
+    DBSCAN(2 * float(threshold) ** 0.5, min_samples=1, n_jobs=-1).fit(np.load(path))
+
+
+def birch(path: str, threshold: str) -> None:
+    from sklearn.cluster import Birch
+
+    # Its threshold is a radius, and this one gives about as many clusters as owca keeps.
+    Birch(threshold=1.5 * float(threshold) ** 0.5, n_clusters=None).fit(np.load(path))
+
+
+def video(path: str, fps: str) -> None:
+    import cv2
+
+    app, vectors = _insightface(0), []
+    for clip in sorted(Path(path).iterdir()) if Path(path).is_dir() else [path]:
+        capture, due = cv2.VideoCapture(str(clip)), 0.0
+        while capture.grab():
+            if capture.get(cv2.CAP_PROP_POS_MSEC) / 1000 >= due - 1e-3:
+                due += 1 / float(fps)
+                vectors += [face.normed_embedding for face in app.get(capture.retrieve()[1])]
+    rows = np.array(vectors).reshape(len(vectors), -1)
+    chinese_whispers((1 - rows @ rows.T) / 2, 0.28)
+
+
+def chinese_whispers(distances: Any, threshold: float) -> Any:
+    """Each node in turn takes its neighbours' commonest label (Biemann, 2006)."""
+    chance, labels = np.random.default_rng(0), np.arange(len(distances))
+    neighbours = [np.flatnonzero(row <= threshold) for row in distances]
+    for _ in range(20):
+        for node in chance.permutation(len(labels)):
+            labels[node] = np.bincount(labels[neighbours[node]]).argmax()
+    return labels
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]](*sys.argv[2:])

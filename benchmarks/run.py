@@ -1,0 +1,46 @@
+"""Measures every figure in docs/benchmarks.md: python benchmarks/run.py DATA [SECTION ...]
+
+DATA holds orl/, wild/, poses/ and video/, and OWCA_MODELS names the models.
+"""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from pathlib import Path
+
+import calls
+import click
+import features
+import grouping
+import serving
+import speed
+from common import Bench
+
+SECTIONS = {
+    "calls": calls.selection,
+    "thresholds": calls.thresholds,
+    "grouping": grouping.accuracy,
+    "solvers": grouping.solvers,
+    "photos": speed.photos,
+    "vectors": speed.vectors,
+    "video": speed.video,
+    "serve": serving.loads,
+    "features": features.timings,
+}
+
+
+@click.command(help=__doc__)
+@click.argument("data", type=click.Path(exists=True, file_okay=False, path_type=Path))
+@click.argument("sections", nargs=-1, type=click.Choice(list(SECTIONS)))
+@click.option("--repeats", default=3, help="Runs of each timed process; the median is shown.")
+def main(data: Path, sections: tuple[str, ...], repeats: int) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        os.environ["OWCA_CACHE"] = str(Path(scratch, "cache"))
+        for name in sections or SECTIONS:
+            print(f"\n## {name}", flush=True)
+            SECTIONS[name](Bench(data.resolve(), Path(scratch), repeats))
+
+
+if __name__ == "__main__":
+    main()

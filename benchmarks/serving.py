@@ -1,0 +1,1 @@
+selection = thresholds = accuracy = solvers = loads = timings = None
