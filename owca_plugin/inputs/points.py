@@ -16,8 +16,10 @@ from owca_plugin.inputs.tables import SAMPLE_ROWS, Row, Table
 
 _NUMBER = re.compile(r"[-+\u2212]?([\d.,]*\d[\d.,]*(e[-+]?\d+)?|nan|inf(inity)?)", re.IGNORECASE)
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
-_ID_NAME = re.compile(r"|#|(.*[\W_])?(id|key|name|file(name)?|path|source)|unnamed: 0")
-_LABEL_NAME = re.compile(r"index|idx|row|no\.?|nr\.?|number|label|person|class|cluster|subject")
+_ID_NAME = re.compile(r"(.*[\W_])?(id|key|name|file(name)?|path|source)")
+_LABEL_NAME = re.compile(
+    r"#|unnamed: 0|index|idx|row|no\.?|nr\.?|number|label|person|class|cluster|subject"
+)
 _COORDINATE_NAME = re.compile(r"[a-z]|.*\d")
 
 
@@ -82,9 +84,7 @@ class _TextPoints:
         naming = [column for column in range(self._width) if self._names_rows(column)]
         columns = [column for column in range(self._width) if column not in naming]
         naming = [column for column in naming if any(self._column(column))]
-        name_column = min(
-            naming, key=lambda c: not _ID_NAME.fullmatch(self._title(c)), default=None
-        )
+        name_column = max(naming, key=self._fitness_as_ids, default=None)
         if not columns:
             raise self._table.error(self._sample[0].line, "it has no column of numbers")
         names, values = [], array("d")
@@ -125,7 +125,7 @@ class _TextPoints:
             return False
         words = [cell.lower() for cell in first.cells if not _is_number(cell)]
         if words:
-            return all(map(_is_naming_title, words))
+            return all(not word or _is_naming_title(word) for word in words)
         if len(numbers) in (2, 3) and not any(
             c.lstrip("-").isdigit() for r in rest for c in r.cells
         ):
@@ -141,11 +141,16 @@ class _TextPoints:
 
     def _names_rows(self, column: int) -> bool:
         cells, title = self._column(column), self._title(column)
-        if title and _is_naming_title(title):
+        if _is_naming_title(title):
             return True
         if not title and column == 0:
             return all(cell.isdigit() or not _is_number(cell) for cell in cells)
         return not any(map(_is_number, cells))
+
+    def _fitness_as_ids(self, column: int) -> tuple[bool, int, bool]:
+        cells = self._column(column)
+        is_titled = bool(_ID_NAME.fullmatch(self._title(column)))
+        return is_titled, len(set(cells)), not all(map(_is_number, cells))
 
     def _number(self, cell: str, line: int, column: int) -> float:
         text = cell.replace("\u2212", "-")

@@ -13,6 +13,7 @@ from owca_plugin.errors import InputError
 
 MAX_TABLE_BYTES = 2**30
 SAMPLE_ROWS = 200
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 
 
 class Row(NamedTuple):
@@ -67,7 +68,8 @@ def _read_text(path: Path) -> str:
         data = path.read_bytes()
     except OSError as error:
         raise InputError(f"can't read {path}: {error.strerror}") from None
-    text = from_bytes(data, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best()
+    readings = from_bytes(data, cp_isolation=_ENCODINGS, threshold=1)
+    text = min(readings, key=lambda reading: reading.encoding == "cp1252", default=None)
     if text is None or "\0" in str(text):
         raise InputError(f"{path.name} is not a text table: save it as CSV in UTF-8")
     return str(text)

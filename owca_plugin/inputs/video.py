@@ -22,8 +22,8 @@ _SAFE = {
     "protocol_whitelist": "file",
     "format_whitelist": "mov,matroska,avi,gif,mpeg,mpegts,asf,flv,ogg",
 }
-_CUT_CHANGE = 28
-"""Mean change of a thumbnail's grey levels, from one sampled frame to the next."""
+_CUT_CHANGE = 20
+"""Median change of a thumbnail's grey levels, from one sampled frame to the next."""
 _SEEK_SECONDS = 5
 
 
@@ -42,7 +42,7 @@ def sample_frames(path: Path, fps: float) -> Iterator[tuple[Moment, NDArray[np.u
             if time >= due - 1e-3:
                 due = (math.floor((time + 1e-3) * fps) + 1) / fps
                 thumbnail = decoder.thumbnail(frame)
-                cut = previous is not None and np.abs(thumbnail - previous).mean() > _CUT_CHANGE
+                cut = previous is not None and np.median(abs(thumbnail - previous)) > _CUT_CHANGE
                 previous = thumbnail
                 yield Moment(stamp, round(time, 3), bool(cut)), decoder.upright(frame)
         if previous is None or time < 0.8 * decoder.duration - 1:
@@ -64,7 +64,8 @@ class _Decoder:
             self._container.close()
             raise InputError("it has no video stream")
         self._stream = self._container.streams.video[0]
-        self._stream.thread_type = "AUTO"
+        # For small frames, threads cost more than they save: the detector has the cores.
+        self._stream.thread_type = "AUTO" if self._stream.codec_context.width > 1000 else "NONE"
         self._tick = float(self._stream.time_base or 0)
         self._to_rgb = av.video.reformatter.VideoReformatter()
         self._to_thumbnail = av.video.reformatter.VideoReformatter()
@@ -91,11 +92,11 @@ class _Decoder:
 
     def upright(self, frame: av.VideoFrame) -> NDArray[np.uint8]:
         width = round(frame.width * (self._stream.sample_aspect_ratio or 1))
-        rgb = self._to_rgb.reformat(frame, width=width, format="rgb24").to_ndarray()
+        rgb = self._to_rgb.reformat(frame, width=width, format="rgb24", threads=1).to_ndarray()
         return np.rot90(np.asarray(rgb, np.uint8), round(frame.rotation / 90))
 
     def thumbnail(self, frame: av.VideoFrame) -> NDArray[np.int16]:
-        small = self._to_thumbnail.reformat(frame, 32, 18, "gray", interpolation="AREA")
+        small = self._to_thumbnail.reformat(frame, 32, 18, "gray", interpolation="AREA", threads=1)
         return small.to_ndarray().astype(np.int16)
 
     def _decode(self) -> Iterator[tuple[int, av.VideoFrame]]:

@@ -25,7 +25,7 @@ class Reach:
 
     def is_worth_a_probe(self, guess: float) -> bool:
         """Whether to spend one call beyond the limit, in a block that would teach nothing."""
-        return not self._exact and guess <= self._strangers
+        return not self._exact and guess < self._strangers
 
     def learn(self, guess: float, distance: float) -> None:
         if self._exact or distance == float("inf"):

@@ -1,4 +1,4 @@
-"""Helpers for tests: a Face++ stand-in, a conformance check for providers, and pytest fixtures.
+"""Helpers for tests: stand-in servers, a conformance check for providers, and pytest fixtures.
 
 Names load on first use, because every pytest run on the machine imports this package.
 """
@@ -6,9 +6,17 @@ Names load on first use, because every pytest run on the machine imports this pa
 TYPE_CHECKING = False
 
 if TYPE_CHECKING:
+    from owca_plugin.testing.compreface import CompreFaceStandIn as CompreFaceStandIn
     from owca_plugin.testing.conformance import check_provider as check_provider
     from owca_plugin.testing.facepp import FaceppStandIn as FaceppStandIn
 else:
     from owca_plugin import _export_lazily
 
-    _export_lazily(globals(), {"conformance": "check_provider", "facepp": "FaceppStandIn"})
+    _export_lazily(
+        globals(),
+        {
+            "compreface": "CompreFaceStandIn",
+            "conformance": "check_provider",
+            "facepp": "FaceppStandIn",
+        },
+    )

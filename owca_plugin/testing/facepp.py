@@ -12,7 +12,7 @@ from PIL import Image
 
 from owca_plugin.face import Face, digest
 from owca_plugin.oracle.oracle import Oracle, ProviderLike
-from owca_plugin.testing.server import Reply, Request, StandIn
+from owca_plugin.testing.server import Reply, Request, StandIn, scoring_oracle
 
 _MOST_BYTES = 2_000_000
 _BEST_CONFIDENCE = 97.389
@@ -38,9 +38,7 @@ class FaceppStandIn(StandIn):
 
     def __init__(self, scorer: Oracle | ProviderLike = "sface", **behaviour: Any) -> None:
         super().__init__(**behaviour)
-        if not isinstance(scorer, Oracle):
-            scorer = Oracle(scorer, cache=False, replay=False)
-        self._scorer = scorer
+        self._scorer = scoring_oracle(scorer)
         self.url = f"{self.address}/facepp/v3"
         self.token_seconds = 72 * 3600.0
         self.has_balance = True

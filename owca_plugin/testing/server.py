@@ -17,6 +17,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, Self
 from urllib.parse import parse_qsl, urlsplit
 
+from owca_plugin.oracle.oracle import Oracle, ProviderLike
+
 FAULTS = ("throttle", "server error", "bad gateway", "dropped connection", "garbled reply")
 
 
@@ -46,6 +48,11 @@ class Reply:
     body: Any
     """Bytes are sent as they are, and anything else as JSON."""
     headers: dict[str, str] = field(default_factory=dict)
+
+
+def scoring_oracle(scorer: Oracle | ProviderLike) -> Oracle:
+    """A stand-in's own work belongs in neither the user's cache nor a test's recording."""
+    return scorer if isinstance(scorer, Oracle) else Oracle(scorer, cache=False, replay=False)
 
 
 class StandIn(ABC):
@@ -173,9 +180,10 @@ class _Handler(BaseHTTPRequestHandler):
             self.send_header(name, value)
         self.send_header("Content-Length", str(len(data)))
         self.end_headers()
-        self.wfile.write(data)
+        if self.command != "HEAD":
+            self.wfile.write(data)
 
-    do_GET = do_POST = do_PUT = do_DELETE = respond
+    do_HEAD = do_GET = do_POST = do_PUT = do_DELETE = respond
 
     def log_message(self, format: str, *args: Any) -> None:
         pass

@@ -1,0 +1,41 @@
+"""Small grouping problems and their exact optimum, for the tests and the benchmark."""
+
+import itertools
+
+import numpy as np
+from scipy.optimize import Bounds, LinearConstraint, milp
+
+from owca_plugin.grouping.proximity import Matrix
+from owca_plugin.grouping.solver import Problem
+
+
+def noisy_problem(seed, tracks=12):
+    """Three or four people, with so much noise that about a quarter of the signs are wrong."""
+    chance = np.random.default_rng(seed)
+    people = chance.integers(3 + seed % 2, size=tracks)
+    noise = np.triu(chance.normal(0, 0.45, (tracks, tracks)), 1)
+    proximities = np.where(people[:, None] == people, 0.7, 1.3) + noise + noise.T
+    np.fill_diagonal(proximities, 0)
+    return Problem(list(range(tracks)), Matrix(proximities.clip(0)), sigma=1.0, apart={})
+
+
+def least_cost(problem):
+    """Eq. 6 as an integer program: a variable for each pair, kept transitive."""
+    weights = problem.weights(problem.tracks, problem.tracks)
+    pairs = {pair: n for n, pair in enumerate(itertools.combinations(problem.tracks, 2))}
+    rows = []
+    for triple in itertools.combinations(problem.tracks, 3):
+        sides = [pairs[pair] for pair in itertools.combinations(triple, 2)]
+        for implied in sides:
+            rows.append(np.zeros(len(pairs)))
+            rows[-1][sides] = 1
+            rows[-1][implied] = -1
+    gains = np.array([weights[pair] for pair in pairs])
+    best = milp(
+        -4 * gains,
+        constraints=LinearConstraint(rows, ub=1),
+        integrality=1,
+        bounds=Bounds(0, 1),
+        options={"mip_rel_gap": 0},
+    )
+    return weights.sum() + best.fun

@@ -1,0 +1,130 @@
+"""Helpers that several test modules use."""
+
+import io
+import json
+import random
+import shutil
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import av
+import numpy as np
+from PIL import Image
+
+from owca_plugin.cli import main
+
+ROOT = Path(__file__).parent.parent
+SHARED = ROOT.parent / "shared"
+ORL_EMBEDDINGS = ROOT / "fixtures" / "orl-sface.csv"
+OWCA = [sys.executable, "-m", "owca_plugin"]
+
+
+@dataclass
+class Run:
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        assert self.status in (0, 3), self.err
+        return json.loads(self.out)
+
+    def refused(self, status, *words):
+        """Whether it ended with one line that has these words."""
+        (line,) = self.err.splitlines()
+        assert (self.status, self.out) == (status, "")
+        return all(word in line for word in words)
+
+
+def run_cli(capfd, arguments):
+    capfd.readouterr()
+    status = main([str(argument) for argument in arguments])
+    return Run(status, *capfd.readouterr())
+
+
+def run_process(*arguments, **options):
+    done = subprocess.run([*OWCA, *map(str, arguments)], capture_output=True, text=True, **options)
+    return Run(done.returncode, done.stdout, done.stderr)
+
+
+def peak_megabytes(*arguments):
+    """Through a small process, since a child's peak starts from its parent's."""
+    watcher = (
+        "import resource, subprocess, sys;"
+        "subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL);"
+        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+    )
+    peak = int(
+        subprocess.check_output([sys.executable, "-c", watcher, *OWCA, *map(str, arguments)])
+    )
+    return peak / (1e6 if sys.platform == "darwin" else 1e3)
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.005)
+
+
+def clusters_of(document):
+    return {c["kept"]: [member["id"] for member in c["members"]] for c in document["clusters"]}
+
+
+def shuffled(items, seed=0):
+    return random.Random(seed).sample(list(items), len(items))
+
+
+def central(faces):
+    """In wild's 250x250 photos, the folder names the face at the centre."""
+
+    def off_centre(face):
+        left, top, right, bottom = face.box
+        return abs(left + right - 250) + abs(top + bottom - 250)
+
+    chosen = {face.source: face for face in sorted(faces, key=off_centre, reverse=True)}
+    return [chosen[source] for source in sorted(chosen)]
+
+
+def some_of_orl(data, folder, people=4):
+    for number in range(1, people + 1):
+        shutil.copytree(
+            data / "orl" / f"s{number}", folder / f"s{number}", copy_function=shutil.copyfile
+        )
+        (folder / f"s{number}").chmod(0o755)
+    return folder
+
+
+def encoded(image, format="JPEG", **options):
+    file = io.BytesIO()
+    image.save(file, format, **{"quality": 92, **options})
+    return file.getvalue()
+
+
+def blank(size=(200, 200), shade=128):
+    return Image.new("RGB", size, (shade,) * 3)
+
+
+def collage(size, *placed):
+    """Photos pasted on grey, each given with its top left corner."""
+    canvas = blank(size)
+    for photo, corner in placed:
+        canvas.paste(photo if isinstance(photo, Image.Image) else Image.open(photo), corner)
+    return canvas
+
+
+def write_video(path, frames, *, rate=5, rotation=0):
+    with av.open(str(path), "w", format="mp4") as container:
+        stream = container.add_stream("libx264", rate=rate, options={"preset": "ultrafast"})
+        if rotation:
+            stream.set_display_rotation(rotation)
+        for number, image in enumerate(frames):
+            if not number:
+                stream.width, stream.height = image.size
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(np.asarray(image), "rgb24")))
+        container.mux(stream.encode())
+    return path

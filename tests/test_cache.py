@@ -1,0 +1,135 @@
+import pickle
+import resource
+import signal
+import sqlite3
+import stat
+
+import diskcache
+import pytest
+
+from owca_plugin import Comparer, Option, Oracle, StoreError
+from support import clusters_of, run_process, some_of_orl
+
+
+class Scaled(Comparer):
+    name = "scaled"
+    options = {"scale": Option(float, 1.0, "what to multiply by")}  # noqa: RUF012
+
+    def compare(self, a, b):
+        return self.settings["scale"] * abs(a.vector[0] - b.vector[0])
+
+
+def calls_for_one_pair(cache, provider=Scaled, **settings):
+    with Oracle(provider, cache=cache, **settings) as oracle:
+        oracle.compare([0.1], [0.3])
+        return oracle.ledger.calls
+
+
+def test_an_answer_is_bought_once_until_an_option_changes(tmp_path):
+    assert [calls_for_one_pair(tmp_path) for _ in range(2)] == [1, 0]
+    assert calls_for_one_pair(tmp_path, options={"qps": 50}) == 0
+    assert calls_for_one_pair(tmp_path, options={"scale": 2}) == 1
+
+
+def test_a_plain_function_reaches_the_disk_only_with_a_fingerprint(tmp_path):
+    calls = [
+        calls_for_one_pair(tmp_path, lambda a, b: 1, fingerprint=fingerprint)
+        for fingerprint in (None, None, "v1", "v1", "v2")
+    ]
+    assert calls == [1, 1, 1, 0, 1]
+
+
+def test_other_weights_miss_the_cache_and_say_that_the_default_may_not_fit(data, owca):
+    command = ("select", data / "orl/s1", "--provider", "arcface", "--json")
+    assert owca(*command).err == ""
+    other = owca(*command, "-o", f"recognizer={data.parent / 'models/sface/recognizer.onnx'}")
+    assert other.json["ledger"]["calls"] == 10
+    assert "owca calibrate" in other.err
+
+
+def test_the_cache_is_private(tmp_path):
+    oracle = Oracle(Scaled, cache=tmp_path / "cache")
+    oracle.compare([0.1], [0.3])
+    modes = {stat.S_IMODE(path.stat().st_mode) for path in tmp_path.rglob("*")}
+    assert modes == {0o700, 0o600}
+
+
+def test_a_pickle_in_the_cache_is_never_loaded(tmp_path):
+    class Marker:
+        def __reduce__(self):
+            return (tmp_path / "ran").touch, ()
+
+    calls_for_one_pair(tmp_path)
+    with sqlite3.connect(tmp_path / "paid/cache.db") as database:
+        planted = (diskcache.core.MODE_PICKLE, pickle.dumps(Marker()))
+        database.execute("UPDATE Cache SET mode = ?, value = ? WHERE key LIKE 'scaled%'", planted)
+    assert calls_for_one_pair(tmp_path) == 1
+    assert not (tmp_path / "ran").exists()
+
+
+def test_nothing_is_evicted_past_the_size_limit(tmp_path):
+    calls_for_one_pair(tmp_path)
+    with diskcache.Cache(tmp_path / "paid") as raw:
+        raw.reset("size_limit", 1)
+    calls_for_one_pair(tmp_path, options={"scale": 2})
+    assert calls_for_one_pair(tmp_path) == 0
+
+
+def test_a_cache_from_a_newer_release_is_refused(tmp_path):
+    calls_for_one_pair(tmp_path)
+    with diskcache.Cache(tmp_path / "paid") as raw:
+        raw["#format"] = 2
+    with pytest.raises(StoreError, match="newer owca"):
+        calls_for_one_pair(tmp_path)
+
+
+def test_a_damaged_cache_is_named_and_left_alone(tmp_path):
+    (tmp_path / "paid").mkdir()
+    (tmp_path / "paid/cache.db").write_bytes(b"not a database" * 100)
+    with pytest.raises(StoreError, match="can't use the cache"):
+        calls_for_one_pair(tmp_path)
+    assert (tmp_path / "paid/cache.db").read_bytes() == b"not a database" * 100
+
+
+def test_a_full_disk_stops_the_paying_and_keeps_what_was_paid(data, facepp, tmp_path):
+    def limit_file_size():
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1_000_000, 1_000_000))
+
+    folder = some_of_orl(data, tmp_path / "in")
+    command = (
+        "select",
+        folder,
+        "--provider",
+        "facepp",
+        "--detector",
+        "none",
+        "--strategy",
+        "paper",
+    )
+    assert run_process(*command, preexec_fn=limit_file_size).refused(1, "can't use the cache")
+    paid = facepp.requests
+    resumed = run_process(*command, "--json").json
+    fresh = run_process(*command, "--json", "--no-cache").json
+    assert paid > 10
+    assert clusters_of(resumed) == clusters_of(fresh)
+    assert paid + resumed["ledger"]["calls"] <= fresh["ledger"]["calls"] + 4
+
+
+def test_clear_keeps_paid_answers_and_the_spend(owca, tmp_path):
+    calls_for_one_pair(tmp_path)
+    owca("cache", "clear", "--cache", tmp_path)
+    assert calls_for_one_pair(tmp_path) == 0
+    owca("cache", "clear", "--paid", "--cache", tmp_path)
+    info = owca("cache", "info", "--cache", tmp_path, "--json").json
+    assert (info["paid_answers"], info["spent"]) == (0, {"scaled": 1})
+    assert "scaled 1 call" in owca("cache", "info", "--cache", tmp_path).out
+
+
+def test_a_second_run_loads_no_model_and_decodes_nothing(data, monkeypatch):
+    run_process("select", data / "orl/s1")
+    monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
+    imported = run_process("select", data / "orl/s1").err
+    assert "diskcache" in imported
+    assert "onnxruntime" not in imported
+    assert "PIL" not in imported

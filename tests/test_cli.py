@@ -1,0 +1,98 @@
+import os
+import pty
+import subprocess
+
+import pytest
+
+from support import ORL_EMBEDDINGS, OWCA, blank, run_process
+
+COSINE = (ORL_EMBEDDINGS, "--provider", "cosine", "--threshold", 0.12)
+
+
+def test_the_summary_shows_calls_against_the_bound(owca):
+    lines = owca("select", *COSINE).out.splitlines()
+    assert "of 400 faces" in lines[0]
+    assert "bound of 4,180" in lines[2]
+    assert lines[4].endswith("of 209")
+
+
+def test_the_json_has_the_promised_fields(owca):
+    document = owca("select", *COSINE, "--json").json
+    costs = {
+        "asked",
+        "bound",
+        "calls",
+        "cache_hits",
+        "attempts",
+        "guide_distances",
+        "provider_seconds",
+    }
+    assert (document["format"], document["kind"], document["strategy"]) == (1, "select", "frugal")
+    assert {"provider", "guide", "threshold", "block_size", "partial", "skipped"} <= document.keys()
+    assert {"id", "source", "box", "time", "distance", "weight", "poor", "undecided"} <= document[
+        "clusters"
+    ][0]["members"][0].keys()
+    for name in costs:
+        assert document["ledger"][name] == sum(
+            block[name] for block in document["ledger"]["blocks"]
+        )
+
+
+@pytest.mark.parametrize("command", ["select", "group"])
+@pytest.mark.parametrize(
+    ("arguments", "status", "words"),
+    [
+        (["missing"], 2, "missing doesn't exist"),
+        (["empty"], 1, "no picture"),
+        ([ORL_EMBEDDINGS], 1, "--provider cosine"),
+        ([ORL_EMBEDDINGS, "--provider", "euclidean"], 2, "--threshold"),
+        ([*COSINE, "--copy-to", "out"], 2, "use --json"),
+        (["empty", "--threshold", "-1"], 2, "from 0 to 1"),
+        (["empty", "--threshold", "nan"], 2, "from 0 to 1"),
+        (["empty", "--threshold", "0.5"], 2, "A cosine distance of 0.5 (Immich, deepface) is 0.25"),
+        (["empty", "--provider", "facepp", "--threshold", "80"], 2, "a score of 80% is 0.2"),
+        (["empty", "--block-size", "1"], 2, "block size must be 2 or more"),
+        (["empty", "--fps", "0"], 2, "fps"),
+        (["empty", "--provider", "nope"], 2, "choose from"),
+        (["empty", "-o", "nope=1"], 2, "no option 'nope'"),
+        (["empty", "-o", "nope"], 2, "KEY=VALUE"),
+        (["empty", "--nope"], 2, "--nope"),
+        (["empty", "--report", ORL_EMBEDDINGS], 2, "would overwrite"),
+    ],
+)
+def test_a_mistake_gets_one_clear_line(
+    owca, tmp_path, monkeypatch, command, arguments, status, words
+):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "empty").mkdir()
+    assert owca(command, *arguments).refused(status, words)
+
+
+def test_no_usable_face_is_a_failure(data, owca, tmp_path):
+    blank().save(tmp_path / "wall.png")
+    assert owca("select", tmp_path).refused(1, "wall.png: no face found")
+
+
+def test_names_cannot_drive_the_terminal(owca, tmp_path):
+    (tmp_path / "points.csv").write_text("id,x\n\x1b[2J[bold]a,1\n")
+    run = owca("select", tmp_path / "points.csv", "--provider", "euclidean", "--threshold", 1)
+    assert "\\x1b[2J[bold]a" in run.out
+
+
+def test_a_terminal_gets_a_progress_bar():
+    ours, theirs = pty.openpty()
+    command = [*OWCA, "select", *map(str, COSINE)]
+    subprocess.run(command, stderr=theirs, env=os.environ | {"TERM": "xterm"}, check=True)
+    assert b"Reading" in os.read(ours, 100_000)
+
+
+def test_help_loads_nothing_heavy():
+    run = run_process("--help", env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
+    assert "select" in run.out
+    assert not any(f" {name}\n" in run.err for name in ("numpy", "rich", "pluggy"))
+
+
+def test_every_public_name_loads():
+    import owca_plugin
+
+    assert all(getattr(owca_plugin, name) for name in owca_plugin.__all__)

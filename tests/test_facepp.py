@@ -1,0 +1,233 @@
+"""The Face++ client, over real sockets to the stand-in."""
+
+import os
+import shutil
+import signal
+import subprocess
+
+import numpy as np
+import pytest
+import requests
+from PIL import Image
+
+from owca_plugin import InputError, NoFace, Oracle, ProviderError
+from owca_plugin.testing import FaceppStandIn
+from owca_plugin.testing.server import FAULTS, Reply
+from support import OWCA, blank, clusters_of, encoded, run_process, some_of_orl, wait_until
+
+
+@pytest.fixture
+def job(data, tmp_path):
+    folder = some_of_orl(data, tmp_path / "in")
+    return (
+        "select",
+        folder,
+        "--provider",
+        "facepp",
+        "--detector",
+        "none",
+        "--strategy",
+        "paper",
+        "--json",
+    )
+
+
+@pytest.fixture
+def jpegs(portraits):
+    return [path.read_bytes() for path in (*portraits[0][:2], portraits[1][0])]
+
+
+def test_compare_needs_no_model_and_uploads_each_face_once(facepp, jpegs, arcface, tmp_path):
+    oracle, (a, b, other) = Oracle("facepp", models=tmp_path), jpegs
+    assert oracle.compare(a, b) == pytest.approx(arcface.compare(a, b), abs=1e-4)
+    assert oracle.compare(a, other) > 0.3
+    assert oracle.compare(b, a) == Oracle("facepp").compare(a, b)
+    assert (facepp.requests, facepp.uploads) == (2, 3)
+
+
+def test_an_expired_token_is_renewed(facepp, jpegs):
+    oracle, (a, b, other) = Oracle("facepp"), jpegs
+    oracle.compare(a, b)
+    facepp.expire_tokens()
+    assert oracle.compare(a, other) > 0.3
+    assert (facepp.requests, facepp.uploads) == (3, 4)
+
+
+@pytest.mark.parametrize("kind", ["tiny", "huge", "heavy", "webp", "turned"])
+def test_what_the_service_would_refuse_or_misread_is_reencoded(facepp, portraits, kind):
+    photo = Image.open(portraits[0][0])
+    exif = Image.Exif()
+    exif[274] = 6
+    grain = np.random.default_rng(0).integers(0, 20, (1500, 1500, 3), np.uint8)
+    picture = {
+        "tiny": lambda: encoded(photo.crop((60, 50, 190, 200)).resize((40, 46))),
+        "huge": lambda: encoded(photo.resize((4200, 4200))),
+        "heavy": lambda: encoded(
+            Image.fromarray(np.asarray(photo.resize((1500, 1500))) // 2 + grain), "PNG"
+        ),
+        "webp": lambda: encoded(photo, "WEBP"),
+        "turned": lambda: encoded(photo.rotate(90), exif=exif),
+    }[kind]()
+    assert Oracle("facepp").compare(picture, portraits[0][0]) < 0.2
+    assert facepp.requests == 1
+
+
+def test_no_face_names_the_picture_and_is_not_bought_again(facepp, jpegs):
+    for other in jpegs:
+        with pytest.raises(NoFace, match="the second picture"):
+            Oracle("facepp").compare(other, encoded(blank()))
+    with pytest.raises(InputError, match="the first picture"):
+        Oracle("facepp").compare(b"not a picture", jpegs[0])
+    assert facepp.requests == 1
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_passing_fault_is_retried(facepp, jpegs, fault):
+    facepp.fail_next(fault, fault)
+    oracle = Oracle("facepp")
+    assert oracle.compare(*jpegs[:2]) < 0.3
+    assert (facepp.requests, oracle.ledger.attempts, oracle.ledger.calls) == (3, 3, 1)
+
+
+def test_a_slow_reply_times_out(facepp, jpegs):
+    facepp.latency = 1
+    with pytest.raises(ProviderError, match="Timeout"):
+        Oracle("facepp", options={"timeout": 0.05, "patience": 0.2}).compare(*jpegs[:2])
+
+
+def test_a_bad_key_stops_at_once_and_is_not_shown(facepp, job, owca, monkeypatch):
+    monkeypatch.setenv("FACEPP_API_SECRET", "hunter2")
+    run = owca(*job, "--concurrency", 1)
+    assert run.refused(1, "AUTHENTICATION_ERROR", "check the key")
+    assert (facepp.requests, "hunter2" in run.err) == (1, False)
+
+
+def test_an_empty_balance_stops_at_once(facepp, job, owca):
+    facepp.has_balance = False
+    assert owca(*job).refused(1, "balance")
+    assert facepp.requests <= 4
+
+
+def test_a_missing_key_is_named(facepp, job, owca, monkeypatch):
+    monkeypatch.delenv("FACEPP_API_KEY")
+    assert owca(*job).refused(1, "FACEPP_API_KEY")
+
+
+def test_a_redirect_is_not_followed(facepp, jpegs, arcface):
+    with FaceppStandIn(arcface) as elsewhere:
+        facepp.fail_next(Reply(307, b"", {"Location": f"{elsewhere.url}/compare"}))
+        with pytest.raises(ProviderError, match="redirects"):
+            Oracle("facepp").compare(*jpegs[:2])
+        assert elsewhere.requests == 0
+
+
+def test_the_stand_in_refuses_as_the_service_does(facepp, data):
+    def post(picture):
+        keys = {"api_key": facepp.api_key, "api_secret": facepp.api_secret}
+        return requests.post(
+            f"{facepp.url}/detect", keys, files={"image_file": picture}, timeout=30
+        )
+
+    too_large = post(bytes(2_100_000))
+    assert (too_large.status_code, too_large.text) == (413, "Request Entity Too Large")
+    pgm = (data / "orl/s1/1.pgm").read_bytes()
+    assert post(pgm).json()["error_message"].startswith("IMAGE_ERROR_UNSUPPORTED_FORMAT")
+    assert post(encoded(blank((40, 40)))).json()["error_message"].startswith("INVALID_IMAGE_SIZE")
+    assert post(encoded(blank())).json()["faces"] == []
+
+
+def test_faults_and_concurrency_change_nothing_on_orl(facepp, data, owca):
+    command = ("select", data / "orl", "--provider", "facepp", "--detector", "none", "--no-cache")
+    command += ("--strategy", "paper", "--json", "--concurrency")
+    calm = owca(*command, 8).json
+    assert facepp.uploads == 400
+    assert 1 < facepp.peak_at_once <= 8
+    facepp.fault_rate, facepp.requests = 0.2, 0
+    stormy = owca(*command, 16).json
+    assert stormy["clusters"] == calm["clusters"]
+    assert stormy["ledger"]["asked"] == calm["ledger"]["asked"]
+    assert stormy["ledger"]["attempts"] == facepp.requests > 1.1 * calm["ledger"]["calls"]
+
+
+def test_it_slows_down_to_the_pace_that_is_allowed(facepp, job, owca):
+    facepp.qps = 40
+    calls = owca(*job).json["ledger"]["calls"]
+    assert 0 < facepp.throttled < 0.4 * calls
+
+
+def test_qps_keeps_under_the_limit(facepp, job, owca):
+    facepp.qps = 60
+    assert owca(*job, "-o", "qps=50").status == 0
+    assert facepp.throttled == 0
+
+
+@pytest.mark.parametrize("cap", ["--max-calls", "--monthly-calls"])
+def test_a_cap_holds_at_the_server_and_the_run_carries_on(facepp, job, owca, cap):
+    facepp.fault_rate = 0.2
+    partial = owca(*job, cap, 50, "--concurrency", 8)
+    members = [member for cluster in partial.json["clusters"] for member in cluster["members"]]
+    assert (partial.status, partial.json["partial"], facepp.requests, len(members)) == (
+        3,
+        True,
+        50,
+        40,
+    )
+    assert {m["id"] for m in members if m["undecided"]} & set(clusters_of(partial.json))
+    facepp.fault_rate = 0
+    rest, whole = owca(*job).json, owca(*job, "--no-cache").json
+    assert rest["clusters"] == whole["clusters"]
+    assert partial.json["ledger"]["calls"] + rest["ledger"]["calls"] == whole["ledger"]["calls"]
+
+
+def test_two_processes_share_a_cache_and_a_monthly_cap(facepp, job, owca):
+    command = [*OWCA, *map(str, job), "--monthly-calls", "60"]
+    processes = [subprocess.Popen(command, stdout=subprocess.DEVNULL) for _ in range(2)]
+    assert [process.wait() for process in processes] == [3, 3]
+    assert facepp.requests == owca("cache", "info", "--json").json["spent"]["facepp"] == 60
+
+
+def test_a_dry_run_sends_nothing(facepp, job, owca):
+    estimate = owca(*job, "--dry-run", "-o", "price=0.01").json
+    assert (estimate["bound"], estimate["most_cost"], facepp.requests) == (418, 4.18, 0)
+
+
+@pytest.mark.parametrize(("blow", "repeats"), [(signal.SIGKILL, 4), (signal.SIGINT, 0)])
+def test_a_killed_run_repeats_only_what_was_in_flight(facepp, job, owca, blow, repeats):
+    whole = owca(*job, "--no-cache").json
+    facepp.requests, facepp.latency = 0, 0.01
+    process = subprocess.Popen([*OWCA, *map(str, job)], stderr=subprocess.PIPE, text=True)
+    wait_until(lambda: facepp.requests >= 60)
+    process.send_signal(blow)
+    assert "Traceback" not in process.communicate()[1]
+    assert process.returncode in (-signal.SIGKILL, 130)
+    assert owca(*job).json["clusters"] == whole["clusters"]
+    assert facepp.requests <= whole["ledger"]["calls"] + repeats
+
+
+def test_a_renamed_copy_costs_nothing(facepp, job, owca, tmp_path):
+    first, paid = owca(*job).json, facepp.requests
+    moved = shutil.copytree(job[1], tmp_path / "elsewhere")
+    assert run_process("select", moved, *job[2:]).json["clusters"] == first["clusters"]
+    assert facepp.requests == paid
+
+
+@pytest.mark.parametrize("strategy", ["paper", "frugal"])
+def test_faceless_pictures_are_skipped_alike_cold_and_warm(facepp, job, owca, strategy):
+    names = ["s1/0.png", "s2/4a.png", "s2/4b.png"]
+    for shade, name in enumerate(names):
+        blank(shade=shade).save(job[1] / name)
+    cold, paid = owca(*job, "--strategy", strategy).json, facepp.requests
+    warm = owca(*job, "--strategy", strategy).json
+    assert [entry["source"] for entry in cold["skipped"]] == names
+    assert (cold["counts"]["faces"], facepp.requests) == (40, paid)
+    assert [block["faces"] for block in cold["ledger"]["blocks"]] == [20, 20, 3]
+    assert (warm["clusters"], warm["skipped"]) == (cold["clusters"], cold["skipped"])
+    assert warm["ledger"]["asked"] == cold["ledger"]["asked"]
+
+
+@pytest.mark.live
+@pytest.mark.skipif("FACEPP_API_KEY" not in os.environ, reason="needs a Face++ key")
+def test_the_live_service(data):
+    oracle, orl = Oracle("facepp", cache=False, max_calls=10), data / "orl"
+    same = oracle.compare(orl / "s1/1.pgm", orl / "s1/3.pgm")
+    assert same < oracle.compare(orl / "s1/1.pgm", orl / "s2/1.pgm")

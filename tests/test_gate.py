@@ -1,0 +1,122 @@
+import io
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from PIL import Image
+
+from owca_plugin import Gate, Oracle, load_faces
+from support import blank, central, collage, encoded, shuffled, wait_until
+
+
+class Clock:
+    now = 0.0
+
+    def __call__(self):
+        return self.now
+
+
+def gate_on_points(identify=lambda point, *args, **kwargs: f"near {point}", **settings):
+    return Gate(identify, "euclidean", threshold=1, **settings)
+
+
+def test_there_are_no_chains():
+    gate = gate_on_points()
+    assert [gate(x) for x in (0, 0.8, 1.6, 0.9)] == ["near 0", "near 0", "near 1.6", "near 1.6"]
+    assert (gate.forwarded, gate.reused, gate.ledger.asked) == (2, 2, 2)
+
+
+@pytest.mark.parametrize(
+    ("answer", "seconds"),
+    [("Ann", 60), ({"name": "Ann"}, 60), (None, 1), ([], 1), ({"name": "Unknown"}, 1)],
+)
+def test_answers_expire_and_reuse_does_not_prolong_them(answer, seconds):
+    clock = Clock()
+    gate, forwarded = gate_on_points(lambda point: answer, clock=clock), []
+    for clock.now in (0, 0.9 * seconds, 1.1 * seconds):
+        gate(0)
+        forwarded.append(gate.forwarded)
+    assert forwarded == [1, 1, 2]
+
+
+def test_other_arguments_must_match_as_they_were_at_the_time():
+    gate, sites = gate_on_points(), ["a"]
+    gate(0, sites, limit=1)
+    gate(0, ["a"], limit=1)
+    assert gate.forwarded == 1
+    sites.append("b")
+    for arguments, keywords in [
+        ((sites,), {"limit": 1}),
+        ((["a"],), {"limit": 2}),
+        ((bytearray(),), {}),
+    ]:
+        gate(0, *arguments, **keywords)
+    assert gate.forwarded == 4
+
+
+def test_an_error_is_never_an_answer():
+    outcomes = [lambda: "Ann", lambda: 1 / 0]
+    gate = gate_on_points(lambda point: outcomes.pop()())
+    with pytest.raises(ZeroDivisionError):
+        gate(0)
+    assert gate(0) == "Ann"
+
+
+def test_look_alikes_that_arrive_together_make_one_call_and_others_do_not_wait():
+    release = threading.Event()
+    gate = gate_on_points(lambda point: "Bob" if point > 5 else release.wait() and "Ann")
+    with ThreadPoolExecutor(8) as threads:
+        answers = threads.map(gate, [n / 10 for n in range(8)])
+        wait_until(lambda: gate.ledger.asked == 7)
+        assert gate(9) == "Bob"
+        release.set()
+        assert (set(answers), gate.forwarded) == ({"Ann"}, 2)
+
+
+def test_forget_drops_an_answer_that_is_on_its_way():
+    gate = gate_on_points(lambda point: gate.forget() or "stale")
+    gate(0)
+    gate(0)
+    assert gate.forwarded == 2
+
+
+def test_only_the_latest_answers_are_held():
+    gate = gate_on_points(remember=3)
+    for x in (0, 10, 20, 30, 30, 10, 0):
+        gate(x)
+    assert (gate.forwarded, gate.reused) == (5, 2)
+
+
+def test_a_paid_oracle_that_runs_out_only_forwards_more():
+    gate = Gate(str, Oracle(lambda a, b: abs(a[0] - b[0]), max_calls=1), threshold=1)
+    assert [gate(x) for x in (0, 0.5, 0.6)] == ["0", "0", "0.6"]
+
+
+@pytest.mark.parametrize("kind", ["no face", "damaged", "tiny", "two faces"])
+def test_doubtful_pictures_are_always_forwarded(portraits, kind):
+    ann, bob = portraits[0][0], portraits[1][0]
+    picture = {
+        "no face": blank(),
+        "damaged": b"\xff\xd8",
+        "tiny": Image.open(ann).resize((36, 36)),
+        "two faces": collage((500, 250), (ann, (0, 0)), (bob, (250, 0))),
+    }[kind]
+    gate = Gate(lambda picture: "Ann")
+    assert (gate(picture), gate(picture), gate.forwarded) == ("Ann", "Ann", 2)
+
+
+def test_the_backend_gets_the_picture_unread_and_nothing_reaches_the_disk(portraits, tmp_path):
+    photo = encoded(Image.open(portraits[0][0]))
+    gate = Gate(lambda file: len(file.read()), Oracle(cache=tmp_path))
+    assert [gate(io.BytesIO(photo)) for _ in range(2)] == [len(photo)] * 2
+    assert (gate.forwarded, list(tmp_path.iterdir())) == (1, [])
+
+
+@pytest.mark.parametrize("provider", ["sface", "arcface"])
+@pytest.mark.parametrize("name", ["wild", "poses"])
+def test_nobody_gets_another_persons_name(data, provider, name):
+    faces = load_faces(data / name, provider)
+    gate = Gate(lambda face: face.source.split("/")[0], provider, ttl=9999, remember=2000)
+    for face in shuffled(central(faces) if name == "wild" else faces):
+        assert gate(face) == face.source.split("/")[0]
+    assert gate.reused > 100

@@ -1,0 +1,167 @@
+"""`group` on real faces and videos."""
+
+import csv
+
+import pytest
+from PIL import Image, ImageFilter
+
+from owca_plugin import Oracle, Track, evaluate, group, load_faces, load_tracks
+from support import blank, central, collage, peak_megabytes, shuffled, write_video
+
+PROVIDERS = pytest.mark.parametrize("provider", ["sface", "arcface"])
+
+
+def poses(data, provider="sface"):
+    return load_tracks(data / "poses", provider, folder_tracks=True)
+
+
+@PROVIDERS
+def test_poses(data, provider):
+    result = group(poses(data, provider), provider)
+    scores = evaluate(result)
+    assert (scores["N"], len(result.people) <= 12) == (140, True)
+    assert scores["rho"] >= 99
+    assert scores["adjusted_rand_index"] >= 0.98
+    assert result.cost <= group(poses(data, provider), provider, solver="anneal").cost + 1e-6
+
+
+@PROVIDERS
+def test_poses_in_thirds(data, provider):
+    thirds = [
+        Track(f"{track.id}/{start}", track.source, track.faces[start:end])
+        for track in poses(data, provider)
+        for start, end in [(0, 4), (4, 9), (9, 13)]
+    ]
+    scores = evaluate(group(thirds, provider))
+    assert scores["rho"] >= 98
+    assert scores["adjusted_rand_index"] >= 0.95
+
+
+@PROVIDERS
+def test_wild_one_person_and_strangers(data, provider):
+    faces = shuffled(central(load_faces(data / "wild", provider)))
+    assert evaluate(group(faces, provider))["adjusted_rand_index"] >= 0.97
+    strangers = list({face.folder: face for face in faces}.values())
+    assert len(group(strangers, provider).people) >= 0.99 * len(strangers)
+    assert len(group(poses(data, provider)[:14], provider).people) == 1
+    assert len(group(poses(data, provider)[:1], provider).people) == 1
+
+
+def test_poses_through_facepp_with_a_cap_and_a_resume(data, facepp):
+    tracks = poses(data)
+    partial = group(tracks, Oracle("facepp", max_calls=50))
+    assert (partial.partial, facepp.requests, evaluate(partial)["N"]) == (True, 50, 140)
+    result = group(tracks, "facepp")
+    assert evaluate(result)["adjusted_rand_index"] >= 0.95
+    assert facepp.requests == result.ledger.asked <= 3 * 140
+    assert len(group(tracks, "facepp", people=10).people) == 10
+
+
+def test_without_a_guide_prototypes_are_medoids(data, facepp):
+    result = group([data / f"orl/s{n}" for n in range(1, 6)], Oracle("facepp", detector="none"))
+    assert evaluate(result)["adjusted_rand_index"] >= 0.9
+    assert len(result.codebook) >= 5
+
+
+def test_pixels_need_no_model_for_cropped_faces(data, owca, tmp_path):
+    options = ("--provider", "pixels", "--detector", "none", "--models", tmp_path, "--json")
+    assert evaluate(owca("group", data / "orl", *options).json)["rho"] > 90
+
+
+def test_signers(data, owca):
+    with (data / "video/signers.csv").open() as file:
+        labels = {row["clip"]: row["person"] for row in csv.DictReader(file)}
+    people = owca("group", data / "video/signers", "--json").json["people"]
+    signers = [{labels[t["source"]] for t in p["tracks"] if t["faces"] > 3} for p in people]
+    assert sorted(label for each in signers for label in each) == sorted(set(labels.values()))
+    assert all(len(each) <= 1 or each == {"p1", "p4"} for each in signers)
+
+
+@pytest.mark.parametrize(
+    ("name", "people"),
+    [
+        ("head-pose-face-detection-female-and-male.gif", 2),
+        ("face-demographics-walking-and-pause.gif", 3),
+    ],
+)
+def test_several_faces_at_once(data, name, people):
+    assert len(group(data / "video" / name).people) == people
+
+
+def scene(left=None, right=None):
+    placed = [(photo, corner) for photo, corner in [(left, (10, 20)), (right, (270, 20))] if photo]
+    return collage((528, 288), *placed)
+
+
+def spans(tracks):
+    return sorted((track.start, track.end, track.length) for track in tracks)
+
+
+@pytest.mark.parametrize(
+    "oracle", [("sface", None), ("facepp", "none")], ids=["embeddings", "pixels"]
+)
+def test_a_track_holds_one_person_through_a_swap(portraits, tmp_path, oracle):
+    ann, bob = portraits[0][0], portraits[1][0]
+    video = write_video(tmp_path / "swap.mp4", [scene(ann, bob)] * 5 + [scene(bob, ann)] * 5)
+    judge = Oracle("arcface")
+    for track in load_tracks(video, Oracle(oracle[0], guide=oracle[1])):
+        assert max(judge.compare(track.faces[0], face) for face in track.faces) < 0.1
+
+
+def test_a_short_gap_is_bridged_and_a_long_gap_or_a_cut_is_not(portraits, tmp_path):
+    face = Image.open(portraits[0][0]).crop((50, 40, 200, 210))
+    seen, unseen, elsewhere = scene(face), scene(), blank((528, 288), 250)
+    elsewhere.paste(face, (10, 20))
+    frames = [seen] * 3 + [unseen] * 3 + [seen] * 3 + [unseen] * 12 + [seen] * 2 + [elsewhere] * 2
+    result = group(write_video(tmp_path / "gaps.mp4", frames))
+    (person,) = result.people
+    assert spans(person.tracks) == [(0, 1.6, 6), (4.2, 4.4, 2), (4.6, 4.8, 2)]
+
+
+@pytest.mark.parametrize("solver", ["fast", "anneal"])
+@pytest.mark.parametrize("kind", ["photo", "video"])
+def test_faces_seen_together_are_two_people_unless_mirrors(portraits, tmp_path, kind, solver):
+    twice = scene(*2 * portraits[0][:1])
+    source = write_video(tmp_path / "twice.mp4", [twice] * 3) if kind == "video" else twice
+    assert [len(group(source, solver=solver, mirrors=m).people) for m in (False, True)] == [2, 1]
+
+
+def test_fps_sets_the_sampling(data):
+    lengths = [
+        load_tracks(data / "video/signers/learn.mkv", fps=fps)[0].length for fps in (1, 5, 99)
+    ]
+    assert lengths == [3, 11, 61]
+
+
+def test_a_long_video_takes_no_more_memory(portraits, tmp_path):
+    frame = Image.open(portraits[0][0]).resize((192, 192))
+    short, long = (write_video(tmp_path / f"{n}.mp4", [frame] * n) for n in (100, 1200))
+    assert peak_megabytes("group", long) < peak_megabytes("group", short) + 30  # frames: 130 MB
+    (track,) = load_tracks(long)
+    assert (track.length, len(track.faces) <= 64, track.faces[-1].time > 220) == (1200, True, True)
+
+
+def test_a_truncated_video_gives_what_it_has_and_says_so(data, tmp_path):
+    whole = (data / "video/signers/book.mkv").read_bytes()
+    (tmp_path / "cut.mkv").write_bytes(whole[: len(whole) // 3])
+    tracks = load_tracks(tmp_path)
+    assert (len(tracks), "truncated" in tracks.skipped[0].reason) == (1, True)
+
+
+def test_a_folder_track_follows_its_person_past_a_larger_bystander(portraits, tmp_path):
+    (tmp_path / "ann").mkdir()
+    scene(portraits[0][0]).save(tmp_path / "ann/1.png")
+    scene(Image.open(portraits[0][1]).resize((150, 150)), portraits[1][0]).save(
+        tmp_path / "ann/2.png"
+    )
+    ann, bystander = load_tracks(tmp_path, folder_tracks=True)
+    assert (ann.id, [face.id for face in ann.faces]) == ("ann", ["ann/1.png", "ann/2.png#1"])
+    assert (bystander.id, bystander.seen_with) == ("ann/2.png#2", [ann])
+
+
+def test_the_best_faces_are_sharp_large_and_unlike_each_other(portraits):
+    first, second = (Image.open(path) for path in portraits[0][:2])
+    photos = [first.filter(ImageFilter.GaussianBlur(2)), first.resize((90, 90)), first]
+    photos += [first.point(lambda value: value + 1), second]
+    (person,) = group(photos, best=2).people
+    assert sorted(face.source for face in person.best) in (["3", "5"], ["4", "5"])

@@ -1,0 +1,131 @@
+import math
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from owca_plugin import (
+    BoundExceeded,
+    BudgetSpent,
+    NoFace,
+    Oracle,
+    ProviderError,
+    TryAgain,
+    UsageError,
+    load_faces,
+    select,
+)
+
+
+def gap(a, b):
+    return float(abs(a - b).sum())
+
+
+def test_a_greedy_algorithm_is_stopped_at_one_distance_too_many():
+    oracle = Oracle(gap)
+    faces = load_faces(range(20), oracle)
+    block = oracle.block(faces)
+    for _ in range(209):
+        block.distances([(faces[0], faces[1])])
+    with pytest.raises(BoundExceeded, match="210 distances"):
+        block.distances([(faces[0], faces[2])])
+    assert (oracle.ledger.asked, oracle.ledger.calls, oracle.ledger.cache_hits) == (209, 1, 208)
+
+
+@pytest.mark.parametrize(("faces", "size", "bound"), [(20, 20, 209), (7, 20, 73), (1, 2, 1)])
+def test_a_short_block_gets_its_share_of_the_bound(faces, size, bound):
+    oracle = Oracle(gap)
+    assert oracle.block(load_faces(range(faces), oracle), size).remaining == bound
+
+
+@pytest.mark.parametrize("answer", [math.nan, -0.1, math.inf, None, "near"])
+def test_an_impossible_distance_names_the_provider_and_is_not_cached(answer, tmp_path):
+    answers = iter([answer, 0.5])
+
+    def moody(a, b):
+        return next(answers)
+
+    oracle = Oracle(moody, fingerprint="1", cache=tmp_path)
+    with pytest.raises(ProviderError, match="moody"):
+        oracle.compare([1], [2])
+    assert oracle.compare([1], [2]) == 0.5
+
+
+def test_a_pair_is_sent_in_one_order_and_bought_once():
+    oracle = Oracle(lambda a, b: 2.0 if a[0] < b[0] else 3.0)
+    assert oracle.compare([1], [2]) == oracle.compare([2], [1])
+    assert oracle.ledger.calls == 1
+
+
+def test_a_face_is_at_no_distance_from_its_copy_and_costs_no_call():
+    assert Oracle(lambda a, b: 0.03, max_calls=0).compare([1], [1]) == 0
+
+
+def test_threads_that_want_the_same_pair_pay_once():
+    def slow(a, b):
+        time.sleep(0.02)
+        return 1.0
+
+    oracle = Oracle(slow)
+    with ThreadPoolExecutor(8) as threads:
+        assert set(threads.map(lambda _: oracle.compare([1], [2]), range(8))) == {1.0}
+    assert oracle.ledger.calls == 1
+
+
+def test_the_cap_counts_retries_of_a_plain_function():
+    tries = []
+
+    def failing(a, b):
+        tries.append(1)
+        raise TryAgain("busy")
+
+    with pytest.raises(BudgetSpent):
+        Oracle(failing, max_calls=3).compare([1], [2])
+    assert len(tries) == 3
+
+
+def test_a_function_that_embeds_is_called_once_a_face_and_capped():
+    oracle = Oracle(lambda row: [math.cos(row[0]), math.sin(row[0])], max_calls=25)
+    result = select([n / 100 for n in range(40)], oracle, threshold=0.1)
+    assert (result.partial, result.ledger.attempts, len(result.kept)) == (True, 25, 21)
+
+
+def test_a_provider_that_only_says_no_face_is_asked_which():
+    def picky(a, b):
+        if 13 in (a[0], b[0]):
+            raise NoFace
+        return gap(a, b)
+
+    result = select([12, 13, 12.5, 40], picky, threshold=1)
+    assert [entry.source for entry in result.skipped] == ["2"]
+    assert [face.id for face in result.kept] == ["1", "4"]
+
+
+def test_monthly_calls_hold_across_oracles(tmp_path):
+    def run():
+        return select(range(50), Oracle(gap, cache=tmp_path, monthly_calls=30), threshold=3)
+
+    first, second = run(), run()
+    assert (first.ledger.attempts, second.ledger.attempts, second.partial) == (30, 0, True)
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ({"provider": "nope"}, "choose from"),
+        ({"options": {"colour": "red"}}, "no option 'colour'"),
+        ({"provider": "facepp", "options": {"qps": "fast"}}, "qps=fast"),
+        ({"provider": "facepp", "guide": "facepp"}, "free embedding"),
+        ({"provider": lambda: 0}, "two faces"),
+        ({"max_calls": -1}, "0 or more"),
+        ({"monthly_calls": 5, "cache": False}, "needs one"),
+    ],
+)
+def test_wrong_settings_are_refused_at_once(settings, words):
+    with pytest.raises(UsageError, match=words):
+        Oracle(**settings)
+
+
+def test_a_plain_function_needs_a_threshold():
+    with pytest.raises(UsageError, match="no default threshold"):
+        select([1, 2], gap)

@@ -1,0 +1,163 @@
+"""Pictures as cameras and people really save them."""
+
+import struct
+import subprocess
+import sys
+import zlib
+
+import numpy as np
+import pillow_heif
+import pytest
+from PIL import Image, ImageFilter
+
+from owca_plugin import Oracle, load_faces, select
+from support import blank, central, collage, encoded, peak_megabytes, write_video
+
+pillow_heif.register_heif_opener()
+
+UNDOING = {2: 0, 3: 3, 4: 1, 5: 5, 6: 2, 7: 6, 8: 4}  # EXIF orientation to Pillow's transpose
+
+
+def oriented(orientation, format="JPEG"):
+    exif = Image.Exif()
+    exif[274] = orientation
+    return lambda photo: encoded(photo.transpose(UNDOING[orientation]), format, exif=exif)
+
+
+def deep(white, format):
+    return lambda photo: encoded(
+        Image.fromarray((np.asarray(photo.convert("L")) * (white / 255)).astype(np.uint16)), format
+    )
+
+
+VARIANTS = {
+    **{f"exif {number}": oriented(number) for number in UNDOING},
+    **{f"exif 6 {format}": oriented(6, format) for format in ("PNG", "TIFF", "WEBP")},
+    **{mode: lambda p, m=mode: encoded(p.convert(m), "PNG") for mode in ("L", "LA", "RGBA")},
+    "palette": lambda photo: encoded(photo.quantize(), "PNG"),
+    "CMYK": lambda photo: encoded(photo.convert("CMYK")),
+    "16-bit": deep(65535, "PNG"),
+    "12-bit": deep(4095, "TIFF"),
+    "16-bit PGM": deep(65535, "PPM"),
+    **{f: lambda p, f=f: encoded(p, f) for f in ("WEBP", "BMP", "AVIF", "HEIF", "GIF")},
+    **{f"untagged {a}": lambda p, a=a: encoded(p.rotate(a)) for a in (90, 180, 270)},
+    "large": lambda photo: encoded(photo.resize((1500, 1500))),
+}
+
+
+@pytest.fixture(scope="module")
+def photos(data):
+    return [Image.open(path).convert("RGB") for path in sorted(data.glob("wild/*/1.jpg"))[:20]]
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_a_variant_joins_its_clean_copy(photos, variant):
+    joined = 0
+    for photo in photos:
+        result = select([photo, VARIANTS[variant](photo)])
+        (clean,) = central(m.face for m in result.members if m.face.source == "1")
+        (cluster,) = (c for c in result.clusters if clean in [m.face for m in c.members])
+        joined += {member.face.source for member in cluster.members} == {"1", "2"}
+    assert joined >= 19
+
+
+@pytest.mark.parametrize("orientation", UNDOING)
+def test_boxes_are_those_of_the_upright_picture(portraits, orientation):
+    scene = collage((2400, 1400), (Image.open(portraits[0][0]).resize((750, 750)), (1500, 100)))
+    (upright,), (turned,) = load_faces(scene), load_faces(oriented(orientation)(scene))
+    assert turned.box == pytest.approx(upright.box, abs=15)
+
+
+@pytest.mark.parametrize("provider", ["sface", "arcface"])
+class TestHardToFind:
+    @pytest.mark.parametrize("side", [112, 1400])
+    def test_a_tight_crop(self, portraits, provider, side):
+        oracle = Oracle(provider)
+        for path, *_ in portraits:
+            crop = (
+                Image.open(path).crop(load_faces(path, oracle)[0].box).resize((side * 4 // 5, side))
+            )
+            assert oracle.compare(crop, path) < 0.2
+
+    def test_40_pixels_in_a_1080p_frame(self, portraits, provider):
+        oracle = Oracle(provider)
+        for path, *_ in portraits:
+            frame = collage((1920, 1080), (Image.open(path).resize((84, 84)), (1203, 411)))
+            assert oracle.compare(frame, path) < 0.2
+
+    def test_every_face_of_a_group_photo(self, portraits, provider):
+        paths = [path for person in portraits for path in person]
+        corners = [(480 * (n % 8) + 100, 700 * (n // 8) + 200) for n in range(len(paths))]
+        sized = [Image.open(p).resize((130 + 30 * (n % 8),) * 2) for n, p in enumerate(paths)]
+        faces = load_faces(
+            encoded(collage((4000, 3000), *zip(sized, corners, strict=True))), provider
+        )
+        cells = {(face.box[0] // 480, face.box[1] // 700) for face in faces}
+        assert cells == {(x // 480, y // 700) for x, y in corners}
+        assert len(faces) <= len(corners) + 2  # a closer look can find a bystander
+
+    @pytest.mark.parametrize(
+        "spoil",
+        [
+            lambda photo: photo.resize((32, 32), Image.Resampling.LANCZOS),
+            lambda photo: photo.resize((22, 22)).resize((250, 250)),
+            lambda photo: photo.filter(ImageFilter.GaussianBlur(7)),
+        ],
+        ids=["tiny", "enlarged", "blurred"],
+    )
+    def test_poor_faces_are_marked_and_never_joined(self, photos, provider, spoil):
+        result = select([*map(spoil, photos), *photos], provider)
+        spoilt = [member for member in result.members if int(member.face.source) <= len(photos)]
+        assert len(spoilt) >= 15
+        assert all(member.poor and not member.behind for member in spoilt)
+        assert not any(member.behind for member in result.members)
+
+
+def test_a_leaning_head_matches_itself(portraits):
+    oracle = Oracle()
+    distances = [oracle.compare(Image.open(path).rotate(35), path) for path, *_ in portraits]
+    assert np.median(distances) < 0.15
+
+
+def test_paths_bytes_arrays_and_images_give_the_same_face(portraits):
+    path = portraits[0][0]
+    array = np.asarray(Image.open(path))
+    forms = [path, str(path), path.read_bytes(), Image.open(path), array, array / 255]
+    assert {load_faces(form)[0].box for form in forms} == {load_faces(path)[0].box}
+
+
+@pytest.mark.parametrize("rotation", [90, -90, 180])
+def test_a_phone_video_is_turned_upright(portraits, tmp_path, rotation):
+    scene = collage((360, 640), (portraits[0][0], (50, 300)))
+    video = write_video(
+        tmp_path / "phone.mp4", [scene.rotate(-rotation, expand=True)] * 3, rotation=rotation
+    )
+    (cluster,) = select([scene, video]).clusters
+    assert [m.face.box for m in cluster.members] == [pytest.approx(cluster.kept.box, abs=8)] * 4
+
+
+def test_48_megapixel_photos_are_read_in_under_1_gb(portraits, tmp_path):
+    scene = collage((8000, 6000), (Image.open(portraits[0][0]).resize((900, 900)), (5000, 2000)))
+    for number in range(4):
+        scene.putpixel((0, 0), (60 * number, 0, 0))
+        scene.save(tmp_path / f"{number}.jpg")
+        scene.save(tmp_path / f"{number}.png", compress_level=1)
+    assert peak_megabytes("select", tmp_path, "--workers", 8) < 1000
+    assert [len(c.members) for c in select([tmp_path, portraits[0][0]]).clusters] == [9]
+
+
+def test_a_picture_past_the_limit_is_refused_from_its_header(data):
+    small = encoded(blank(), "PNG")
+    header = b"IHDR" + struct.pack(">II", 20_000, 20_000) + small[24:29]
+    huge = small[:12] + header + struct.pack(">I", zlib.crc32(header)) + small[33:]
+    assert "250 megapixels" in load_faces(huge).skipped[0].reason
+
+
+@pytest.mark.parametrize(
+    ("module", "file", "extra"),
+    [("pillow_heif", "formats/heic/arrow.heic", "heic"), ("av", "video/classroom.gif", "video")],
+)
+def test_without_its_extra_a_file_is_skipped_with_the_install_line(data, module, file, extra):
+    script = f"import sys; sys.modules['{module}'] = None; from owca_plugin.cli import main; main()"
+    command = [sys.executable, "-c", script, "select", data / file, data / "orl/s1", "--no-cache"]
+    assert f'pip install ".[{extra}]"' in subprocess.check_output(command, text=True)

@@ -1,0 +1,121 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+from support import blank, some_of_orl
+
+
+@pytest.fixture
+def offline(monkeypatch, tmp_path):
+    """Call it to take away the key, the models and the cache."""
+
+    def go_offline():
+        monkeypatch.delenv("FACEPP_API_KEY")
+        monkeypatch.delenv("FACEPP_URL")
+        monkeypatch.setenv("OWCA_MODELS", str(tmp_path / "no-models"))
+        monkeypatch.setenv("OWCA_CACHE", str(tmp_path / "untouched"))
+
+    return go_offline
+
+
+def without_costs(document):
+    return {**document, "ledger": document["ledger"]["asked"]}
+
+
+@pytest.mark.parametrize("command", ["select", "group"])
+@pytest.mark.parametrize(
+    "options",
+    [("facepp",), ("facepp", "--guide", "none"), ("facepp", "--detector", "none"), ("sface",)],
+    ids=" ".join,
+)
+def test_replay_needs_no_key_model_or_cache(
+    data, facepp, owca, offline, tmp_path, command, options
+):
+    folder, recording = some_of_orl(data, tmp_path / "in", people=3), tmp_path / "run.jsonl"
+    blank().save(folder / "blank.png")
+    (folder / "broken.jpg").write_bytes(b"\xff\xd8")
+    gif = data / "video/face-demographics-walking-and-pause.gif"
+    job = (command, folder, gif, "--fps", 1, "--json", "--provider", *options)
+    cold = owca(*job).json
+    requests = facepp.requests
+    owca(*job, "--record", recording)  # every answer now comes from the cache
+    offline()
+    replayed = owca(*job, "--replay", recording, "--max-calls", 0).json
+    assert without_costs(replayed) == without_costs(cold)
+    assert (replayed["ledger"]["calls"], replayed["ledger"]["attempts"]) == (
+        cold["ledger"]["calls"],
+        0,
+    )
+    assert facepp.requests == requests
+    assert not (tmp_path / "untouched").exists()
+
+
+def test_a_recording_is_sorted_stable_and_private(data, facepp, owca, tmp_path):
+    job = ("select", some_of_orl(data, tmp_path / "in"), "--provider", "facepp", "--no-cache")
+    owca(*job, "--record", tmp_path / "a")
+    owca(*job, "--record", tmp_path / "b", "--concurrency", 1)
+    text = (tmp_path / "a").read_text()
+    header, *answers = map(json.loads, text.splitlines())
+    assert text == (tmp_path / "b").read_text()
+    assert header == {"owca_recording": 1}
+    assert [a[:2] for a in answers] == sorted(a[:2] for a in answers)
+    assert {label for label, _, _ in answers} == {"facepp", "yunet", "sface rankings"}
+    assert not any(secret in text for secret in facepp.environment.values())
+
+
+def test_a_missing_answer_names_both_faces(owca, facepp, data, tmp_path):
+    job = ("select", data / "orl/s1", "--provider", "facepp", "--detector", "none")
+    owca(*job, "--record", tmp_path / "run")
+    run = owca(*job, "--replay", tmp_path / "run", "--strategy", "paper")
+    assert run.refused(1, "lacks the distance between", ".pgm and ", "--record")
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"), [('{"owca_recording": 2}', "newer"), ("notes", "not an owca")]
+)
+@pytest.mark.parametrize("option", ["--replay", "--record"])
+def test_a_file_that_is_not_our_recording_is_refused_and_kept(owca, tmp_path, option, text, cause):
+    (tmp_path / "run").write_text(text)
+    assert owca("select", tmp_path, option, tmp_path / "run").refused(1, cause)
+    assert (tmp_path / "run").read_text() == text
+
+
+USERS_TEST = """
+import os, pytest
+from owca_plugin import Oracle, select
+
+def provider(a, b):
+    assert os.environ["SERVICE"] == "up"
+    return abs(a[0] - b[0])
+
+@pytest.mark.parametrize("name", ["a/b", "a:b"])
+def test_thinning(owca_replay, name):
+    assert len(select([0, 1, 9], Oracle(provider), threshold=2).kept) == 2
+    owca_replay.assert_within_bound()
+    owca_replay.assert_calls(at_most=int(os.environ["MOST"]))
+"""
+
+
+def test_the_fixture_records_replays_and_holds_a_budget(pytester, monkeypatch):
+    pytester.makepyfile(test_thin=USERS_TEST)
+    monkeypatch.setenv("MOST", "2")
+    monkeypatch.setenv("SERVICE", "up")
+    pytester.runpytest_subprocess().stdout.fnmatch_lines(["*StoreError*--owca-record*"])
+    pytester.runpytest_subprocess("--owca-record").assert_outcomes(passed=2)
+    assert len(list(pytester.path.glob("recordings/test_thin/*.jsonl"))) == 2
+    monkeypatch.setenv("SERVICE", "down")
+    pytester.runpytest_subprocess("--owca-record").assert_outcomes(failed=2)
+    pytester.runpytest_subprocess().assert_outcomes(passed=2)
+    monkeypatch.setenv("MOST", "1")
+    pytester.runpytest_subprocess().stdout.fnmatch_lines(["*2 calls were made, more than 1"])
+
+
+def test_the_plugin_and_the_package_import_nothing_heavy():
+    script = (
+        "import sys, pytest; before = set(sys.modules);"
+        "import owca_plugin.testing.pytest_plugin; print(*sorted(set(sys.modules) - before))"
+    )
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert loaded == ["owca_plugin", "owca_plugin.testing", "owca_plugin.testing.pytest_plugin"]
