@@ -29,8 +29,8 @@ def loads(bench: Bench) -> None:
         with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
             try:
                 url = process.stderr.readline().split()[-1]
-                for clip, frames in dict((signers[c], f) for c, f in clips.items()).items():
-                    _post(url, f"faces?subject={clip}", frames[0])
+                for signer, frames in {signers[c]: f for c, f in clips.items()}.items():
+                    _post(url, f"faces?subject={signer}", frames[0])
                 rows = _every_frame(url, backend, clips, signers)
                 rows += _soak(url, backend, [frame for each in clips.values() for frame in each])
             finally:

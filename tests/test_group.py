@@ -127,10 +127,8 @@ def test_faces_seen_together_are_two_people_unless_mirrors(portraits, tmp_path, 
 
 
 def test_fps_sets_the_sampling(data):
-    lengths = [
-        load_tracks(data / "video/signers/learn.mkv", fps=fps)[0].length for fps in (1, 5, 99)
-    ]
-    assert lengths == [3, 11, 61]
+    video = data / "video/signers/learn.mkv"
+    assert [len(load_faces(video, fps=fps)) for fps in (1, 5, 99)] == [3, 11, 61]
 
 
 def test_a_long_video_takes_no_more_memory(portraits, tmp_path):

@@ -70,6 +70,7 @@ def test_repeated_ids_stay_apart(tmp_path):
         ("x,y\n1,2\n,4\n", "row 3: in column 1, the cell is empty"),
         ("x,y\n1,2\n3,four\n", "row 3: in column 2, 'four' is not a number"),
         ("x\ty\n1,234\t2\n5\t6\n", "row 2: the comma in '1,234'"),
+        ("a,1,2\nb,3,4\nTotal,4,6\n", "row 3: 'Total' may sum up"),
         ("x,y\n", "no rows of numbers"),
         (b"\x00\x01\x81\x8d\x00", "not a text table"),
     ],
@@ -114,6 +115,7 @@ def test_labels(result, tmp_path, content):
         ("a/1.jpg,Ann\na/2.jpg,Ann\n", "b/1.jpg has no label"),
         ("a/1.jpg,Ann\na/1.jpg,Bo\n", "row 2: a/1.jpg is labelled both"),
         ("a/1.jpg,x,Ann\na/2.jpg,y,Ann\n", "which column is the label"),
+        ("a/1.jpg,Ann\na/2.jpg,ann.\n", "row 2: 'ann.' may be 'Ann'"),
         ("1.jpg,Ann\n", "names a face of the result"),
     ],
 )

@@ -15,11 +15,8 @@ _MOST_STEPS_A_STAGE = 50_000
 def anneal(problem: Problem, *, seed: int, start: Partition | None = None) -> Partition:
     """From singletons. From `start`, the number of groups stays what it is there."""
     tracks, count = problem.tracks, len(problem.tracks)
-    weights = problem.weights(tracks, tracks).astype(float)
+    weights = problem.strict_weights()
     place = {track: i for i, track in enumerate(tracks)}
-    for track in tracks:
-        others = [place[other] for other in problem.apart.get(track, ()) if other in place]
-        weights[place[track], others] = -1000.0 * count
     label = [place[start.group_of(track)[0]] for track in tracks] if start else list(range(count))
     sizes = np.bincount(label, minlength=count).tolist()
     empty = [group for group, size in enumerate(sizes) if not size]

@@ -23,7 +23,8 @@ _NEIGHBOURS = 4
 _FARTHEST = 1.7
 """Groups that are on average more than this many σ apart can't attract."""
 _MOST_PASSES = 20
-_MOST_TRACKS_TO_SHAKE = 200
+_MOST_TRACKS_TO_ESCAPE = 250
+_SPARE_GROUPS = 3
 _GAIN = 1e-6
 
 
@@ -39,6 +40,15 @@ class Problem:
         """Part of matrix W, with no track pulling on itself."""
         weights = self.weigh(self.proximity.between(rows, columns), self.sigma)
         weights[np.equal.outer(rows, columns)] = 0
+        return weights
+
+    def strict_weights(self) -> Floats:
+        """All of W, in which tracks that were seen side by side repel beyond any attraction."""
+        weights = self.weights(self.tracks, self.tracks).astype(float)
+        place = {track: i for i, track in enumerate(self.tracks)}
+        for track in self.tracks:
+            others = [place[other] for other in self.apart.get(track, ()) if other in place]
+            weights[place[track], others] = -(len(place) ** 2)
         return weights
 
     def pull(self, tracks: Sequence[int], group: Group) -> Floats:
@@ -61,8 +71,8 @@ def solve(problem: Problem, first_links: Iterable[tuple[int, int]] = ()) -> Part
     partition = Partition(problem.tracks, problem.apart)
     _merge_along(problem, partition, first_links)
     _descend(problem, partition)
-    if len(problem.tracks) <= _MOST_TRACKS_TO_SHAKE:
-        partition = _shake(problem, partition)
+    while len(problem.tracks) <= _MOST_TRACKS_TO_ESCAPE and _escape(problem, partition):
+        _descend(problem, partition)
     return partition
 
 
@@ -165,20 +175,32 @@ def _restless(problem: Problem, partition: Partition) -> dict[int, list[int]]:
     return restless
 
 
-def _shake(problem: Problem, partition: Partition) -> Partition:
-    """Escape a local optimum: break up a group that another is drawn to, and descend again."""
-    cost = problem.cost(partition.groups)
-    for first in [group[0] for group in partition.groups if len(group) > 1]:
-        group = partition.group_of(first)
-        outside = [track for track in problem.tracks if track not in group]
-        if not outside or (problem.weights(group, problem.tracks) >= 0).sum() == len(group) ** 2:
-            continue
-        trial = Partition(problem.tracks, problem.apart)
-        for other in partition.groups:
-            for track in other[1:] if other is not group else ():
-                trial.merge(other[0], track)
-        _move_tracks(problem, trial)
-        _descend(problem, trial)
-        if (trial_cost := problem.cost(trial.groups)) < cost - _GAIN:
-            partition, cost = trial, trial_cost
-    return partition
+def _escape(problem: Problem, partition: Partition) -> bool:
+    """Kernighan and Lin's way out of a local optimum.
+
+    Move every track once, each time taking the best move even if it costs, then keep the moves up
+    to the point where the gain was greatest.
+    """
+    tracks, count = problem.tracks, len(problem.tracks)
+    weights = problem.strict_weights()
+    names: list[int | None] = [*partition.members]
+    labels = np.array([names.index(partition.label[track]) for track in tracks])
+    names += [None] * _SPARE_GROUPS
+    pulls = weights @ np.eye(len(names))[labels]
+    rows, unmoved = np.arange(count), np.ones(count, bool)
+    moves, gains = [], [0.0]
+    for _ in tracks:
+        options = np.where(unmoved[:, None], pulls - pulls[rows, labels, None], -np.inf)
+        options[rows, labels] = -np.inf
+        row, new = divmod(int(options.argmax()), len(names))
+        moves.append((tracks[row], new))
+        gains.append(gains[-1] + options[row, new])
+        pulls[:, labels[row]] -= weights[row]
+        pulls[:, new] += weights[row]
+        labels[row], unmoved[row] = new, False
+    if max(gains) <= _GAIN:
+        return False
+    for track, new in moves[: int(np.argmax(gains))]:
+        partition.move(track, names[new])
+        names[new] = partition.label[track]
+    return True

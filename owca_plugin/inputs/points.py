@@ -20,6 +20,7 @@ _ID_NAME = re.compile(r"(.*[\W_])?(id|key|name|file(name)?|path|source)")
 _LABEL_NAME = re.compile(
     r"#|unnamed: 0|index|idx|row|no\.?|nr\.?|number|label|person|class|cluster|subject"
 )
+_SUMMARY_NAME = re.compile(r"((grand |sub)?totals?|sum|mean|average):?", re.IGNORECASE)
 _COORDINATE_NAME = re.compile(r"[a-z]|.*\d")
 
 
@@ -105,6 +106,9 @@ class _TextPoints:
         matrix = np.frombuffer(values).reshape(-1, len(columns))
         if name_column is None:
             self._refuse_hidden_ids(matrix, columns)
+        elif _SUMMARY_NAME.fullmatch(names[-1]):
+            cause = f"{names[-1]!r} may sum up the others: delete the row, or rename it"
+            raise self._table.error(self.lines[-1], cause)
         return Points(names or None, matrix)
 
     def _split_header(self, rows: list[Row]) -> tuple[list[str], list[Row]]:

@@ -23,6 +23,7 @@ def read_labels(path: Path, known: Collection[str]) -> dict[str, str]:
     above, rows, key = _data_rows(table, list(table), known)
     column = _label_column(table, above, rows, key)
     labels: dict[str, str] = {}
+    spellings: dict[str, str] = {}
     for line, cells in rows:
         name = plain(cells[key]) if key < len(cells) else ""
         if name not in known:
@@ -30,6 +31,9 @@ def read_labels(path: Path, known: Collection[str]) -> dict[str, str]:
         label = plain(cells[column]) if column < len(cells) else ""
         if not label:
             raise table.error(line, f"{name} has no label")
+        loosely = unicodedata.normalize("NFKC", label).casefold().strip(".,;:")
+        if (first := spellings.setdefault(" ".join(loosely.split()), label)) != label:
+            raise table.error(line, f"{label!r} may be {first!r}: spell them alike, or more unlike")
         if labels.setdefault(name, label) != label:
             raise table.error(line, f"{name} is labelled both {labels[name]} and {label}")
     return labels
