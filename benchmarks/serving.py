@@ -40,7 +40,7 @@ def loads(bench: Bench) -> None:
 
 def _signers(bench: Bench) -> tuple[dict[str, list[bytes]], dict[str, str]]:
     with (bench.data / "video/signers.csv").open() as file:
-        signers = {row["clip"]: row["person"].replace("p4", "p1") for row in csv.DictReader(file)}
+        signers = {row["clip"]: row["person"] for row in csv.DictReader(file)}
     clips: dict[str, list[bytes]] = {clip: [] for clip in signers}
     for clip, frames in clips.items():
         with av.open(bench.data / "video/signers" / clip) as video:
@@ -57,6 +57,12 @@ def _post(url: str, route: str, picture: bytes) -> requests.Response:
     )
 
 
+def _names(reply: requests.Response) -> list[str]:
+    """The largest face's name, if Double Take would accept it."""
+    subjects = [face["subjects"][0] for face in reply.json().get("result", [])[:1]]
+    return [subject["subject"] for subject in subjects if subject["similarity"] >= 0.6]
+
+
 def _every_frame(
     url: str, backend: CompreFaceStandIn, clips: dict[str, list[bytes]], signers: dict[str, str]
 ) -> list[list[Any]]:
@@ -67,16 +73,20 @@ def _every_frame(
             reply = _post(url, "recognize", frame)
             if backend.recognitions == before:
                 reused_seconds.append(time.perf_counter() - started)
-            for face in reply.json().get("result", [])[:1]:
-                if (best := face["subjects"][0])["similarity"] >= 0.6:
-                    wrong += best["subject"] != signers[clip]
-                    named.add(clip)
+            for name in _names(reply):
+                wrong += name != signers[clip] and {name, signers[clip]} != {"p1", "p4"}
+                named.add(clip)
     sent, calls = sum(map(len, clips.values())), backend.recognitions
+    nameable = [
+        clip
+        for clip, frames in clips.items()
+        if any(_names(_post(backend.address, "recognize", frame)) for frame in frames)
+    ]
     outcome = f"{calls} backend calls, {sent / calls:.0f} times fewer; {wrong} wrong names"
     return [
         [
             f"All {sent:,} frames of `signers`",
-            f"{outcome}; {len(named)} of {len(clips)} clips named",
+            f"{outcome}; {len(named)} clips named, of {len(nameable)} that the backend alone names",
         ],
         ["A reused answer, 640x480", f"median {1000 * statistics.median(reused_seconds):.1f} ms"],
     ]

@@ -14,7 +14,7 @@ _FAMILIES, _FAMILY_SIZE = 8, 4
 
 # Looking past the last person seen pays when people take turns, and not in a sorted or a widely
 # shuffled input. So each such call costs one credit, and each find earns some back.
-_FIRST_CREDIT, _MOST_CREDIT, _CREDIT_FOR_A_FIND, _CREDIT_FOR_A_FACE = 20.0, 100.0, 10.0, 0.05
+_FIRST_CREDIT, _MOST_CREDIT, _CREDIT_FOR_A_FIND, _CREDIT_FOR_A_FACE = 15.0, 100.0, 10.0, 0.02
 
 Family = list[Face]
 """Kept faces that seem to be one person's, the last one matched first."""

@@ -1,0 +1,73 @@
+"""Runs the docs' snippets, in a folder laid out as they suppose."""
+
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from PIL import Image
+from support import ROOT
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def snippets(language, pages):
+    return [
+        pytest.param(code, id=f"{page.stem}-{number}")
+        for page in pages
+        for number, code in enumerate(
+            re.findall(f"(?<!-->\n)```{language}\n(.*?)```", page.read_text(), re.DOTALL)
+        )
+    ]
+
+
+@pytest.fixture
+def workplace(data, facepp, tmp_path, monkeypatch):
+    for name, person in [("ann", "s2"), ("bob", "s1")]:
+        (tmp_path / "photos" / name).mkdir(parents=True)
+        for number in (1, 2, 3):
+            Image.open(data / f"orl/{person}/{number}.pgm").save(
+                tmp_path / f"photos/{name}/{number}.jpg"
+            )
+    shutil.copytree(tmp_path / "photos", tmp_path / "faces")
+    shutil.copytree(tmp_path / "photos/ann", tmp_path / "faces/train")
+    (tmp_path / "points.csv").write_text("0,0\n1,1\n")
+    (tmp_path / "clips").symlink_to(data / "video/signers")
+    (tmp_path / "shoots").symlink_to(data / "poses/p01")
+    (tmp_path / "fixtures").symlink_to(ROOT / "fixtures")
+    (tmp_path / "w600k_r50.onnx").symlink_to(data.parent / "models/arcface/recognizer.onnx")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=":")
+    return tmp_path
+
+
+@pytest.mark.parametrize("code", snippets("python", PAGES))
+def test_python(workplace, code):
+    if "insightface" in code:
+        pytest.importorskip("insightface", reason="needs insightface, which .ci/run installs")
+    (workplace / "test_snippet.py").write_text(code)
+    as_tests = [["-m", "pytest", "--owca-record"], ["-m", "pytest"]]
+    for arguments in as_tests if "def test_" in code else [[]]:
+        assert subprocess.run([sys.executable, *arguments, "test_snippet.py"]).returncode == 0
+
+
+@pytest.mark.parametrize(
+    "code", [s for s in snippets("sh", PAGES) if re.match("owca (?!serve)", s.values[0])]
+)
+def test_commands(workplace, code):
+    assert subprocess.run(["bash", "-ec", code]).returncode == 0
+    assert not (workplace / "thinned/train").exists()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        path = page.parent / target if target else page
+        assert path.exists()
+        if anchor:
+            headings = re.findall("^#+ (.*)", path.read_text(), re.MULTILINE)
+            assert anchor in [
+                heading.replace("`", "").lower().replace(" ", "-") for heading in headings
+            ]
