@@ -33,7 +33,11 @@ class NoFace(OwcaError):
 
 
 class FaceGone(NoFace):
-    """A face's pixels can't be had or sent: its file changed, vanished or is damaged."""
+    """A face's pixels can't be had: its file changed, vanished or is damaged."""
+
+
+class Refused(NoFace):
+    """A service won't take a picture. It says nothing about the other one of the pair."""
 
 
 class BudgetSpent(OwcaError):

@@ -231,3 +231,24 @@ def test_the_live_service(data):
     oracle, orl = Oracle("facepp", cache=False, max_calls=10), data / "orl"
     same = oracle.compare(orl / "s1/1.pgm", orl / "s1/3.pgm")
     assert same < oracle.compare(orl / "s1/1.pgm", orl / "s2/1.pgm")
+
+
+def test_two_copies_of_a_failed_download_are_no_match(facepp):
+    with pytest.raises(InputError, match="not a picture"):
+        Oracle("facepp").compare(b"<html>", b"<html>")
+
+
+def test_a_refused_picture_is_skipped_and_not_sent_again(facepp, job, owca):
+    facepp.fail_next(Reply(400, {"error_message": "INVALID_IMAGE_SIZE: image_file1"}))
+    first, paid = owca(*job).json, facepp.requests
+    assert [entry["reason"] for entry in first["skipped"]] == [
+        "facepp refused the picture's format or size"
+    ]
+    assert (owca(*job).json["clusters"], facepp.requests) == (first["clusters"], paid)
+
+
+def test_nothing_is_special_before_it_is_measured(facepp, data, owca):
+    clusters = owca(
+        "select", data / "orl/s1", "--provider", "facepp", "--max-calls", 0, "--json"
+    ).json["clusters"]
+    assert [cluster["special"] for cluster in clusters] == [False] * 10

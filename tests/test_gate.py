@@ -120,3 +120,23 @@ def test_nobody_gets_another_persons_name(data, provider, name):
     for face in shuffled(central(faces) if name == "wild" else faces):
         assert gate(face) == face.source.split("/")[0]
     assert gate.reused > 100
+
+
+@pytest.mark.parametrize("error", [{"error": "timeout"}, {"message": "failed", "code": 41}])
+def test_an_error_that_is_returned_is_not_kept_either(error):
+    gate = gate_on_points(lambda point: error)
+    assert (gate(0), gate(0), gate.forwarded) == (error, error, 2)
+
+
+def test_callers_cannot_edit_each_others_answers():
+    gate = gate_on_points(lambda point: {"names": ["Ann"]})
+    assert [gate(0)["names"].pop() for _ in range(3)] == ["Ann"] * 3
+
+
+def test_a_file_that_the_camera_overwrites_leaves_no_answer(portraits, tmp_path):
+    ann, bob, latest = portraits[0][0], portraits[1][0], tmp_path / "latest.jpg"
+    latest.write_bytes(ann.read_bytes())
+    gate = Gate(
+        lambda path: latest.write_bytes(bob.read_bytes()) and ("Bob" if path == latest else "Ann")
+    )
+    assert (gate(latest), gate(ann), gate("http://camera/snapshot")) == ("Bob", "Ann", "Ann")

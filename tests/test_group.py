@@ -163,3 +163,26 @@ def test_the_best_faces_are_sharp_large_and_unlike_each_other(portraits):
     photos += [first.point(lambda value: value + 1), second]
     (person,) = group(photos, best=2).people
     assert sorted(face.source for face in person.best) in (["3", "5"], ["4", "5"])
+
+
+def test_any_few_people_of_orl_come_out_whole(orl_faces):
+    for first in range(0, 370, 10):
+        assert len(group(orl_faces[first : first + 30]).people) == 3
+
+
+def test_a_cross_fade_joins_nobody(portraits, tmp_path):
+    for number in range(4):
+        ann, bob = (scene(photos[0]) for photos in portraits[2 * number : 2 * number + 2])
+        fade = [Image.blend(ann, bob, step / 10) for step in range(10)]
+        video = write_video(tmp_path / f"{number}.mp4", [ann] * 20 + fade + [bob] * 20)
+        assert not any(
+            min(t.start for t in person.tracks) < 3 and max(t.end for t in person.tracks) > 7
+            for person in group(video).people
+        )
+
+
+def test_a_couples_folder_gives_a_track_of_one_of_them(portraits, tmp_path):
+    for number, couple in enumerate(zip(*portraits[:2], strict=True)):
+        scene(*couple).save(tmp_path / f"{number}.png")
+    track, *_ = load_tracks(tmp_path, folder_tracks=True)
+    assert (len(track.faces), len({face.id[-2:] for face in track.faces})) == (4, 1)

@@ -129,3 +129,14 @@ def test_wrong_settings_are_refused_at_once(settings, words):
 def test_a_plain_function_needs_a_threshold():
     with pytest.raises(UsageError, match="no default threshold"):
         select([1, 2], gap)
+
+
+def test_one_call_a_run_still_learns_which_picture_has_no_face(tmp_path):
+    def picky(a, b):
+        if 13 in (a[0], b[0]):
+            raise NoFace
+        return gap(a, b)
+
+    oracles = [Oracle(picky, fingerprint="1", cache=tmp_path, max_calls=1) for _ in range(3)]
+    *_, last = (select([12, 13], oracle, threshold=1) for oracle in oracles)
+    assert (last.partial, len(last.skipped)) == (False, 1)

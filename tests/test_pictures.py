@@ -161,3 +161,19 @@ def test_without_its_extra_a_file_is_skipped_with_the_install_line(data, module,
     script = f"import sys; sys.modules['{module}'] = None; from owca_plugin.cli import main; main()"
     command = [sys.executable, "-c", script, "select", data / file, data / "orl/s1", "--no-cache"]
     assert f'pip install ".[{extra}]"' in subprocess.check_output(command, text=True)
+
+
+def test_damaged_metadata_does_not_lose_the_picture(portraits):
+    for format in ("JPEG", "PNG"):
+        assert (
+            len(load_faces(encoded(Image.open(portraits[0][0]), format, exif=b"Exif\0\0junk"))) == 1
+        )
+
+
+@pytest.mark.parametrize(
+    ("size", "side"), [((2100, 1400), 84), ((8000, 6000), 180), ((9000, 1500), 200)]
+)
+def test_small_faces_beside_a_large_one(portraits, size, side):
+    large, *small = (Image.open(photos[0]) for photos in portraits)
+    placed = [(photo.resize((side, side)), (50 + 250 * n, 1100)) for n, photo in enumerate(small)]
+    assert len(load_faces(collage(size, (large.resize((800, 800)), (0, 0)), *placed))) >= 8

@@ -90,9 +90,12 @@ def provider(a, b):
     assert os.environ["SERVICE"] == "up"
     return abs(a[0] - b[0])
 
+built_on_import = Oracle(provider)
+
 @pytest.mark.parametrize("name", ["a/b", "a:b"])
 def test_thinning(owca_replay, name):
-    assert len(select([0, 1, 9], Oracle(provider), threshold=2).kept) == 2
+    oracle = built_on_import if name == "a/b" else Oracle(provider)
+    assert len(select([0, 1, 9], oracle, threshold=2).kept) == 2
     owca_replay.assert_within_bound()
     owca_replay.assert_calls(at_most=int(os.environ["MOST"]))
 """

@@ -241,3 +241,16 @@ def test_every_frame_of_the_signers(start, compreface, data):
         assert names == {signers[clip]}
         sent += len(frames)
     assert sent >= 20 * compreface.recognitions
+
+
+def test_a_limit_is_left_to_the_backend(start, portraits, pictures):
+    client = start()
+    both = collage((500, 250), (portraits[0][0], (0, 0)), (portraits[1][0], (250, 0)))
+    counts = [len(client.names(picture, limit=1)) for picture in (*pictures[:2], encoded(both))]
+    assert counts == [1, 1, 1]
+
+
+def test_an_outage_spends_none_of_the_month(start, compreface, pictures):
+    client = start("--monthly-calls", 2)
+    compreface.__exit__()
+    assert {client.post(pictures[0]).status_code for _ in range(4)} == {502}

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from optimum import least_cost, noisy_problem
-from owca_plugin import Grouper, InputError, Oracle, UsageError, group, load_tracks
+from owca_plugin import Grouper, InputError, NoFace, Oracle, UsageError, group, load_tracks
 from owca_plugin.grouping.annealing import anneal
 from owca_plugin.grouping.proximity import attraction, mahalanobis
 from owca_plugin.grouping.solver import solve
@@ -157,3 +157,13 @@ def test_many_tracks_need_no_dense_matrix(tmp_path):
     )  # dense: 1024
     people = group(rows[:4000], "cosine", threshold=0.2).people
     assert sorted(len({truth[int(t.id) - 1] for t in p.tracks}) for p in people) == [1] * 400
+
+
+def test_a_known_number_of_people_with_a_faceless_track():
+    def embed(row):
+        if row[0] == 2:
+            raise NoFace
+        return [1, row[0]]
+
+    result = group([0, 1, 2], embed, threshold=0.1, people=3)
+    assert (len(result.people), len(result.skipped)) == (2, 1)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import signal
 import sys
 
 import click
@@ -40,6 +41,7 @@ class _Messages(logging.Handler):
 def main(arguments: list[str] | None = None) -> int:
     logger, messages = logging.getLogger("owca_plugin"), _Messages()
     logger.addHandler(messages)
+    on_ctrl_c = signal.signal(signal.SIGINT, _interrupt)
     try:
         return owca.main(arguments, "owca", standalone_mode=False) or 0
     except click.exceptions.NoArgsIsHelpError as error:
@@ -59,6 +61,14 @@ def main(arguments: list[str] | None = None) -> int:
         return WRONG_USAGE if isinstance(error, UsageError) else FAILED
     finally:
         logger.removeHandler(messages)
+        signal.signal(signal.SIGINT, on_ctrl_c)
+
+
+def _interrupt(number: int, frame: object) -> None:
+    """Calls in flight are paid for, so the first Ctrl-C waits to save their answers."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    _say("finishing what is in flight; Ctrl-C again stops at once")
+    raise KeyboardInterrupt
 
 
 def _say(message: str) -> None:

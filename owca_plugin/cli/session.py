@@ -27,7 +27,7 @@ _ORACLE_OPTIONS = "options detector guide record replay models max_calls monthly
 def open_oracle(given: dict[str, Any]) -> Oracle:
     return Oracle(
         given["provider"] or DEFAULT_PROVIDER,
-        cache=not given.get("no_cache") and (given["cache"] or True),
+        cache=False if given.get("no_cache") else given["cache"],
         **{name: given.get(name) for name in _ORACLE_OPTIONS.split()},
     )
 

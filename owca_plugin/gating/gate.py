@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import inspect
+import logging
 import threading
 import time
 from collections.abc import Callable, Mapping, Set
@@ -9,11 +11,13 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from owca_plugin.errors import InputError, NoFace, require_at_least
+from owca_plugin.errors import InputError, NoFace, UsageError, require_at_least
 from owca_plugin.face import Face, digest
 from owca_plugin.gating.recent import DEFAULT_REMEMBER, Recent
 from owca_plugin.oracle.ledger import Ledger
 from owca_plugin.oracle.oracle import Oracle, ProviderLike, as_oracle
+
+logger = logging.getLogger(__name__)
 
 A = TypeVar("A")
 
@@ -60,6 +64,8 @@ class Gate(Generic[A]):
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         require_at_least(0, ttl=ttl, unknown_ttl=unknown_ttl)
+        if inspect.iscoroutinefunction(identify):
+            raise UsageError("a Gate blocks, so give it a plain function, and call it in a thread")
         self.reused = self.forwarded = 0
         self._identify, self._is_unknown = identify, is_unknown
         self._ttl, self._unknown_ttl = ttl, min(ttl, unknown_ttl)
@@ -73,19 +79,22 @@ class Gate(Generic[A]):
 
     def __call__(self, picture: Any, /, *args: Any, **kwargs: Any) -> A:
         try:
-            context, faces = _frozen((args, kwargs)), self._one_face(picture)
-        except (TypeError, InputError, NoFace):
+            context = _frozen((args, kwargs))
+        except TypeError:
             context, faces = None, []
+        else:
+            faces = self._one_face(picture)
         with self._recent.turn(faces, context) as turn:
             with self._lock:
                 self.reused += bool(turn.reused)
                 self.forwarded += not turn.reused
             if turn.reused:
-                reused: A = turn.reused[0].answer
+                reused: A = _copied(turn.reused[0].answer)
                 return reused
             answer = self._identify(picture, *args, **kwargs)
-            if not isinstance(answer, BaseException):
-                turn.keep(0, answer, self._unknown_ttl if self._is_unknown(answer) else self._ttl)
+            if turn.waiting and not _is_error(answer) and self._still_shows(picture, faces[0]):
+                seconds = self._unknown_ttl if self._is_unknown(answer) else self._ttl
+                turn.keep(0, _copied(answer), seconds)
             return answer
 
     def forget(self) -> None:
@@ -94,13 +103,40 @@ class Gate(Generic[A]):
 
     def _one_face(self, picture: Any) -> list[Face]:
         """With several faces, there is no telling which one the backend will name."""
-        position = picture.tell() if hasattr(picture, "read") else None
         try:
-            faces = self._recent.oracle.reader.faces_in(picture, "the picture")
-        finally:
-            if position is not None:
-                picture.seek(position)
+            position = picture.tell() if hasattr(picture, "read") else None
+            try:
+                faces = self._recent.oracle.reader.faces_in(picture, "the picture")
+            finally:
+                if position is not None:
+                    picture.seek(position)
+        except (InputError, NoFace, OSError):
+            return []
+        except UsageError as error:  # such as a URL, which the backend may well take
+            logger.warning("the Gate forwards what it can't read: %s", error)
+            return []
         return faces if len(faces) == 1 else []
+
+    def _still_shows(self, picture: Any, face: Face) -> bool:
+        """A camera may have written over a file or an array before the backend read it."""
+        can_change = isinstance(picture, str | np.ndarray) or hasattr(picture, "__fspath__")
+        return not can_change or [now.key for now in self._one_face(picture)] == [face.key]
+
+
+def _is_error(answer: Any) -> bool:
+    """An error that was returned and not raised: an exception, an HTTP reply, or its JSON."""
+    if isinstance(answer, Mapping):
+        is_compreface_error = {"message", "code"} <= answer.keys()
+        return is_compreface_error or any(answer.get(key) for key in ("error", "error_message"))
+    status = getattr(answer, "status_code", None)
+    return isinstance(answer, BaseException) or (isinstance(status, int) and status >= 400)
+
+
+def _copied(answer: Any) -> Any:
+    """So that a caller who edits a dict or list doesn't edit the next caller's."""
+    if type(answer) is dict:
+        return {key: _copied(item) for key, item in answer.items()}
+    return type(answer)(map(_copied, answer)) if type(answer) in (list, tuple) else answer
 
 
 def _frozen(value: Any) -> Any:

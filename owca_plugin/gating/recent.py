@@ -19,6 +19,8 @@ from owca_plugin.selection.memory import Memory
 from owca_plugin.selection.reach import Reach
 
 DEFAULT_REMEMBER = 1000
+_LONGEST_WAIT = 10
+"""Seconds to wait for a look-alike's answer, after which its call counts as stuck."""
 
 
 @dataclass(eq=False)
@@ -142,7 +144,11 @@ class Recent:
                 self._reach.learn(guess, distance)
         if max(distances) > self.threshold:
             return None
-        return entries if all(entry.settled.wait() and entry.usable for entry in entries) else None
+        for entry in entries:
+            if not entry.settled.wait(_LONGEST_WAIT):
+                with self._lock:
+                    self._drop(entry)
+        return entries if all(entry.usable for entry in entries) else None
 
     def _add(self, faces: Sequence[Face], key: Hashable, guide: Guide | None) -> list[Entry]:
         context = self._contexts.setdefault(key, _Context(guide, self._capacity))
@@ -171,6 +177,7 @@ class Recent:
         if entry not in self._oldest_first:
             return
         del self._oldest_first[entry]
+        entry.settled.set()
         context = self._contexts[entry.context]
         del context.entries[entry.face]
         if context.memory:

@@ -15,6 +15,8 @@ from owca_plugin.oracle.metrics import highest
 Group: TypeAlias = list[int]
 
 _MOST_VIEWS = 16
+_LEAST_SHARE = 0.8
+"""Of the overall distance. One shared view, as in a cross-fade, can't join tracks alone."""
 _CELLS = 8_000_000
 """The most values in any one intermediate matrix."""
 
@@ -84,7 +86,7 @@ class Robust:
             self._points[a], self._squares[a], self._points[b], self._squares[b]
         )
         nearest = np.minimum.reduceat(np.minimum.reduceat(views, row_starts), column_starts, axis=1)
-        return np.asarray((nearest + overall) / 2)
+        return np.asarray(np.maximum((nearest + overall) / 2, _LEAST_SHARE * overall))
 
     def nearest(
         self, sources: list[Group], targets: list[Group], count: int

@@ -44,7 +44,8 @@ class Problem:
 
     def strict_weights(self) -> Floats:
         """All of W, in which tracks that were seen side by side repel beyond any attraction."""
-        weights = self.weights(self.tracks, self.tracks).astype(float)
+        weights: Floats = self.weights(self.tracks, self.tracks).astype(float)
+        weights[:] = (weights + weights.T) / 2  # or rounding makes a renaming look like a gain
         place = {track: i for i, track in enumerate(self.tracks)}
         for track in self.tracks:
             others = [place[other] for other in self.apart.get(track, ()) if other in place]
@@ -71,14 +72,16 @@ def solve(problem: Problem, first_links: Iterable[tuple[int, int]] = ()) -> Part
     partition = Partition(problem.tracks, problem.apart)
     _merge_along(problem, partition, first_links)
     _descend(problem, partition)
-    while len(problem.tracks) <= _MOST_TRACKS_TO_ESCAPE and _escape(problem, partition):
+    for _ in range(_MOST_PASSES if len(problem.tracks) <= _MOST_TRACKS_TO_ESCAPE else 0):
+        if not _escape(problem, partition):
+            break
         _descend(problem, partition)
     return partition
 
 
 def solve_for(problem: Problem, people: int) -> Partition:
     """Exactly `people` groups, unless tracks that were seen side by side need more."""
-    tighter = problem
+    tighter, people = problem, min(people, len(problem.tracks))
     while (
         len((partition := solve(tighter)).members) < people and tighter.sigma > problem.sigma / 50
     ):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import math
+import struct
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,7 +12,7 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from owca_plugin.errors import InputError, missing_extra
 from owca_plugin.face import Floats
@@ -22,6 +23,15 @@ WORKING_SIDE = 1024
 """A picture is first looked at with its long side halved down to this or less."""
 
 _FORMATS = ["JPEG", "PNG", "WEBP", "PPM", "BMP", "GIF", "TIFF", "AVIF", "JPEG2000", "ICO"]
+_TO_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 _LARGE_PIXELS = 16_000_000
 _large_decodes = threading.RLock()
 _opening = threading.Lock()
@@ -45,9 +55,6 @@ class Picture:
             self._scalable = isinstance(content, bytes) and header.format in ("JPEG", "MPO")
             self._large = header.width * header.height > _LARGE_PIXELS
             self._header = header
-            self._orientation = (
-                header.getexif().get(ExifTags.Base.Orientation) if self._scalable else 1
-            )
         self.working_factor = 2 ** max(0, math.ceil(math.log2(max(header.size) / WORKING_SIDE)))
 
     @contextmanager
@@ -67,7 +74,7 @@ class Picture:
         if not self._scalable:
             return self.image.size
         width, height = self._header.size
-        return (height, width) if self._orientation in (5, 6, 7, 8) else (width, height)
+        return (height, width) if orientation(self._header) in (5, 6, 7, 8) else (width, height)
 
     @property
     def image(self) -> Image.Image:
@@ -80,8 +87,8 @@ class Picture:
         plain = self._header.format in ("JPEG", "PNG") and self._header.mode in ("L", "RGB")
         if not plain or not isinstance(self._content, bytes):
             return None
-        upright = self._open().getexif().get(ExifTags.Base.Orientation, 1) in (0, 1)
-        return self._content if upright else None
+        with _decoding():
+            return self._content if orientation(self._header) == 1 else None
 
     def reduced(self, factor: int) -> Image.Image:
         """The picture `factor` times smaller, where `factor` is a power of two."""
@@ -117,10 +124,17 @@ class Picture:
             if self._scalable and factor > 1:
                 image.draft(None, (max(1, image.width // factor), max(1, image.height // factor)))
             image.load()
-            if image is self._content:
-                return _to_rgb(ImageOps.exif_transpose(image))
-            ImageOps.exif_transpose(image, in_place=True)
-            return _to_rgb(image)
+            turn = _TO_UPRIGHT.get(orientation(image))
+            return _to_rgb(image if turn is None else image.transpose(turn))
+
+
+def orientation(image: Image.Image) -> int:
+    """The EXIF orientation, from 1 to 8. Damaged metadata doesn't make a damaged picture."""
+    try:
+        value = image.getexif().get(ExifTags.Base.Orientation)
+    except (SyntaxError, ValueError, struct.error):
+        return 1
+    return value if value in _TO_UPRIGHT else 1
 
 
 def warp(image: Image.Image, view: Floats, size: tuple[int, int]) -> Image.Image:

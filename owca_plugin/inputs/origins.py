@@ -111,6 +111,7 @@ class PhotoFile(PictureOrigin):
 @dataclass(frozen=True, slots=True)
 class VideoFrame(PictureOrigin):
     path: Path
+    key: str
     stamp: int
 
     def content(self) -> Any:

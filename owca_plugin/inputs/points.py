@@ -16,12 +16,14 @@ from owca_plugin.inputs.tables import SAMPLE_ROWS, Row, Table
 
 _NUMBER = re.compile(r"[-+\u2212]?([\d.,]*\d[\d.,]*(e[-+]?\d+)?|nan|inf(inity)?)", re.IGNORECASE)
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
-_ID_NAME = re.compile(r"(.*[\W_])?(id|key|name|file(name)?|path|source)")
+_ID_NAME = re.compile(r".*id|(.*[\W_])?(key|name|file(name)?|path|source)")
 _LABEL_NAME = re.compile(
     r"#|unnamed: 0|index|idx|row|no\.?|nr\.?|number|label|person|class|cluster|subject"
 )
 _SUMMARY_NAME = re.compile(r"((grand |sub)?totals?|sum|mean|average):?", re.IGNORECASE)
-_COORDINATE_NAME = re.compile(r"[a-z]|.*\d")
+_COORDINATE_NAME = re.compile(r"[xyz]|.*\d")
+_SPOILT_NUMBER = re.compile(r"[-+(]?[$€£]?\d[\d.,'\s]*[%€$)]?")
+_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}\.\d{3}")
 
 
 class Points(NamedTuple):
@@ -85,13 +87,14 @@ class _TextPoints:
         naming = [column for column in range(self._width) if self._names_rows(column)]
         columns = [column for column in range(self._width) if column not in naming]
         naming = [column for column in naming if any(self._column(column))]
+        self._refuse_thousands_points()
         name_column = max(naming, key=self._fitness_as_ids, default=None)
         if not columns:
             raise self._table.error(self._sample[0].line, "it has no column of numbers")
         names, values = [], array("d")
         for line, cells in self._rows:
-            if name_column is not None and name_column >= len(cells) == self._width - 1:
-                cells = [*cells, ""]
+            if columns[-1] < len(cells) < self._width:  # the last notes or names are empty
+                cells += [""] * (self._width - len(cells))
             if len(cells) != self._width:
                 cause = f"it has {len(cells)} values where the others have {self._width}"
                 raise self._table.error(line, cause)
@@ -104,9 +107,8 @@ class _TextPoints:
             if name_column is not None:
                 names.append(cells[name_column] or str(len(self.lines)))
         matrix = np.frombuffer(values).reshape(-1, len(columns))
-        if name_column is None:
-            self._refuse_hidden_ids(matrix, columns)
-        elif _SUMMARY_NAME.fullmatch(names[-1]):
+        self._refuse_hidden_ids(matrix, columns)
+        if names and _SUMMARY_NAME.fullmatch(names[-1]):
             cause = f"{names[-1]!r} may sum up the others: delete the row, or rename it"
             raise self._table.error(self.lines[-1], cause)
         return Points(names or None, matrix)
@@ -116,26 +118,41 @@ class _TextPoints:
         if start is None:
             raise InputError(f"{self._table.name} has no rows of numbers")
         above, data = rows[:start], rows[start:]
+        if (
+            len(data) > 2
+            and not any(map(_is_number, data[1].cells))
+            and _is_data(data[2], rows[-1])
+        ):
+            above, data = rows[: start + 2], data[2:]  # a title with numbers, above the header
+        if above and above[-1].cells[0].startswith("# " if self._table.delimiter else "#"):
+            line, (first, *rest) = above[-1]  # as numpy writes a header
+            above[-1] = Row(line, [*filter(None, [first.lstrip("# ")]), *rest])
         if len(data) > 1 and self._is_column_numbers(data[0], data[1:]):
             return data[0].cells, data[1:]
-        # Any line but one as wide as the data is a title.
-        is_header = above and len(above[-1].cells) == max(len(row.cells) for row in data[:5])
+        # A line narrower than the data is a title. So is a wider one of words between spaces.
+        is_header = above and len(above[-1].cells) >= max(
+            2 * bool(self._table.delimiter), min(len(row.cells) for row in data[:5])
+        )
+        if is_header and not self._table.delimiter:
+            is_header = len(above[-1].cells) == len(data[0].cells)
         return (above[-1].cells if is_header else []), data
 
     def _is_column_numbers(self, first: Row, rest: list[Row]) -> bool:
         """Whether the first row is a header such as pandas writes for unnamed columns."""
         numbers = [cell for cell in first.cells if _is_number(cell)]
-        if numbers != [str(number) for number in range(len(numbers))]:
+        counts = [[str(n) for n in range(start, start + len(numbers))] for start in (0, 1)]
+        if numbers not in counts:
             return False
         words = [cell.lower() for cell in first.cells if not _is_number(cell)]
-        if words:
-            return all(not word or _is_naming_title(word) for word in words)
-        if len(numbers) in (2, 3) and not any(
-            c.lstrip("-").isdigit() for r in rest for c in r.cells
-        ):
+        if words and any(not word or _is_naming_title(word) for word in words):
+            return True
+        is_unlike_the_rest = not any(c.lstrip("-").isdigit() for row in rest for c in row.cells)
+        if len(numbers) > 3 and (is_unlike_the_rest or numbers == counts[0]):
+            return True
+        if len(numbers) > 1 and is_unlike_the_rest and (words or numbers == counts[0]):
             cause = "it may be a header or a point: name the columns, as in x,y"
             raise self._table.error(first.line, cause)
-        return len(numbers) > 3
+        return False
 
     def _title(self, column: int) -> str:
         return self._header[column].lower() if self._header else "?"
@@ -149,7 +166,11 @@ class _TextPoints:
             return True
         if not title and column == 0:
             return all(cell.isdigit() or not _is_number(cell) for cell in cells)
-        return not any(map(_is_number, cells))
+        # Numbers that can't be read are a fault to name, and no reason to drop a coordinate.
+        is_spoilt = title in ("x", "y", "z") or (
+            cells and all(map(_SPOILT_NUMBER.fullmatch, cells))
+        )
+        return not (is_spoilt or any(map(_is_number, cells)))
 
     def _fitness_as_ids(self, column: int) -> tuple[bool, int, bool]:
         cells = self._column(column)
@@ -169,6 +190,16 @@ class _TextPoints:
             cause = f"{cell[:40]!r} is not a number" if cell else "the cell is empty"
             advice = "; if the column names the rows, give it the header id" if cell else ""
             raise self._table.error(line, f"in column {column + 1}, {cause}{advice}") from None
+
+    def _refuse_thousands_points(self) -> None:
+        """Semicolons come from places where 1.200 is twelve hundred."""
+        cells = [(row.line, cell) for row in self._sample for cell in row.cells if _is_number(cell)]
+        pointed = [(line, cell) for line, cell in cells if "." in cell]
+        is_mixed = 0 < len(pointed) < len(cells) and all(_GROUPED.fullmatch(c) for _, c in pointed)
+        if self._table.delimiter == ";" and is_mixed:
+            line, cell = pointed[0]
+            cause = f"the point in {cell!r} may mark decimals or thousands: write plain numbers"
+            raise self._table.error(line, cause)
 
     def _refuse_hidden_ids(self, matrix: Floats, columns: list[int]) -> None:
         if len(columns) < 2 or len(matrix) < 3:

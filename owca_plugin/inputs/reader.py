@@ -39,7 +39,7 @@ class Reading:
     fps: float = 5.0
     workers: int | None = None
     executor: Executor | None = None
-    exclude: Collection[PathLike] = ()
+    exclude: Collection[PathLike] | PathLike = ()
     keep_folders: bool = False
     """Name the files of several inputs from their common folder, even if no names clash."""
     progress: Callable[[int, int | None], None] | None = None
@@ -83,7 +83,12 @@ class Reader:
 
     def scenes(self, inputs: Any, reading: Reading, left_out: Loaded[Any]) -> Iterator[Scene]:
         """Each scene in order. What gives no face is noted in `left_out`."""
-        sources = list_sources(inputs, reading.exclude, keep_folders=reading.keep_folders)
+        sources = list_sources(
+            inputs,
+            reading.exclude,
+            keep_folders=reading.keep_folders,
+            tables=self._provider.reads_tables,
+        )
         total = len(sources) if isinstance(sources, Sized) else None
         if isinstance(inputs, Loaded):
             left_out.skipped += inputs.skipped
@@ -190,7 +195,7 @@ class Reader:
         moments = []
         for moment, pixels in frames:
             moments.append(moment)
-            origin = origins.VideoFrame(path, moment.stamp)
+            origin = origins.VideoFrame(path, video_key, moment.stamp)
             scene = Scene(source, moment=moment, key=f"{video_key}@{moment.stamp}", origin=origin)
             at_hand = origin if pixels is None else origins.InMemory(pixels)
             yield scene, self._job(scene, at_hand.content)

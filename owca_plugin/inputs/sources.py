@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import os
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -44,11 +44,19 @@ class Source:
 
 
 def list_sources(
-    inputs: Any, exclude: Collection[PathLike], *, keep_folders: bool
+    inputs: Any, exclude: Collection[PathLike] | PathLike, *, keep_folders: bool, tables: bool
 ) -> Iterable[Source]:
-    """A list, unless `inputs` is a stream of pictures in memory, which stays a stream."""
-    if isinstance(inputs, np.ndarray) and inputs.ndim == 2 and inputs.dtype != np.uint8:
+    """A list, unless `inputs` is a stream of pictures in memory, which stays a stream.
+
+    With `tables`, a 2-D array of anything but bytes is a table, and not a grey picture.
+    """
+    if isinstance(inputs, Mapping):
+        raise UsageError("a mapping is not an input: give its values")
+    if hasattr(inputs, "__array__"):  # a data frame or a tensor
+        inputs = np.asarray(inputs)
+    if tables and isinstance(inputs, np.ndarray) and inputs.ndim == 2 and inputs.dtype != np.uint8:
         return [Source("the array", "table", inputs)]
+    folders = [exclude] if isinstance(exclude, str | os.PathLike) else exclude
     is_stack = isinstance(inputs, np.ndarray) and inputs.ndim == 4
     if not is_stack and (_is_single(inputs) or not isinstance(inputs, Iterable)):
         inputs = [inputs]
@@ -57,7 +65,7 @@ def list_sources(
     everything = itertools.chain(first, items)
     if not isinstance(inputs, Sequence) and first and not _is_path(first[0]):
         return (source_of(item, str(number)) for number, item in enumerate(everything, 1))
-    return _named_apart(list(everything), {Path(path).resolve() for path in exclude}, keep_folders)
+    return _named_apart(list(everything), {Path(path).resolve() for path in folders}, keep_folders)
 
 
 def source_of(item: Any, name: str) -> Source:

@@ -41,3 +41,10 @@ class Budget:
                 self._spent_month = this_month()
                 self.check()
             self._spent += 1
+
+    def refund(self) -> None:
+        """Give back an attempt that is known never to have been sent."""
+        with self._lock:
+            self._spent, self._spent_month = self._spent - 1, None
+            if self._cache:
+                self._cache.spend(self._name, None, -1)

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-_TRIES_BEFORE_FIRST_REPLY = 7
+_TRIES_BEFORE_FIRST_REPLY = 9
 """A service that has never answered is more likely a wrong address than an outage."""
 
 
@@ -29,6 +29,7 @@ class Caller:
         """`budget` is None for a free provider."""
         self._provider, self._budget, self._concurrency = provider, budget, concurrency
         self._pacer = Pacer(provider.settings.get("qps"))
+        self._pool = ThreadPoolExecutor(concurrency, "owca-call")  # threads start when needed
         self._has_replied = False
         self._thread = threading.local()
 
@@ -74,8 +75,8 @@ class Caller:
             raise min(errors, key=lambda e: (type(e) is CancelledError, type(e) is BudgetSpent))
 
     def close(self) -> None:
-        if pool := self.__dict__.pop("_pool", None):
-            pool.shutdown()
+        self._pool.shutdown()
+        self._pool = ThreadPoolExecutor(self._concurrency, "owca-call")
 
     def _run(self, job: Callable[[], None], cancelled: threading.Event) -> None:
         self._thread.cancelled = cancelled
@@ -122,7 +123,3 @@ class Caller:
     @cached_property
     def _prepared(self) -> None:
         self._provider.prepare()
-
-    @cached_property
-    def _pool(self) -> ThreadPoolExecutor:
-        return ThreadPoolExecutor(self._concurrency, "owca-call")

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import copy
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, Self, TypeAlias
+from weakref import WeakSet
 
 from owca_plugin.errors import FaceGone, InputError, NoFace, UsageError, require_at_least
 from owca_plugin.face import Face
@@ -31,6 +33,9 @@ from owca_plugin.stores.stores import Stores
 ProviderLike: TypeAlias = str | Provider | type[Provider] | Callable[..., Any]
 
 DEFAULT_PROVIDER = DEFAULT_GUIDE = "sface"
+
+following_the_environment: WeakSet[Oracle] = WeakSet()
+"""The live oracles that left recording and replay to `OWCA_RECORD` and `OWCA_REPLAY`."""
 
 
 class Oracle:
@@ -63,7 +68,7 @@ class Oracle:
         options: Mapping[str, Any] | None = None,
         detector: str | Detector | None = None,
         guide: ProviderLike | None = None,
-        cache: PathLike | bool = True,
+        cache: PathLike | bool | None = None,
         record: PathLike | Literal[False] | None = None,
         replay: PathLike | Literal[False] | None = None,
         models: PathLike | None = None,
@@ -79,8 +84,9 @@ class Oracle:
         self._detects_for_compare = detector is not None or isinstance(self.provider, Embedder)
         self._guide_provider = self._build_guide(guide)
         if record is None and replay is None:
+            following_the_environment.add(self)
             record, replay = _path(None, "OWCA_RECORD"), _path(None, "OWCA_REPLAY")
-        folder = default_folder() if cache is True else _path(cache)
+        folder = default_folder() if cache is None or cache is True else _path(cache)
         stores = Stores(folder, _path(record), _path(replay))
         self.ledger = Ledger()
         """Everything that this oracle has been asked."""
@@ -109,10 +115,25 @@ class Oracle:
         self.reader = Reader(self.provider, self.detector, own + guides, stores)
         self._compare_reader = Reader(self.provider, self.detector, own, stores)
 
+    @contextmanager
+    def rewired(self, *, record: Path | None, replay: Path | None) -> Iterator[None]:
+        """Record or replay for a while, with a new ledger: for a test that meets an old oracle."""
+        before = dict(vars(self))
+        vars(self).pop("_pixel_guide", None)
+        self.ledger = Ledger()
+        self._connect(
+            Stores(self.stores.cache.folder if self.stores.cache else None, record, replay)
+        )
+        try:
+            yield
+        finally:
+            self.stores.close()
+            self.__dict__ = before
+
     def off_the_disk(self) -> Oracle:
-        """This oracle with the same caps and ledger, but caching nothing about any face."""
+        """This oracle with the same caps and ledger, but with no cache or recording."""
         twin = copy.copy(self)
-        twin._connect(self.stores.without_cache())
+        twin._connect(Stores())
         return twin
 
     def compare(self, a: Any, b: Any) -> float:
@@ -133,7 +154,7 @@ class Oracle:
             raise InputError(f"{error.faces[0].id}: {error}") from None
         except NoFace as error:
             names = " or ".join(face.id for face in error.faces)
-            raise NoFace(f"{error} in {names}", faces=error.faces) from None
+            raise NoFace(f"{error}: {names}", faces=error.faces) from None
 
     def block(
         self, faces: Sequence[Face], size: int = DEFAULT_BLOCK_SIZE, *, slots: int | None = None
@@ -145,7 +166,7 @@ class Oracle:
             raise UsageError(f"a block of size {size} can't hold {slots} faces")
         block = Block(faces, Ledger(parent=self.ledger), self.measure)
         block.ledger.add(faces=slots, bound=eq5_bound(slots, size))
-        if not self.provider.reads_pixels and self._own_guide:
+        if isinstance(self._source, Vectors) and self._source.is_direct:
             block.ledger.add(calls=len(faces))
         elif self.provider.free and self._own_guide:
             self._own_guide.admit(block)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from functools import cached_property, partial
 from typing import TypeAlias
 
-from owca_plugin.errors import FaceGone, NoFace, ProviderError
+from owca_plugin.errors import FaceGone, NoFace, ProviderError, Refused
 from owca_plugin.face import Face
 from owca_plugin.locks import KeyedLocks
 from owca_plugin.oracle.block import Question
@@ -22,7 +22,7 @@ Outcome: TypeAlias = float | NoFace
 
 # Stored under a face's own key. With both verdicts known, a faceless pair needs no call, and
 # reveals the same whether the cache is warm or cold.
-_FACE, _NO_FACE = "face", "no face"
+_FACE, _NO_FACE, _REFUSED = "face", "no face", "refused"
 
 
 class Pairs:
@@ -31,9 +31,16 @@ class Pairs:
         self._locks = KeyedLocks()
         self._replayed: set[str] = set()
 
+    @cached_property
+    def _shelf(self) -> Shelf:
+        return self._stores.shelf(self._provider)
+
     def distance(self, a: Face, b: Face, ledger: Ledger) -> float:
-        outcome = self._recall(a, b, ledger)
-        if outcome is None:
+        outcome: Outcome | None
+        if a.key == b.key and a.origin:  # two failed downloads are no perfect match
+            a.cutout()
+            outcome = self._known_faceless(a, b) or 0.0
+        elif (outcome := self._recall(a, b, ledger)) is None:
             outcome = self._known_faceless(a, b) or self._buy(a, b, ledger)
         if isinstance(outcome, NoFace):
             raise outcome
@@ -68,8 +75,12 @@ class Pairs:
         key = _key(a, b)
         stored = self._shelf.get(key)
         outcome: Outcome | None = float(stored) if isinstance(stored, int | float) else None
-        if outcome is None and self._shelf.get(a.key) and self._shelf.get(b.key):
-            outcome = self._known_faceless(a, b)
+        if outcome is None:
+            verdicts = {face: self._shelf.get(face.key) for face in (a, b)}
+            if refused := tuple(face for face in verdicts if verdicts[face] == _REFUSED):
+                outcome = self._refusal(refused)
+            elif all(verdicts.values()):
+                outcome = self._known_faceless(a, b)
         if outcome is not None:
             if self._stores.replay and key not in self._replayed:
                 self._replayed.add(key)
@@ -81,6 +92,9 @@ class Pairs:
     def _known_faceless(self, *faces: Face) -> NoFace | None:
         faceless = tuple(face for face in faces if self._shelf.get(face.key) == _NO_FACE)
         return NoFace(f"{self._provider.name} found no face", faces=faceless) if faceless else None
+
+    def _refusal(self, faces: tuple[Face, ...]) -> Refused:
+        return Refused(f"{self._provider.name} refused the picture's format or size", faces=faces)
 
     def _buy(self, a: Face, b: Face, ledger: Ledger) -> Outcome:
         self._stores.refuse_if_replaying(f"the distance between {a.id} and {b.id}")
@@ -99,11 +113,20 @@ class Pairs:
 
     def _ask(self, a: Face, b: Face, ledger: Ledger) -> Outcome:
         try:
+            if self._shelf.get(_key(a, b)) == _NO_FACE:
+                return self._learn_which(a, b, ledger)
             distance = self._call(a, b, ledger)
         except FaceGone as gone:
             return gone
+        except Refused as refused:
+            for face in refused.faces:
+                self._shelf.put(face.key, _REFUSED)
+            return self._refusal(refused.faces)
         except NoFace as error:
-            return self._learn_which(a, b, error, ledger)
+            for face in (a, b) if error.faces else ():
+                self._shelf.put(face.key, _NO_FACE if face in error.faces else _FACE)
+            self._shelf.put(_key(a, b), _NO_FACE)
+            return self._learn_which(a, b, ledger)
         self._shelf.put(_key(a, b), distance)
         for face in (a, b):
             if self._shelf.get(face.key) is None:
@@ -119,17 +142,16 @@ class Pairs:
         ledger.add(calls=1)
         return distance
 
-    def _learn_which(self, a: Face, b: Face, error: NoFace, ledger: Ledger) -> NoFace:
-        """Store a verdict on each face. If the provider didn't say which, try each on itself."""
+    def _learn_which(self, a: Face, b: Face, ledger: Ledger) -> NoFace:
+        """One of the two shows no face. If the provider didn't say which, try each on itself."""
         for face, other in [(a, b), (b, a)]:
-            if error.faces:
-                self._shelf.put(face.key, _NO_FACE if face in error.faces else _FACE)
-            elif self._shelf.get(face.key) is None:
-                to_blame = self._shelf.get(other.key) == _FACE or self._is_faceless(face, ledger)
-                self._shelf.put(face.key, _NO_FACE if to_blame else _FACE)
+            with self._locks.hold(f"verdict on {face.key}"):
+                if self._shelf.get(face.key) is None:
+                    blamed = self._shelf.get(other.key) == _FACE or self._is_faceless(face, ledger)
+                    self._shelf.put(face.key, _NO_FACE if blamed else _FACE)
         if faceless := self._known_faceless(a, b):
             return faceless
-        raise ProviderError(f"{self._provider.name} refused {a.id} with {b.id}: {error}")
+        raise ProviderError(f"{self._provider.name} sees a face in {a.id} and {b.id} only apart")
 
     def _is_faceless(self, face: Face, ledger: Ledger) -> bool:
         try:
@@ -137,10 +159,6 @@ class Pairs:
         except NoFace:
             return True
         return False
-
-    @cached_property
-    def _shelf(self) -> Shelf:
-        return self._stores.shelf(self._provider)
 
 
 def _key(a: Face, b: Face) -> str:

@@ -12,6 +12,7 @@ from owca_plugin.plugins.contracts import Provider
 logger = logging.getLogger(__name__)
 
 Purpose = Literal["duplicate", "same_person"]
+_BOLD = 1.25
 
 
 def choose_threshold(provider: Provider, purpose: Purpose, given: float | None) -> float:
@@ -37,4 +38,7 @@ def choose_threshold(provider: Provider, purpose: Purpose, given: float | None) 
             f"the threshold {given:g} reaches into strangers' distances: {name} takes at most "
             f"{most:g} here. {provider.convert(given)}".strip()
         )
+    if thresholds and purpose == "duplicate" and given > _BOLD * thresholds.duplicate:
+        message = "the threshold %g is well above %s's %g, and may join strangers: %s"
+        logger.warning(message, given, name, thresholds.duplicate, "check it with `owca calibrate`")
     return float(given)

@@ -24,6 +24,8 @@ from owca_plugin.stores.stores import Stores
 class Vectors:
     def __init__(self, provider: Embedder, stores: Stores, caller: Caller, *, recorded: bool):
         self.provider = provider
+        self.is_direct = provider.free and not provider.reads_pixels
+        """Whether vectors are made as they are needed, and held nowhere."""
         self.metric = METRICS[provider.metric]
         self.embeddings = Embeddings(provider, stores, recorded=recorded)
         self._stores, self._caller = stores, caller
@@ -31,7 +33,7 @@ class Vectors:
 
     def matrix(self, faces: Sequence[Face]) -> Floats:
         """A row for each face, ready for the metric. The faces must have been through `embed`."""
-        if not self.provider.reads_pixels:
+        if self.is_direct:
             return self.metric.prepare(self.provider.embed_all(faces))
         try:
             rows = np.array([self._held(face).vector for face in faces])
@@ -41,7 +43,7 @@ class Vectors:
 
     def embed(self, faces: Sequence[Face], ledger: Ledger) -> dict[str, str]:
         """See that each face has its embedding, and return the keys of those with no face."""
-        if not self.provider.reads_pixels:
+        if self.is_direct:
             return {}
         missing = [face for face in faces if not self.embeddings.recall(face)]
         self._caller.run_all([partial(self._buy, face, ledger) for face in missing])
@@ -59,7 +61,7 @@ class Vectors:
         return faceless
 
     def trusts(self, face: Face) -> bool:
-        embedding = self.embeddings.recall(face) if self.provider.reads_pixels else None
+        embedding = None if self.is_direct else self.embeddings.recall(face)
         return embedding is None or embedding.trusted
 
     def distance(self, a: Face, b: Face, ledger: Ledger) -> float:

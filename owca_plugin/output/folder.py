@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -20,7 +20,7 @@ FORMAT = 1
 class Copy:
     name: str
     key: str
-    """What it is a copy of: the hash of a photo's file, or the key of a face."""
+    """The hash of the photo's or video's file, or of the picture in memory."""
     original: Path | None
     content: Callable[[], bytes]
 
@@ -34,10 +34,10 @@ class ManagedFolder:
         if self._manifest.exists():
             self._read()
 
-    def fill(self, copies: list[Copy], inputs: Collection[str]) -> int:
+    def fill(self, copies: list[Copy], is_spare: Callable[[str, Path | None], bool]) -> int:
         """Make the folder hold `copies`, and return how many it does.
 
-        `inputs` has the keys of everything that the run read.
+        `is_spare` says, from a copy's key and original, whether one that isn't wanted may go.
         """
         wanted = {(copy.name, copy.key): copy for copy in copies}
         held = set()
@@ -47,7 +47,9 @@ class ManagedFolder:
                 del self._files[name]
             elif identity in wanted:
                 held.add(identity)
-            elif self._is_disposable(path, entry, inputs):
+            elif is_spare(
+                entry["key"], entry["from"] and Path(entry["from"])
+            ) and self._is_unchanged(path, entry):
                 self._remove(name)
         try:
             for identity, copy in wanted.items():
@@ -59,18 +61,16 @@ class ManagedFolder:
 
     def save(self) -> None:
         manifest = {"format": FORMAT, **self.notes, "files": self._files}
-        write_atomically(self._manifest, json.dumps(manifest, indent=1).encode())
+        write_atomically(self._manifest, json.dumps(manifest).encode())
 
     def remove_if_empty(self) -> None:
         if list(self.path.iterdir()) == [self._manifest]:
             self._manifest.unlink()
             self.path.rmdir()
 
-    def _is_disposable(self, path: Path, entry: dict[str, Any], inputs: Collection[str]) -> bool:
-        """A copy whose original is gone may be the only one left."""
-        has_original = entry["key"] in inputs or (entry["from"] and Path(entry["from"]).exists())
+    def _is_unchanged(self, path: Path, entry: dict[str, Any]) -> bool:
         is_inside = path.resolve().is_relative_to(self.path.resolve()) and not path.is_symlink()
-        return bool(has_original) and is_inside and key_of_file(path) == entry["hash"]
+        return is_inside and key_of_file(path) == entry["hash"]
 
     def _remove(self, name: str) -> None:
         path = self.path / name

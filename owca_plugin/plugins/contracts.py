@@ -175,7 +175,7 @@ class Embedder(Provider):
         """The face's vector, of any length that is the same for all faces."""
 
     def embed_all(self, faces: Sequence[Face]) -> Floats:
-        """A row for each face. Used in place of `embed` when no pixels are read."""
+        """A row for each face. Used in place of `embed` if it is free and reads no pixels."""
         return np.array([self.embed(face) for face in faces], dtype=float)
 
     def trusts(self, vector: Floats) -> bool:

@@ -33,6 +33,8 @@ def provider_class(
         "__doc__": function.__doc__,
         "name": name or getattr(function, "__name__", type(function).__name__),
         "free": free,
+        # A recording goes by this, and all lambdas share one name.
+        "label": property(lambda self: f"{self.name} {fingerprint or ''}".strip()),
         "version": lambda _: fingerprint,
     }
     if _takes(function, 1):

@@ -36,9 +36,7 @@ class Guided:
             limit = self._reach.limit
             if turn == 0 and not any(c and c[0][1] <= limit for c in nearest):
                 limit = self._limit_for_a_probe(nearest, among)
-            for centre in among.cover(open_faces, limit):
-                founded.append(centre)
-                placed[centre] = Member(centre)
+            founded += among.cover(open_faces, limit)
             asks = [(face, *untried.pop(0)) for face, untried in open_faces.items()]
             asks = asks[: block.remaining]
             if not asks:
@@ -48,6 +46,8 @@ class Guided:
                 self._reach.learn(guess, distance)
                 if distance <= self._threshold:
                     placed[face] = Member(face, kept, distance)
+                    if kept in founded:
+                        placed[kept] = Member(kept)
                     self._memory.use(kept)
                     del open_faces[face]
                 elif face.key in block.faceless:
@@ -56,8 +56,9 @@ class Guided:
                     self._memory.forget(kept)
             if not open_faces:
                 break
-        placed |= {face: Member(face) for face in open_faces}
-        self._memory.remember([f for f in (*founded, *open_faces) if f.key not in block.faceless])
+        founded += open_faces
+        placed |= {face: Member(face) for face in founded}
+        self._memory.remember([face for face in founded if face.key not in block.faceless])
 
     def _limit_for_a_probe(self, nearest: list[list[tuple[Face, float]]], among: _Among) -> float:
         """With nothing in reach, stretch to the one closest pair: the reach may be too short."""

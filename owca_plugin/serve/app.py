@@ -104,7 +104,7 @@ class Proxy:
                 self._outcomes.labels("refused").inc()
                 return failure(429 if isinstance(error, BudgetSpent) else 503, str(error))
             self._outcomes.labels("forwarded").inc()
-            response = self._upstream.forward(request, readable=True)
+            response = self._upstream.forward(request, readable=True, on_unsent=self._budget.refund)
             self._failures.inc(response.status_code >= 500)
             if faces and response.status_code == 200:
                 with contextlib.suppress(KeyError, TypeError):  # not the shape that we know
@@ -117,7 +117,8 @@ class Proxy:
             if question := recognize.read_question(request):
                 with self._analysing:
                     faces = self._recent.oracle.reader.faces_in(question.picture, "the picture")
-                return question, faces if all(map(recognize.is_upright, faces)) else []
+                is_plain = all(map(recognize.is_upright, faces))
+                return question, faces if is_plain and not 0 < question.limit < len(faces) else []
         except Exception as error:  # whatever we can't process, the backend may
             logger.debug("forwarding a request that can't be read: %s", type(error).__name__)
         return None, []

@@ -10,11 +10,10 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from flask import Request
-from PIL import ExifTags
 
 from owca_plugin.face import Box, Face
 from owca_plugin.gating.recent import Entry, Turn
-from owca_plugin.imaging.picture import open_header
+from owca_plugin.imaging.picture import open_header, orientation
 
 _MOST_BYTES = 5_000_000
 _MOST_PIXELS = 25_000_000
@@ -35,6 +34,8 @@ class Question(NamedTuple):
     picture: bytes
     size: tuple[int, int]
     context: Hashable
+    limit: int
+    """The most faces to answer for; 0 for all."""
 
 
 def read_question(request: Request) -> Question | None:
@@ -58,11 +59,12 @@ def read_question(request: Request) -> Question | None:
         or header.width * header.height > _MOST_PIXELS
     ):
         return None
-    if header.getexif().get(ExifTags.Base.Orientation, 1) > 1:
+    if orientation(header) != 1:
         return None  # there is no telling which way up the backend's boxes are
     credentials = [request.headers.get(name) for name in ("x-api-key", "Authorization", "Origin")]
     query = sorted(request.args.lists())
-    return Question(picture, header.size, repr((credentials, query, sorted(fields.items()))))
+    context = repr((credentials, query, sorted(fields.items())))
+    return Question(picture, header.size, context, int(request.values.get("limit", 0)))
 
 
 def is_upright(face: Face) -> bool:

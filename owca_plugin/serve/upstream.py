@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from urllib.parse import quote
 from wsgiref.util import is_hop_by_hop
 
@@ -37,7 +37,13 @@ class Upstream:
             url, maxsize=connections, timeout=urllib3.Timeout(connect=5, read=60), retries=False
         )
 
-    def forward(self, request: Request, *, readable: bool = False) -> Response:
+    def forward(
+        self,
+        request: Request,
+        *,
+        readable: bool = False,
+        on_unsent: Callable[[], None] | None = None,
+    ) -> Response:
         """With `readable`, the reply comes uncompressed."""
         target = request.environ.get("REQUEST_URI", "")
         if not target.startswith("/"):  # a client that takes us for a proxy names a host
@@ -56,7 +62,10 @@ class Upstream:
             )
         except urllib3.exceptions.ReadTimeoutError:
             return failure(504, "CompreFace didn't answer in time")
-        except urllib3.exceptions.HTTPError:
+        except urllib3.exceptions.HTTPError as error:
+            # A refused connection is a kind of this too.
+            if on_unsent and isinstance(error, urllib3.exceptions.ConnectTimeoutError):
+                on_unsent()
             return failure(502, "CompreFace can't be reached")
         return Response(reply.data, reply.status, _passed_on(reply.headers.items()))
 

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import logging
 import os
+import shutil
 import sqlite3
+import threading
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -51,28 +53,32 @@ class Cache:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self._databases: dict[bool, diskcache.Cache] = {}
+        self._opening = threading.Lock()
         self._warned = False
 
     def open(self, *, paid: bool) -> diskcache.Cache:
-        if paid not in self._databases:
-            try:
-                self._databases[paid] = self._connect(self.folder / ("paid" if paid else "free"))
-            except _FAULTS as error:
-                raise self.fault(error) from None
-        return self._databases[paid]
+        try:
+            return self._open(paid)
+        except _FAULTS as error:
+            raise self.fault(error) from None
 
-    def shelf(self, fingerprint: str, *, paid: bool) -> CacheShelf:
-        return CacheShelf(self, self.open(paid=paid), fingerprint, paid)
+    def shelf(self, fingerprint: str, *, paid: bool) -> CacheShelf | None:
+        """None if free answers can't be kept, which needn't stop a run."""
+        try:
+            return CacheShelf(self, self._open(paid), fingerprint, paid)
+        except _FAULTS as error:
+            self.meet(error, paid=paid)
+            return None
 
-    def spend(self, provider: str, limit: int | None) -> bool:
-        """Count one attempt against this UTC month, unless `limit` is already reached."""
+    def spend(self, provider: str, limit: int | None, attempts: int = 1) -> bool:
+        """Count attempts against this UTC month, unless `limit` is already reached."""
         database, key = self.open(paid=True), f"{_SPEND_PREFIX}{this_month()}/{provider}"
         try:
             with database.transact(retry=True):
                 spent = database.get(key) or 0
                 allowed = limit is None or spent < limit
                 if allowed:
-                    database.set(key, spent + 1)
+                    database.set(key, max(0, spent + attempts))
         except _FAULTS as error:
             raise self.fault(error) from None
         return allowed
@@ -98,15 +104,19 @@ class Cache:
 
     def clear(self, *, paid: bool) -> int:
         """Delete one database's answers for good, and count them. The month's spend stays."""
-        database = self.open(paid=paid)
         try:
+            database = self._open(paid)
             with database.transact(retry=True):
                 counters = {key: database[key] for key in database if key.startswith("#")}
                 removed: int = database.clear() - len(counters)
                 for key, value in counters.items():
                     database.set(key, value)
+            database.close()  # which empties SQLite's log of the deleted embeddings too
         except _FAULTS as error:
-            raise self.fault(error) from None
+            if paid or type(error) is not sqlite3.DatabaseError:
+                raise self.fault(error) from None
+            shutil.rmtree(self.folder / "free")  # damaged, and it holds nothing to spare
+            return 0
         return removed
 
     def close(self) -> None:
@@ -114,16 +124,26 @@ class Cache:
             database.close()
 
     def fault(self, error: Exception) -> StoreError:
+        is_damage = type(error) is sqlite3.DatabaseError
+        mend = "move it aside" if is_damage else "free some space, mend its permissions"
         return StoreError(
-            f"can't use the cache in {self.folder} ({error}): free some space, mend its "
-            "permissions, or name another with --cache; the answers in it are untouched"
+            f"can't use the cache in {self.folder} ({error}): {mend}, or name another with "
+            "--cache; the answers in it are untouched"
         )
 
-    def carry_on_after(self, error: Exception) -> None:
+    def meet(self, error: Exception, *, paid: bool) -> None:
         """Free answers can be computed again, so a fault with them is only worth one line."""
+        if paid:
+            raise self.fault(error) from None
         if not self._warned:
             logger.warning("%s", self.fault(error))
         self._warned = True
+
+    def _open(self, paid: bool) -> diskcache.Cache:
+        with self._opening:
+            if paid not in self._databases:
+                self._databases[paid] = self._connect(self.folder / ("paid" if paid else "free"))
+            return self._databases[paid]
 
     def _connect(self, folder: Path) -> diskcache.Cache:
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -151,7 +171,7 @@ class CacheShelf:
         try:
             answer: Answer | None = self._database.get(self._prefix + key)
         except _FAULTS as error:
-            self._failed(error)
+            self._cache.meet(error, paid=self._paid)
             return None
         return answer
 
@@ -159,9 +179,4 @@ class CacheShelf:
         try:
             self._database.set(self._prefix + key, answer, retry=True)
         except _FAULTS as error:
-            self._failed(error)
-
-    def _failed(self, error: Exception) -> None:
-        if self._paid:
-            raise self._cache.fault(error) from None
-        self._cache.carry_on_after(error)
+            self._cache.meet(error, paid=self._paid)

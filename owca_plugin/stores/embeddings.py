@@ -18,6 +18,7 @@ class Embeddings:
     def __init__(self, provider: Embedder, stores: Stores, *, recorded: bool = True) -> None:
         self.provider = provider
         self._stores, self._recorded = stores, recorded
+        self._own_slot = uuid.uuid4().hex
 
     def recall(self, face: Face) -> Embedding | None:
         if face.embeddings and (held := face.embeddings.get(self._slot)):
@@ -45,7 +46,7 @@ class Embeddings:
     def _slot(self) -> str:
         # With a recording, every answer has to pass through its shelf.
         shared = not (self._stores.replay or self._stores.recording)
-        return (shared and self.provider.fingerprint()) or uuid.uuid4().hex
+        return (shared and self.provider.fingerprint()) or self._own_slot
 
     @cached_property
     def _shelf(self) -> Shelf:

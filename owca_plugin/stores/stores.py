@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import copy
+import threading
 import weakref
 from pathlib import Path
 
 from owca_plugin.errors import UsageError
-from owca_plugin.plugins.contracts import Component, Provider
+from owca_plugin.plugins.contracts import Comparer, Component, Provider
 from owca_plugin.stores.cache import Cache
 from owca_plugin.stores.recording import Recording, RecordingShelf, ReplayShelf
 from owca_plugin.stores.shelf import MemoryShelf, NoShelf, Shelf
@@ -22,24 +22,27 @@ class Stores:
         self.replay = Recording.read(replay) if replay else None
         self.recording = Recording.start(record) if record else None
         self.cache = Cache(cache) if cache and not replay else None
+        self._shelves: dict[Component, Shelf] = {}
+        self._lock = threading.Lock()
         # For callers who never close their oracle.
         self._save_at_exit = self.recording and weakref.finalize(self, self.recording.save)
 
-    def without_cache(self) -> Stores:
-        twin = copy.copy(self)
-        twin.cache = None
-        return twin
-
     def shelf(self, component: Component, *, recorded: bool = True) -> Shelf:
+        """The same shelf each time, whichever thread asks first."""
+        with self._lock:
+            if component not in self._shelves:
+                self._shelves[component] = self._new_shelf(component, recorded)
+            return self._shelves[component]
+
+    def _new_shelf(self, component: Component, recorded: bool) -> Shelf:
         if self.replay:
             return ReplayShelf(self.replay, component.label)
         paid = isinstance(component, Provider) and not component.free
         fingerprint = component.fingerprint()
-        shelf: Shelf
+        shelf: Shelf | None = None
         if self.cache and fingerprint:
             shelf = self.cache.shelf(fingerprint, paid=paid)
-        else:
-            shelf = MemoryShelf() if paid else NoShelf()
+        shelf = shelf or (MemoryShelf() if paid or isinstance(component, Comparer) else NoShelf())
         if self.recording and recorded:
             return RecordingShelf(self.recording, component.label, fingerprint, shelf)
         return shelf

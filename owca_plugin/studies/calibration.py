@@ -17,7 +17,7 @@ from owca_plugin.face import Face, Skipped
 from owca_plugin.oracle.block import Pair
 from owca_plugin.oracle.ledger import Ledger
 from owca_plugin.oracle.oracle import Oracle, ProviderLike, as_oracle
-from owca_plugin.tracking.tracks import subject_of
+from owca_plugin.tracking.tracks import subjects_of
 
 PAID_PAIRS, FREE_PAIRS = 500, 100_000
 _SAFETY = 0.9
@@ -155,8 +155,7 @@ def _people(faces: Sequence[Face], oracle: Oracle) -> list[list[Face]]:
             pictures.setdefault(_person(face), {}).setdefault(scene, []).append(face)
     people = []
     for photos in (list(scenes.values()) for scenes in pictures.values()):
-        subjects = [subject_of(faces, photos, oracle) for faces in photos]
-        people.append(list({face.key: face for face in subjects}.values()))
+        people.append(list({face.key: face for face in subjects_of(photos, oracle)}.values()))
     return people
 
 

@@ -30,6 +30,8 @@ def evaluate(
             sources to people.
         special: The special faces, for Eq. 6: their ids or sources, or a table's path.
     """
+    if not isinstance(labels, str | os.PathLike | Mapping):
+        raise UsageError('labels are "folders", a table\'s path, or a mapping from ids to people')
     document = _document(result)
     try:
         is_selection = document["kind"] == "select"
@@ -104,14 +106,15 @@ def _names(items: list[Document]) -> set[str]:
 
 def _labelled(items: list[Document], labels: Mapping[str, str] | PathLike) -> dict[str, str]:
     if labels == "folders":
-        # A source with no slash may be a folder's track, unless it is a file or a row number.
-        loose = [i["source"] for i in items if "/" not in i["source"] and Path(i["source"]).suffix]
-        if loose or all(item["source"].isdigit() and "faces" not in item for item in items):
-            name = (loose or [items[0]["source"]])[0]
-            raise InputError(f"{name} is in no folder that could name its person: give a CSV")
+        has_folder_tracks = any(item.get("faces", 1) > 1 for item in items)
+        for source in (item["source"] for item in items):
+            # With no slash it can only be a folder's own track, and not a file or a row.
+            is_folder = has_folder_tracks and not Path(source).suffix
+            if "/" not in source and not is_folder:
+                raise InputError(f"{source} is in no folder that could name its person: give a CSV")
         return {item["id"]: item["source"].partition("/")[0] for item in items}
     if isinstance(labels, Mapping):
-        table = {plain(name): label for name, label in labels.items()}
+        table = {plain(str(name)): label for name, label in labels.items()}
     else:
         table = read_labels(Path(labels), _names(items))
     label_of = {i["id"]: table.get(plain(i["id"]), table.get(plain(i["source"]))) for i in items}

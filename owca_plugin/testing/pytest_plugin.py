@@ -27,16 +27,19 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def owca_replay(
     request: pytest.FixtureRequest, monkeypatch: pytest.MonkeyPatch, tmp_path: Path
 ) -> Iterator[Replay]:
-    """Every `Oracle` built during the test answers from the recording beside the test."""
+    """During the test, every `Oracle` answers from the recording beside the test."""
     from owca_plugin.testing.replay import Replay, recording_path
 
     path = recording_path(request.path, request.node.nodeid)
-    # A draft, so that a run that gets no answer leaves the old recording alone.
+    # A draft, so that a run that fails leaves the old recording alone.
     draft = tmp_path / "owca-recording.jsonl" if request.config.getoption("owca_record") else None
     monkeypatch.setenv("OWCA_RECORD", str(draft or ""))
     monkeypatch.setenv("OWCA_REPLAY", "" if draft else str(path))
-    with Replay(path, draft) as replay:
+    replay, failures = Replay(path, draft), request.session.testsfailed
+    with replay.watching():
         yield replay
+    if request.session.testsfailed == failures or not path.exists():
+        replay.keep_draft()
 
 
 @pytest.fixture

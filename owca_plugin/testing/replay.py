@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Self
 
 from owca_plugin.face import digest
 from owca_plugin.files import write_atomically
 from owca_plugin.oracle.block import Block
 from owca_plugin.oracle.ledger import Ledger
-from owca_plugin.oracle.oracle import Oracle
+from owca_plugin.oracle.oracle import Oracle, following_the_environment
 from owca_plugin.plugins.hooks import hookimpl
 from owca_plugin.plugins.registry import registry
 
@@ -32,13 +33,13 @@ class Replay:
 
     @property
     def ledger(self) -> Ledger:
-        """The sum over every oracle that the test has built."""
+        """The sum over every oracle that records or replays."""
         return Ledger.total(oracle.ledger for oracle in self._oracles)
 
     def assert_calls(self, *, at_most: int) -> None:
         __tracebackhide__ = True
         if not self._oracles:
-            raise AssertionError("no Oracle was built in this process during the test")
+            raise AssertionError("there is no Oracle in this process")
         if self.ledger.calls > at_most:
             raise AssertionError(f"{self.ledger.calls} calls were made, more than {at_most}")
 
@@ -60,14 +61,23 @@ class Replay:
     def owca_block_finished(self, block: Block) -> None:
         self._blocks.append(block.ledger)
 
-    def __enter__(self) -> Self:
-        registry().manager.register(self)
-        return self
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        """Take in the oracles that exist, such as one built on import, and those to come."""
+        with ExitStack() as stack:
+            for oracle in list(following_the_environment):
+                replay = None if self._draft else self.path
+                stack.enter_context(oracle.rewired(record=self._draft, replay=replay))
+                self._oracles.append(oracle)
+            earlier = len(self._oracles)
+            registry().manager.register(self)
+            try:
+                yield
+            finally:
+                registry().manager.unregister(self)
+                for oracle in self._oracles[earlier:]:
+                    oracle.close()
 
-    def __exit__(self, *error: object) -> None:
-        registry().manager.unregister(self)
-        for oracle in self._oracles:
-            oracle.close()
-        answered = self.ledger.calls or self.ledger.cache_hits or not self._oracles
-        if self._draft and self._draft.exists() and (answered or not self.path.exists()):
+    def keep_draft(self) -> None:
+        if self._draft and self._draft.exists():
             write_atomically(self.path, self._draft.read_bytes())

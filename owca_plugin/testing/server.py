@@ -17,7 +17,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, Self
 from urllib.parse import parse_qsl, urlsplit
 
-from owca_plugin.oracle.oracle import Oracle, ProviderLike
+from owca_plugin.oracle.oracle import Oracle, ProviderLike, following_the_environment
 
 FAULTS = ("throttle", "server error", "bad gateway", "dropped connection", "garbled reply")
 
@@ -52,7 +52,9 @@ class Reply:
 
 def scoring_oracle(scorer: Oracle | ProviderLike) -> Oracle:
     """A stand-in's own work belongs in neither the user's cache nor a test's recording."""
-    return scorer if isinstance(scorer, Oracle) else Oracle(scorer, cache=False, replay=False)
+    oracle = scorer if isinstance(scorer, Oracle) else Oracle(scorer, cache=False, replay=False)
+    following_the_environment.discard(oracle)
+    return oracle
 
 
 class StandIn(ABC):

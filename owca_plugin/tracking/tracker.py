@@ -11,11 +11,12 @@ from owca_plugin.oracle.oracle import Oracle
 MOST_FACES = 64
 """A track keeps no more than this, however long it runs."""
 
+_MUCH_BETTER = 1.3
 _LONGEST_GAP = 1.5
 """Seconds for which a face may go unseen."""
-_STEP, _POOR_STEP, _DRIFT = 0.8, 1.3, 1.4
+_STEP, _POOR_STEP, _DRIFT = 0.8, 1.3, 1.15
 """Shares of the guide's same-person distance: from a track's last trusted face, the same when
-either face is poor, and from its first, which stops a cross-fade."""
+either face is poor, and from its best, which stops a cross-fade."""
 
 
 class _Trail:
@@ -27,7 +28,7 @@ class _Trail:
 
     def extend(self, face: Face, poor: bool) -> None:
         self.last, self.track.end = face, face.time
-        if not self.trusted:
+        if not self.trusted or (not poor and face.quality > _MUCH_BETTER * self.anchor.quality):
             self.anchor = face
         if not (poor and self.trusted):
             self.reference, self.trusted = face, not poor

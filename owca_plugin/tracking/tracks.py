@@ -56,20 +56,24 @@ def _side_by_side(faces: list[Face], beside: Track | None = None) -> list[Track]
 
 def _folder_tracks(folder: str, photos: list[list[Face]], oracle: Oracle) -> list[Track]:
     """The folder's own track, then one for each bystander."""
-    track = Track(folder, folder, [subject_of(faces, photos, oracle) for faces in photos])
+    track = Track(folder, folder, subjects_of(photos, oracle))
     tracks = [track]
     for faces, subject in zip(photos, track.faces, strict=True):
         tracks += _side_by_side([face for face in faces if face is not subject], track)
     return tracks
 
 
-def subject_of(faces: list[Face], photos: list[list[Face]], oracle: Oracle) -> Face:
-    """Of one photo's faces, the one that the folder's other photos show too; else the largest."""
-    others = [other for other in photos[:_WITNESSES] if other is not faces]
-    if len(faces) == 1 or not others:
-        return max(faces, key=lambda face: face.size)
-    guide, witnesses = oracle.free_guide_for(faces[0]), list(itertools.chain(*others))
-    guide.embed([*faces, *witnesses])
-    distances = guide.between(faces, witnesses)
-    starts = list(itertools.accumulate(map(len, others[:-1]), initial=0))
-    return faces[int(np.minimum.reduceat(distances, starts, axis=1).sum(axis=1).argmin())]
+def subjects_of(photos: list[list[Face]], oracle: Oracle) -> list[Face]:
+    """A face from each photo: that of the person whom most of them show, or else the largest."""
+    if all(len(faces) == 1 for faces in photos):
+        return [faces[0] for faces in photos]
+    guide, some = oracle.free_guide_for(photos[0][0]), photos[:_WITNESSES]
+    guide.embed(list(itertools.chain(*photos)))
+    witnesses = list(itertools.chain(*some))
+    starts = list(itertools.accumulate(map(len, some[:-1]), initial=0))
+    totals = np.minimum.reduceat(guide.between(witnesses, witnesses), starts, axis=1).sum(axis=1)
+    # One face decides for all the photos, so that a couple's folder doesn't take from both.
+    anchor, _ = min(
+        zip(witnesses, totals.round(3).tolist(), strict=True), key=lambda w: (w[1], -w[0].size)
+    )
+    return [faces[int(guide.between([anchor], faces).argmin())] for faces in photos]

@@ -111,7 +111,7 @@ def _load(path: Path, sha256: str, device: str, any_size: bool, integers: bool) 
 def _fast_graph(path: Path, sha256: str, any_size: bool, integers: bool) -> Path | bytes:
     name = f"{sha256}-{_REWRITE_VERSION}{'-integers' if integers else ''}.onnx"
     stored = platformdirs.user_cache_path("owca") / "graphs" / name
-    if stored.is_file():
+    if stored.is_file() and stored.stat().st_size:  # a power cut can leave it empty
         return stored
     from owca_providers.local.graphs import rewrite
 

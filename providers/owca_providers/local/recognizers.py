@@ -75,7 +75,7 @@ class SFace(Recognizer):
 
     name = "sface"
     weights = SFACE
-    thresholds = Thresholds(0.12, 0.275, max_duplicate=0.25, max_same_person=0.35)
+    thresholds = Thresholds(0.12, 0.275, max_duplicate=0.24, max_same_person=0.35)
     measured_weights = (_SFACE_INT8, SFACE.sha256)
     pixel_centre, pixel_scale = 0.0, 1.0
 
@@ -91,6 +91,6 @@ class ArcFace(Recognizer):
     name = "arcface"
     weights = ARCFACE
     detector = "scrfd"
-    thresholds = Thresholds(0.16, 0.28, max_duplicate=0.25, max_same_person=0.35)
+    thresholds = Thresholds(0.16, 0.28, max_duplicate=0.24, max_same_person=0.35)
     measured_weights = (_MOBILEFACENET,)
     pixel_centre, pixel_scale = 127.5, 127.5

@@ -27,7 +27,10 @@ _EASY_SIZES = (40, 320)
 _CROWD_SIZE = 20
 _GLANCE_SIDE, _CLOSE_SIDE, _TURNED_SIDE = 96, 160, 640
 _TILE, _TILE_OVERLAP = 1152, 128
-_FINEST_SIDE = 4200
+_LEAST_SIDES = (640, 256)
+"""The first look at a large picture has at least this long side and this short side."""
+_HUGE_FACTOR = 8
+_FINEST_PIXELS = 13_000_000
 
 # Every array of faces has a row for each: score, box (4 values), landmarks (10 values).
 _NONE = np.empty((0, 15))
@@ -62,6 +65,12 @@ class Search:
         self._picture, self._look, self._habits = picture, look, habits
         self._width, self._height = picture.size
         self._side = max(picture.size)
+        self._factor = picture.working_factor
+        while self._factor > 1 and (
+            self._side < _LEAST_SIDES[0] * self._factor
+            or min(picture.size) < _LEAST_SIDES[1] * self._factor
+        ):
+            self._factor //= 2
 
     def run(self) -> Floats:
         faces = self._find(0)
@@ -96,19 +105,20 @@ class Search:
     def _find(self, turns: int) -> Floats:
         if self._side <= _TINY_PICTURE:
             return self._settle(self._framed(self._side * 4 // 3, turns), 1, turns)
-        factor = self._picture.working_factor
+        factor = self._factor
         hints = self._level(factor, turns)
         if self._side / factor > 2 * _EASY_SIZES[1]:
             hints = np.vstack([hints, self._level(4 * factor, turns)])  # for the largest faces
         faces = self._settle(hints, factor, turns)
         if not len(faces):
             return self._settle(self._framed(_CLOSE_SIDE, turns), self._side / 120, turns)
-        return self._finer(faces, turns) if _is_crowd(faces, factor) else faces
+        may_hide_more = factor >= _HUGE_FACTOR or _is_crowd(faces, factor)
+        return self._finer(faces, turns) if may_hide_more else faces
 
     def _finer(self, faces: Floats, turns: int) -> Floats:
         """Look at twice the resolution, and again while faces at the limit of sight turn up."""
-        factor = self._picture.working_factor
-        while factor > 1 and self._side / factor * 2 <= _FINEST_SIDE:
+        factor = self._factor
+        while factor > 1 and self._width * self._height * (2 / factor) ** 2 <= _FINEST_PIXELS:
             factor //= 2
             hints = self._level(factor, turns)
             faces = np.vstack([faces, self._settle(hints[~_covered(hints, faces)], factor, turns)])
@@ -124,7 +134,7 @@ class Search:
 
     def _turns_of_picture(self) -> int:
         """The turn at which a picture with no upright face shows one, or 0."""
-        factor = self._picture.working_factor
+        factor = self._factor
         factor *= 2 if self._side / factor > _TURNED_SIDE else 1
         scores = [0.0]
         for turns in (1, 2, 3):

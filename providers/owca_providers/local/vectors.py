@@ -56,7 +56,7 @@ class Pixels(Embedder):
     reads_tables = False
     free = True
     stored = False
-    thresholds = Thresholds(0.01, 0.06)
+    thresholds = Thresholds(0.01, 0.06, max_duplicate=0.3, max_same_person=0.3)
 
     def embed(self, face: Face) -> Floats:
         from PIL import Image

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from owca_plugin import Face, NoFace, ProviderError, Thresholds
+from owca_plugin import Face, NoFace, ProviderError, Thresholds, TryAgain
 from owca_providers.remote.service import HttpService
 from owca_providers.remote.upload import Limits
 
@@ -31,6 +31,8 @@ class CompreFace(HttpService):
             return round(1 - float(reply["result"][0]["face_matches"][0]["similarity"]), 5)
         if reply.get("code") == _NO_FACE:
             raise NoFace
+        if (status, reply.get("code")) == (400, 0):
+            raise TryAgain("compreface had an unhandled fault")
         is_key = reply.get("code") in _BAD_KEY
         advice = ": COMPREFACE_API_KEY must be a verification service's key" if is_key else ""
         raise ProviderError(f"compreface answered {self.redacted(reply.get('message'))}{advice}")

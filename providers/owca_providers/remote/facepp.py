@@ -10,7 +10,7 @@ from typing import Any
 from cachetools import TTLCache
 
 from owca_plugin import Face, NoFace, ProviderError, Thresholds, Throttled, TryAgain
-from owca_plugin.errors import FaceGone
+from owca_plugin.errors import Refused
 from owca_providers.remote.service import HttpService
 from owca_providers.remote.upload import Limits
 
@@ -84,6 +84,6 @@ class FacePlusPlus(HttpService):
                         self._tokens.pop(face.key, None)
             return TryAgain("facepp no longer knows a face token")
         if code in _REFUSED_PICTURE and detail[-1:] in sides:
-            return FaceGone(f"facepp refused the picture ({code})", faces=(sides[detail[-1]],))
+            return Refused(f"facepp refused the picture ({code})", faces=(sides[detail[-1]],))
         advice = f": {_ADVICE[code]}" if code in _ADVICE else ""
         return ProviderError(f"facepp answered {self.redacted(message)}{advice}")

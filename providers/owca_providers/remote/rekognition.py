@@ -23,6 +23,12 @@ from owca_providers.remote.service import CONNECT_SECONDS, Service
 from owca_providers.remote.upload import Limits
 
 _LIMITS = Limits(shortest_side=80, longest_side=4096, most_bytes=5_000_000)
+# The first is its word for a picture with no face. None says which picture it means.
+_UNUSABLE_PICTURE = (
+    "InvalidParameterException",
+    "InvalidImageFormatException",
+    "ImageTooLargeException",
+)
 _THROTTLED = ("ProvisionedThroughputExceededException", "ThrottlingException")
 
 
@@ -108,6 +114,6 @@ def _error(response: dict[str, Any]) -> Exception:
         return Throttled("rekognition is throttling requests")
     if response["ResponseMetadata"].get("HTTPStatusCode", 0) >= 500:
         return TryAgain(f"rekognition answered {code}")
-    if code == "InvalidParameterException":  # its word for a picture with no face
+    if code in _UNUSABLE_PICTURE:
         return NoFace(code)
     return ProviderError(f"rekognition answered {code}: check the AWS credentials and their rights")
