@@ -13,6 +13,9 @@ from PIL import Image
 
 from owca_plugin import Oracle, load_faces
 
+Found = tuple[str, np.ndarray, np.ndarray]
+"""A face's file, box and embedding."""
+
 HEADINGS = ["Work", "Peer", "Peer, s", "owca, s", "Times faster"]
 
 
@@ -20,7 +23,7 @@ def photos(bench: Bench) -> None:
     wild, large = bench.data / "wild", _large_photos(bench)
     bench.run(*OWCA, "select", wild, "--provider", "sface", repeats=1)  # stores the fast graphs
     bench.run(*OWCA, "select", wild, "--provider", "arcface", repeats=1)
-    times, agreements = [], []
+    times, agreements, peers_faces = [], [], []
     for work, folder, provider, peer, arguments in [
         ("`wild`, `arcface`", wild, "arcface", "insightface, defaults", ["insightface", wild, 0]),
         ("`wild`, `arcface`", wild, "arcface", "insightface, 256 px", ["insightface", wild, 256]),
@@ -31,7 +34,11 @@ def photos(bench: Bench) -> None:
         theirs = bench.run(*PEER, *arguments, found)
         ours = bench.run(*OWCA, "select", folder, "--provider", provider, cold=True)
         times.append(_row(work, peer, theirs, ours))
-        agreements.append([work, peer, *_agreement(found, folder, provider)])
+        peers_faces.append(pickle.loads(found.read_bytes()))
+        agreements.append([work, peer, *_agreement(peers_faces[-1], _ours(folder, provider))])
+    agreements.append(
+        ["insightface, 256 px", "insightface, defaults", *_agreement(*peers_faces[:2])]
+    )
     for provider in ("arcface", "sface"):
         first = bench.run(*OWCA, "select", wild, "--provider", provider, cold=True)
         again = bench.run(*OWCA, "select", wild, "--provider", provider)
@@ -106,26 +113,23 @@ def _large_photos(bench: Bench) -> Path:
     return folder
 
 
-def _agreement(found: Path, folder: Path, provider: str) -> list[str]:
-    """Of the peer's faces of 40 px and more: how many we find, and how alike the embeddings are."""
+def _ours(folder: Path, provider: str) -> list[Found]:
     oracle = Oracle(provider)
-    ours: dict[str, list] = {}
-    for face in load_faces(folder, oracle):
-        ours.setdefault(face.source, []).append(face)
-    cosines, missed = [], 0
-    for source, box, vector in pickle.loads(found.read_bytes()):
-        if min(box[2:] - box[:2]) < 40:
-            continue
-        gaps = {face: np.abs(face.box - box).max() for face in ours.get(source, [])}
-        face = min(gaps, key=gaps.__getitem__, default=None)
-        if face is None or gaps[face] > 0.5 * max(box[2:] - box[:2]):
-            missed += 1
-            continue
-        own = oracle.provider.embed(face)
-        cosines.append(own @ vector / np.linalg.norm(own) / np.linalg.norm(vector))
-    share = len(cosines) / (len(cosines) + missed)
-    return [
-        f"{share:.1%}",
-        f"{np.median(cosines):.4f}",
-        f"{np.mean(np.array(cosines) >= 0.98):.1%}",
-    ]
+    faces = load_faces(folder, oracle)
+    return [(face.source, np.array(face.box), oracle.provider.embed(face)) for face in faces]
+
+
+def _agreement(theirs: list[Found], ours: list[Found]) -> list[str]:
+    """Of their faces of 40 px and more: how many are ours too, and how alike the embeddings are."""
+    by_source: dict[str, list[Found]] = {}
+    for face in ours:
+        by_source.setdefault(face[0], []).append(face)
+    large = [face for face in theirs if min(face[1][2:] - face[1][:2]) >= 40]
+    cosines = []
+    for source, box, vector in large:
+        gaps = [(np.abs(other - box).max(), own) for _, other, own in by_source.get(source, [])]
+        gap, own = min(gaps, key=lambda pair: pair[0], default=(np.inf, vector))
+        if gap <= 0.5 * max(box[2:] - box[:2]):
+            cosines.append(own @ vector / np.linalg.norm(own) / np.linalg.norm(vector))
+    close = np.mean(np.array(cosines) >= 0.98)
+    return [f"{len(cosines) / len(large):.1%}", f"{np.median(cosines):.4f}", f"{close:.1%}"]

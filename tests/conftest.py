@@ -5,7 +5,7 @@ from hypothesis import settings
 
 from owca_plugin import Oracle, load_faces
 from owca_plugin.testing import CompreFaceStandIn
-from support import SHARED, run_cli
+from support import SHARED, run_cli, some_of_orl
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=80, database=None)
 settings.load_profile("seeded")
@@ -58,6 +58,13 @@ def facepp_scorer(arcface):
 @pytest.fixture
 def facepp(facepp_stand_in):
     return facepp_stand_in
+
+
+@pytest.fixture
+def job(data, tmp_path):
+    """A small paid run: 40 pictures in two blocks."""
+    options = "--provider facepp --detector none --strategy paper --json"
+    return ("select", some_of_orl(data, tmp_path / "in"), *options.split())
 
 
 @pytest.fixture

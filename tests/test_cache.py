@@ -8,7 +8,7 @@ import diskcache
 import pytest
 
 from owca_plugin import Comparer, Option, Oracle, StoreError
-from support import clusters_of, run_process, some_of_orl
+from support import clusters_of, run_process
 
 
 class Scaled(Comparer):
@@ -91,26 +91,15 @@ def test_a_damaged_cache_is_named_and_left_alone(tmp_path):
     assert (tmp_path / "paid/cache.db").read_bytes() == b"not a database" * 100
 
 
-def test_a_full_disk_stops_the_paying_and_keeps_what_was_paid(data, facepp, tmp_path):
+def test_a_full_disk_stops_the_paying_and_keeps_what_was_paid(facepp, job):
     def limit_file_size():
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
         resource.setrlimit(resource.RLIMIT_FSIZE, (1_000_000, 1_000_000))
 
-    folder = some_of_orl(data, tmp_path / "in")
-    command = (
-        "select",
-        folder,
-        "--provider",
-        "facepp",
-        "--detector",
-        "none",
-        "--strategy",
-        "paper",
-    )
-    assert run_process(*command, preexec_fn=limit_file_size).refused(1, "can't use the cache")
+    assert run_process(*job, preexec_fn=limit_file_size).refused(1, "can't use the cache")
     paid = facepp.requests
-    resumed = run_process(*command, "--json").json
-    fresh = run_process(*command, "--json", "--no-cache").json
+    resumed = run_process(*job).json
+    fresh = run_process(*job, "--no-cache").json
     assert paid > 10
     assert clusters_of(resumed) == clusters_of(fresh)
     assert paid + resumed["ledger"]["calls"] <= fresh["ledger"]["calls"] + 4

@@ -13,23 +13,7 @@ from PIL import Image
 from owca_plugin import InputError, NoFace, Oracle, ProviderError
 from owca_plugin.testing import FaceppStandIn
 from owca_plugin.testing.server import FAULTS, Reply
-from support import OWCA, blank, clusters_of, encoded, run_process, some_of_orl, wait_until
-
-
-@pytest.fixture
-def job(data, tmp_path):
-    folder = some_of_orl(data, tmp_path / "in")
-    return (
-        "select",
-        folder,
-        "--provider",
-        "facepp",
-        "--detector",
-        "none",
-        "--strategy",
-        "paper",
-        "--json",
-    )
+from support import OWCA, blank, clusters_of, encoded, run_process, wait_until
 
 
 @pytest.fixture

@@ -32,7 +32,7 @@ def of_selection(result: Selection) -> None:
 
 def of_grouping(result: Grouping) -> None:
     tracks = sum(len(person.tracks) for person in result.people)
-    poor = f" ({len(result.poor):,} too poor to match)" if result.poor else ""
+    poor = f" ({len(result.poor):,} of them poor)" if result.poor else ""
     say(f"{count(len(result.people), 'person', 'people')} in {count(tracks, 'track')}{poor}")
     _costs(result, f"{result.proximity} proximity, {result.solver} solver")
     lines = []

@@ -36,6 +36,21 @@ def adopt_small_groups(problem: Problem, partition: Partition) -> None:
             return
 
 
+def adopt_faint_tracks(problem: Problem, partition: Partition, tracks: list[int]) -> None:
+    """Each goes to a well-known person that it is clearly near, and is never anyone's evidence."""
+    homes = [list(group) for group in partition.groups if len(group) >= _RIVALS]
+    if not (homes and tracks):
+        return
+    places, _ = problem.proximity.nearest([[track] for track in tracks], homes, _RIVALS)
+    for track, nearest in zip(tracks, places.tolist(), strict=True):
+        scores = np.hstack([_closeness(problem, [track], homes[place]) for place in nearest])
+        best = _clear_choice(scores, problem.sigma)
+        if best is not None and partition.admits(
+            label := partition.label[homes[nearest[best]][0]], [track]
+        ):
+            partition.move(track, label)
+
+
 def _adopt(problem: Problem, partition: Partition, group: Group, rivals: list[Group]) -> bool:
     homes = [home for home in rivals if len(home) >= len(group)]
     if not homes:

@@ -33,6 +33,11 @@ class Settings:
     """Whether one person may be seen twice in a frame or photo."""
     block_size: int = DEFAULT_BLOCK_SIZE
 
+    @property
+    def is_literal(self) -> bool:
+        """Whether it asks for the paper's proximity or its solver."""
+        return (self.proximity, self.solver) != ("robust", "fast")
+
     def __post_init__(self) -> None:
         require_at_least(0, seed=self.seed, radius=self.radius, sigma=self.sigma)
         require_at_least(1, people=self.people, best=self.best)

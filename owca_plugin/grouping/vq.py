@@ -7,9 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from owca_plugin.errors import UsageError
-from owca_plugin.grouping.adoption import adopt_small_groups, place_nearest
+from owca_plugin.grouping.adoption import adopt_faint_tracks, adopt_small_groups, place_nearest
 from owca_plugin.grouping.annealing import anneal
-from owca_plugin.grouping.partition import Apart, Partition
+from owca_plugin.grouping.cast import Cast
+from owca_plugin.grouping.partition import Partition
 from owca_plugin.grouping.proximity import Matrix, Robust, affinity, attraction, mahalanobis
 from owca_plugin.grouping.settings import Settings
 from owca_plugin.grouping.solver import Problem, solve, solve_for
@@ -27,13 +28,12 @@ class Solution(NamedTuple):
     guide_distances: int
 
 
-def group_vectors(
-    space: Space, trusted: list[int], apart: Apart, sigma: float, settings: Settings
-) -> Solution:
-    """Tracks that aren't `trusted` stay alone, or join last if the number of people is known."""
-    everyone, people = list(range(len(space.counts))), settings.people
+def group_vectors(space: Space, cast: Cast, sigma: float, settings: Settings) -> Solution:
+    """Tracks that aren't trusted take no part in solving, so they never join two people."""
+    everyone, people = list(range(len(cast.tracks))), settings.people
+    trusted, apart = cast.trusted, cast.apart
     is_small = len(everyone) <= MOST_DENSE_TRACKS
-    if not is_small and (settings.proximity, settings.solver) != ("robust", "fast"):
+    if not is_small and settings.is_literal:
         raise UsageError(
             f"the paper's proximity and solver take at most {MOST_DENSE_TRACKS} tracks"
         )
@@ -64,6 +64,7 @@ def group_vectors(
         cost = problem.cost(partition.groups) if is_small else None
         if settings.proximity == "robust" and not people:
             adopt_small_groups(problem, partition)
+            adopt_faint_tracks(problem, partition, cast.faint)
     left_over = [track for track in everyone if track not in partition.label]
     if people and left_over:
         place_nearest(problem, partition, left_over)

@@ -6,7 +6,6 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
-from functools import cached_property
 from typing import TYPE_CHECKING, TypeVar
 
 from owca_plugin.errors import BudgetSpent, ProviderError, Throttled, TryAgain
@@ -30,11 +29,15 @@ class Caller:
         self._provider, self._budget, self._concurrency = provider, budget, concurrency
         self._pacer = Pacer(provider.settings.get("qps"))
         self._pool = ThreadPoolExecutor(concurrency, "owca-call")  # threads start when needed
-        self._has_replied = False
+        self._is_prepared = self._has_replied = False
+        self._preparing = threading.Lock()
         self._thread = threading.local()
 
     def call(self, request: Callable[[], T], ledger: Ledger) -> T:
-        self._prepared  # noqa: B018
+        with self._preparing:
+            if not self._is_prepared:
+                self._provider.prepare()
+                self._is_prepared = True
         if self._budget is None:
             return self._timed(request, ledger)
         import tenacity
@@ -119,7 +122,3 @@ class Caller:
             return True
         waited = (state.seconds_since_start or 0) + state.upcoming_sleep
         return bool(waited > self._provider.settings["patience"])
-
-    @cached_property
-    def _prepared(self) -> None:
-        self._provider.prepare()
