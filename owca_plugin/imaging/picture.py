@@ -54,7 +54,8 @@ class Picture:
                 )
             self._scalable = isinstance(content, bytes) and header.format in ("JPEG", "MPO")
             self._large = header.width * header.height > _LARGE_PIXELS
-            self._header = header
+            self._header, self._stored_size = header, header.size
+            self._unused: Image.Image | None = header if self._scalable else None
         self.working_factor = 2 ** max(0, math.ceil(math.log2(max(header.size) / WORKING_SIDE)))
 
     @contextmanager
@@ -73,7 +74,7 @@ class Picture:
     def size(self) -> tuple[int, int]:
         if not self._scalable:
             return self.image.size
-        width, height = self._header.size
+        width, height = self._stored_size
         return (height, width) if orientation(self._header) in (5, 6, 7, 8) else (width, height)
 
     @property
@@ -120,7 +121,7 @@ class Picture:
 
     def _decode(self, factor: int) -> Image.Image:
         with _decoding():
-            image = self._open()
+            image, self._unused = self._unused or self._open(), None
             if self._scalable and factor > 1:
                 image.draft(None, (max(1, image.width // factor), max(1, image.height // factor)))
             image.load()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import tempfile
+from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
@@ -60,7 +61,8 @@ def _replace_prelu(graph: onnx.GraphProto) -> None:
     """PRelu(x) = a·x + (1 - a)·Relu(x).
 
     onnxruntime leaves its blocked memory layout for each PRelu, which triples the time. With the
-    two products as depthwise 1x1 convolutions, the whole network stays in that layout.
+    two products as depthwise 1x1 convolutions, the whole network stays in that layout. Where
+    only a convolution reads the result, the factor 1 - a moves into that one's weights.
     """
     weights = {tensor.name: tensor for tensor in graph.initializer}
 
@@ -71,6 +73,10 @@ def _replace_prelu(graph: onnx.GraphProto) -> None:
             "Conv", [source, kernel.name], [result], group=factors.size, kernel_shape=[1, 1]
         )
 
+    readers = defaultdict(list)
+    for node in graph.node:
+        for name in node.input:
+            readers[name].append(node)
     nodes = []
     for node in graph.node:
         slopes = weights.get(node.input[1]) if node.op_type == "PRelu" else None
@@ -78,14 +84,27 @@ def _replace_prelu(graph: onnx.GraphProto) -> None:
             nodes.append(node)
             continue
         x, y, a = node.input[0], node.output[0], numpy_helper.to_array(slopes)
-        nodes += [
-            helper.make_node("Relu", [x], [f"{y}/relu"]),
-            scale(f"{y}/relu", 1 - a, f"{y}/bent"),
-            scale(x, a, f"{y}/straight"),
-            helper.make_node("Add", [f"{y}/bent", f"{y}/straight"], [y]),
-        ]
+        bent, reader = f"{y}/relu", readers[y][0] if len(readers[y]) == 1 else None
+        nodes.append(helper.make_node("Relu", [x], [bent]))
+        if reader and reader.op_type == "Conv" and len(readers[reader.input[1]]) == 1:
+            rest = np.where(a == 1, np.float32(1e-9), 1 - a)
+            _scale_inputs(weights[reader.input[1]], rest.ravel())
+            a = a / rest
+        else:
+            bent = f"{y}/bent"
+            nodes.append(scale(f"{y}/relu", 1 - a, bent))
+        nodes.append(scale(x, a, f"{y}/straight"))
+        nodes.append(helper.make_node("Add", [f"{y}/straight", bent], [y]))
     del graph.node[:]
     graph.node.extend(nodes)
+
+
+def _scale_inputs(kernel: onnx.TensorProto, factors: Floats) -> None:
+    """Multiply a convolution's weights by a factor for each input channel, whatever its groups."""
+    values = numpy_helper.to_array(kernel)
+    groups = factors.reshape(-1, values.shape[1])
+    by_output = groups.repeat(len(values) // len(groups), axis=0)
+    kernel.CopyFrom(numpy_helper.from_array(values * by_output[:, :, None, None], kernel.name))
 
 
 def _quantise_large_layers(model: onnx.ModelProto) -> None:

@@ -48,7 +48,7 @@ class Habits:
     sure: float
     """Faces that lie sideways or upside down stay below this."""
     upright: float
-    """Below this, a head that leans may lean twice as far as its landmarks say."""
+    """Below this, a head that leans may lean twice as far as its landmarks say. 0 if never."""
     overlap: float
     """Boxes with a larger intersection over union are one face."""
     stretches: bool
@@ -128,9 +128,12 @@ class Search:
 
     def _turns_of(self, face: Floats) -> int:
         """The turn at which a doubtful face looks clearly better, or 0."""
-        scores = [self._closely(face, turns, _GLANCE_SIDE)[0] for turns in range(4)]
-        best = int(np.argmax(scores))
-        return best if scores[best] >= max(self._habits.firm, scores[0] + 0.01) else 0
+        # Landmarks that follow a lean show a sideways face, though not one that is upside down.
+        options = (1, 2, 3) if self._habits.upright or round(_lean(face)) else (2,)
+        score, best = max((self._closely(face, turns, _GLANCE_SIDE)[0], turns) for turns in options)
+        if score < self._habits.firm:
+            return 0
+        return best if score >= self._closely(face, 0, _GLANCE_SIDE)[0] + 0.01 else 0
 
     def _turns_of_picture(self) -> int:
         """The turn at which a picture with no upright face shows one, or 0."""
