@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import replace
@@ -71,7 +70,7 @@ def _csv(bench: Bench, count: int) -> Callable[[], object]:
 
 def _function(bench: Bench, count: int, **stores: Path) -> Callable[[], object]:
     rows = _rows(bench, count)
-    oracle = owca.Oracle(math.dist, guide="cosine", fingerprint=os.urandom(8).hex(), **stores)
+    oracle = owca.Oracle(math.dist, guide="cosine", fingerprint=f"{count} {bool(stores)}", **stores)
     return lambda: owca.select(rows, oracle, threshold=0.7)
 
 

@@ -8,7 +8,8 @@ import diskcache
 import pytest
 
 from owca_plugin import Comparer, Option, Oracle, StoreError
-from support import clusters_of, run_process
+from PIL import Image
+from support import clusters_of, run_process, some_of_orl
 
 
 class Scaled(Comparer):
@@ -122,3 +123,11 @@ def test_a_second_run_loads_no_model_and_decodes_nothing(data, monkeypatch):
     assert "diskcache" in imported
     assert "onnxruntime" not in imported
     assert "PIL" not in imported
+
+
+def test_only_new_files_are_embedded(data, owca, tmp_path):
+    folder = some_of_orl(data, tmp_path)
+    owca("select", folder)
+    Image.open(folder / "s1/1.pgm").rotate(3).save(folder / "new.png")
+    ledger = owca("select", folder, "--json").json["ledger"]
+    assert (ledger["calls"], ledger["cache_hits"]) == (1, 40)
