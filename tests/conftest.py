@@ -10,7 +10,7 @@ from support import SHARED, run_cli, some_of_orl
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=80, database=None)
 settings.load_profile("seeded")
 
-FOREIGN_SETTINGS = ("OWCA_", "FACEPP_", "COMPREFACE_", "AWS_")
+FOREIGN_SETTINGS = ("OWCA_", "FACEPP_", "COMPREFACE_", "AWS_", "PYTEST_ADDOPTS")
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -6,9 +6,9 @@ import stat
 
 import diskcache
 import pytest
+from PIL import Image
 
 from owca_plugin import Comparer, Option, Oracle, StoreError
-from PIL import Image
 from support import clusters_of, run_process, some_of_orl
 
 

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import io
 import math
+import os
 import struct
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
@@ -17,6 +19,8 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 from owca_plugin.errors import InputError, missing_extra
 from owca_plugin.face import Floats
 from owca_plugin.imaging.kinds import is_heic
+
+T = TypeVar("T")
 
 MAX_PIXELS = 250_000_000
 WORKING_SIDE = 1024
@@ -33,7 +37,6 @@ _TO_UPRIGHT = {
     8: Image.Transpose.ROTATE_90,
 }
 _LARGE_PIXELS = 16_000_000
-_large_decodes = threading.RLock()
 _opening = threading.Lock()
 
 
@@ -58,17 +61,17 @@ class Picture:
             self._unused: Image.Image | None = header if self._scalable else None
         self.working_factor = 2 ** max(0, math.ceil(math.log2(max(header.size) / WORKING_SIDE)))
 
-    @contextmanager
-    def in_memory(self) -> Iterator[Picture]:
-        """Work on the picture, with only one large one fully decoded in the process at a time."""
-        if self._large and not self._scalable:
-            with _large_decodes:
-                try:
-                    yield self
-                finally:
-                    self._levels.clear()
-        else:
-            yield self
+    def use(self, work: Callable[[Picture], T]) -> T:
+        """Work on the picture. Large ones take turns, so that memory doesn't grow with the cores.
+
+        They go to a few fixed threads, since each thread holds on to the memory that it has freed.
+        """
+        if not self._large:
+            return work(self)
+        try:
+            return _threads(4 if self._scalable else 1, os.getpid()).submit(work, self).result()
+        finally:
+            self._levels.clear()
 
     @property
     def size(self) -> tuple[int, int]:
@@ -162,6 +165,12 @@ def from_array(array: np.ndarray[Any, Any]) -> Image.Image:
     if not array.size or array.ndim not in (2, 3) or array.shape[2:] not in [(), (3,), (4,)]:
         raise InputError(f"an array of shape {array.shape} is not a picture")
     return Image.fromarray(_to_8_bits(array))
+
+
+@cache
+def _threads(count: int, process: int) -> ThreadPoolExecutor:
+    """Keyed by the process too, since a fork inherits no threads."""
+    return ThreadPoolExecutor(count, "owca-large")
 
 
 @cache

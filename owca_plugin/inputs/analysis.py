@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from owca_plugin.errors import InputError
@@ -57,8 +58,8 @@ class Analyst:
         outcomes: list[Findings | InputError] = []
         for job in jobs:
             try:
-                with picture_of(job.content, is_frame=job.is_frame).in_memory() as picture:
-                    outcomes.append(self._analyse(picture, job))
+                picture = picture_of(job.content, is_frame=job.is_frame)
+                outcomes.append(picture.use(partial(self._analyse, job=job)))
             except InputError as error:
                 outcomes.append(error.with_traceback(None))
         return outcomes

@@ -59,9 +59,11 @@ def shrink_to_cutouts(origin: InMemory, faces: list[Face]) -> None:
     if faces and faces[0].landmarks and byte_size(origin.picture) > _SMALL_PICTURE_BYTES:
         from owca_plugin.imaging.cutout import Cutout
 
-        with picture_of(origin.picture).in_memory() as picture:
+        def cut_out(picture: Picture) -> None:
             for face in faces:
                 face.origin = Cutout(picture, face.landmarks)
+
+        picture_of(origin.picture).use(cut_out)
 
 
 def byte_size(content: Any) -> int:
@@ -84,8 +86,7 @@ class PictureOrigin:
     def cutout(self, landmarks: Landmarks | None) -> Cutout:
         from owca_plugin.imaging.cutout import Cutout
 
-        with picture_of(self.content()).in_memory() as picture:
-            return Cutout(picture, landmarks)
+        return picture_of(self.content()).use(lambda picture: Cutout(picture, landmarks))
 
 
 @dataclass(frozen=True, slots=True)
