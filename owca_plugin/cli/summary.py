@@ -26,7 +26,7 @@ def of_selection(result: Selection) -> None:
     say(f"{kept} ({among})" if among else kept)
     _costs(result, f"{result.strategy} strategy")
     largest = sorted(result.clusters, key=lambda cluster: -len(cluster.members))
-    _list([f"{c.kept.id} stands for {len(c.members):,}" for c in largest[:5]], len(largest))
+    _list([f"{c.kept.id}: {count(len(c.members), 'face')}" for c in largest[:5]], len(largest))
     _left_out(result)
 
 
@@ -56,7 +56,7 @@ def _costs(result: Result, method: str) -> None:
     say(
         f"  provider   {result.provider}{guide}, threshold {result.threshold:g}, {method}",
         f"  asked      {ledger.asked:,} distances of a bound of {ledger.bound:,}; "
-        f"{ledger.guide_distances:,} more were ranked for free",
+        f"the guide ranked {ledger.guide_distances:,} for free",
         f"  calls      {ledger.calls:,}{attempts}, and {ledger.cache_hits:,} from the cache",
     )
     if ledger.asked:
