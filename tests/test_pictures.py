@@ -177,3 +177,9 @@ def test_small_faces_beside_a_large_one(portraits, size, side):
     large, *small = (Image.open(photos[0]) for photos in portraits)
     placed = [(photo.resize((side, side)), (50 + 250 * n, 1100)) for n, photo in enumerate(small)]
     assert len(load_faces(collage(size, (large.resize((800, 800)), (0, 0)), *placed))) >= 8
+
+
+def test_a_video_whose_tags_are_not_utf_8(portraits, tmp_path):
+    video = write_video(tmp_path / "old.mp4", [Image.open(portraits[0][0])] * 2)
+    video.write_bytes(video.read_bytes().replace(b"VideoHandler", b"Vid\xe9oHandler"))
+    assert len(load_faces(video)) == 2

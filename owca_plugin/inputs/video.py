@@ -7,7 +7,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -59,7 +59,9 @@ class _Decoder:
     def __init__(self, path: Path) -> None:
         import av
 
-        self._container = av.open(f"file:{path}", options=_SAFE, metadata_errors="ignore")
+        # PyAV 18, the last for Python 3.11, fails on tags that aren't UTF-8 unless told not to.
+        lenient: Any = {"metadata_errors": "ignore"} if av.__version__.startswith("18.") else {}
+        self._container = av.open(f"file:{path}", "r", options=_SAFE, **lenient)
         if not self._container.streams.video:
             self._container.close()
             raise InputError("it has no video stream")
