@@ -124,7 +124,7 @@ def write_video(path, frames, *, rate=5, rotation=0):
             stream.set_display_rotation(rotation)
         for number, image in enumerate(frames):
             if not number:
-                stream.width, stream.height = image.size
+                stream.codec_context.width, stream.codec_context.height = image.size
             container.mux(stream.encode(av.VideoFrame.from_ndarray(np.asarray(image), "rgb24")))
         container.mux(stream.encode())
     return path

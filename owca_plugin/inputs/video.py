@@ -67,7 +67,8 @@ class _Decoder:
             raise InputError("it has no video stream")
         self._stream = self._container.streams.video[0]
         # For small frames, threads cost more than they save: the detector has the cores.
-        self._stream.thread_type = "AUTO" if self._stream.codec_context.width > 1000 else "NONE"
+        codec = self._stream.codec_context
+        codec.thread_type = "AUTO" if codec.width > 1000 else "NONE"
         self._tick = float(self._stream.time_base or 0)
         self._to_rgb = av.video.reformatter.VideoReformatter()
         self._to_thumbnail = av.video.reformatter.VideoReformatter()
