@@ -79,9 +79,8 @@ def select(
     selector = Selector(
         oracle, threshold=threshold, strategy=strategy, block_size=block_size, remember=remember
     )
-    if isinstance(inputs, Loaded) and all(isinstance(item, Face) for item in inputs):
-        faces = inputs
-    else:
+    faces = inputs
+    if not _is_loaded(inputs, Face):
         faces = load_faces(inputs, selector.oracle, **{"keep_folders": per_folder, **reading})
     collections = by_folder(faces) if per_folder else [faces]
     return _finished(selector.select(collections, on_decided), faces, selector.oracle)
@@ -108,7 +107,9 @@ def group(
 
     reading = {f.name: settings.pop(f.name) for f in fields(Reading) if f.name in settings}
     grouper = Grouper(oracle, **settings)
-    tracks = load_tracks(inputs, grouper.oracle, folder_tracks=folder_tracks, **reading)
+    tracks = inputs
+    if not _is_loaded(inputs, Track):
+        tracks = load_tracks(inputs, grouper.oracle, folder_tracks=folder_tracks, **reading)
     for track in tracks:
         grouper.add(track)
     return _finished(grouper.result(), tracks, grouper.oracle)
@@ -119,6 +120,10 @@ def by_folder(faces: list[Face]) -> list[list[Face]]:
     for face in faces:
         folders.setdefault(face.folder, []).append(face)
     return list(folders.values())
+
+
+def _is_loaded(inputs: Any, kind: type) -> bool:
+    return isinstance(inputs, Loaded) and all(isinstance(item, kind) for item in inputs)
 
 
 def _finished(result: R, loaded: Loaded[Any], oracle: Oracle) -> R:

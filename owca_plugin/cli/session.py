@@ -120,8 +120,7 @@ def open_session(given: dict[str, Any], inputs: tuple[Path, ...]) -> Iterator[Se
 
             reading["executor"], threads = stack.enter_context(dask_executor(given["scheduler"]))
             reading["workers"] = reading["workers"] or threads
-        # A run makes millions of objects that all live to its end. Sweeping them is a third of
-        # the time for a large table.
+        # A large run makes millions of objects that live to its end, so sweeping finds nothing.
         stack.callback(gc.set_threshold, *gc.get_threshold())
         gc.set_threshold(100_000, 50, 100)
         yield Session(given, oracle, reading)

@@ -87,7 +87,8 @@ class _TextPoints:
         naming = [column for column in range(self._width) if self._names_rows(column)]
         columns = [column for column in range(self._width) if column not in naming]
         naming = [column for column in naming if any(self._column(column))]
-        self._refuse_thousands_points()
+        if self._table.delimiter == ";":
+            self._refuse_thousands_points()
         name_column = max(naming, key=self._fitness_as_ids, default=None)
         if not columns:
             raise self._table.error(self._sample[0].line, "it has no column of numbers")
@@ -196,7 +197,7 @@ class _TextPoints:
         cells = [(row.line, cell) for row in self._sample for cell in row.cells if _is_number(cell)]
         pointed = [(line, cell) for line, cell in cells if "." in cell]
         is_mixed = 0 < len(pointed) < len(cells) and all(_GROUPED.fullmatch(c) for _, c in pointed)
-        if self._table.delimiter == ";" and is_mixed:
+        if is_mixed:
             line, cell = pointed[0]
             cause = f"the point in {cell!r} may mark decimals or thousands: write plain numbers"
             raise self._table.error(line, cause)

@@ -100,6 +100,7 @@ class Oracle:
         self.stores = stores
         self._source: Pairs | Vectors
         self._own_guide = self._guide = None
+        vars(self).pop("_pixel_guide", None)  # it was made for the stores before these
         own, guides = [], []  # the free embeddings that are made while a picture is decoded
         if isinstance(self.provider, Embedder):
             self._source = Vectors(self.provider, stores, self._caller, recorded=True)
@@ -119,7 +120,6 @@ class Oracle:
     def rewired(self, *, record: Path | None, replay: Path | None) -> Iterator[None]:
         """Record or replay for a while, with a new ledger: for a test that meets an old oracle."""
         before = dict(vars(self))
-        vars(self).pop("_pixel_guide", None)
         self.ledger = Ledger()
         self._connect(
             Stores(self.stores.cache.folder if self.stores.cache else None, record, replay)

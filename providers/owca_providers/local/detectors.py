@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from owca_plugin import Detection, Detector
 from owca_plugin.face import Floats, Ints
-from owca_providers.local.engine import Network
+from owca_providers.local.engine import Network, to_planes
 from owca_providers.local.search import LOOKS_VERSION, Habits, Search
 from owca_providers.local.weights import SCRFD, YUNET
 
@@ -48,7 +48,7 @@ class YuNet(GridDetector):
     )
 
     def look(self, rgb: NDArray[np.uint8]) -> Floats:
-        outputs = self.run(_planes(rgb[..., ::-1]))
+        outputs = self.run(to_planes(rgb[..., ::-1]))
         rows = []
         for level, stride in enumerate(_STRIDES):
             is_face, is_object, boxes, points = (output[0] for output in outputs[level::3])
@@ -70,7 +70,7 @@ class Scrfd(GridDetector):
     habits = Habits(hint=0.2, face=0.5, firm=0.7, sure=0.79, upright=0, overlap=0.4, stretches=True)
 
     def look(self, rgb: NDArray[np.uint8]) -> Floats:
-        planes = _planes(rgb)
+        planes = to_planes(rgb)
         planes -= 127.5
         planes /= 128
         outputs = self.run(planes)
@@ -84,10 +84,6 @@ class Scrfd(GridDetector):
                 shapes = [*corners, points[hits] + np.tile(cells, 5)]
                 rows.append(np.hstack([scores[hits], np.hstack(shapes) * stride]))
         return np.vstack(rows or [np.empty((0, 15))])
-
-
-def _planes(pixels: NDArray[np.uint8]) -> Floats:
-    return np.ascontiguousarray(pixels.transpose(2, 0, 1)[None], np.float32)
 
 
 def _cells(indices: Ints, columns: int) -> Ints:

@@ -9,7 +9,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, ClassVar
 
+import numpy as np
 import platformdirs
+from numpy.typing import NDArray
 
 from owca_plugin import NotReady, Option
 from owca_plugin.face import Floats
@@ -75,6 +77,11 @@ class Network(Component):
     def __getstate__(self) -> dict[str, Any]:
         """A worker on another machine finds and loads the model for itself."""
         return {"models": self.models, "settings": self.settings}
+
+
+def to_planes(pixels: NDArray[np.uint8]) -> Floats:
+    """A height x width x 3 picture as the 1 x 3 x height x width floats that a network takes."""
+    return np.ascontiguousarray(pixels.transpose(2, 0, 1)[None], np.float32)
 
 
 def _require_cuda() -> None:

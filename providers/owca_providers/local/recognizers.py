@@ -11,7 +11,7 @@ import numpy as np
 
 from owca_plugin import Embedder, Face, Option, Thresholds
 from owca_plugin.face import Floats
-from owca_providers.local.engine import Network
+from owca_providers.local.engine import Network, to_planes
 from owca_providers.local.weights import ARCFACE, SFACE, file_hash
 
 _MOBILEFACENET = "87a470ccad92266f5cb1271f9076232df508e64d55f4daff1348c7540780d29e"
@@ -66,7 +66,7 @@ class Recognizer(Network, Embedder):
         return self._hash() in self.measured_weights
 
     def embed(self, face: Face) -> Floats:
-        planes = np.ascontiguousarray(face.cutout().aligned().transpose(2, 0, 1)[None], np.float32)
+        planes = to_planes(face.cutout().aligned())
         return self.run((planes - self.pixel_centre) / self.pixel_scale)[0].ravel()
 
 
