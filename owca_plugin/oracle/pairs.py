@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 from owca_plugin.errors import FaceGone, NoFace, ProviderError, Refused
 from owca_plugin.face import Face
-from owca_plugin.locks import KeyedLocks
+from owca_plugin.forks import KeyedLocks
 from owca_plugin.oracle.block import Question
 from owca_plugin.oracle.caller import Caller
 from owca_plugin.oracle.ledger import Ledger

@@ -10,7 +10,7 @@ import numpy as np
 
 from owca_plugin.errors import FaceGone, NoFace, ProviderError
 from owca_plugin.face import Embedding, Face, Floats
-from owca_plugin.locks import KeyedLocks
+from owca_plugin.forks import KeyedLocks
 from owca_plugin.oracle.block import Block, Pair, Question
 from owca_plugin.oracle.caller import Caller
 from owca_plugin.oracle.ledger import Ledger

@@ -157,6 +157,18 @@ class Comparer(Provider):
         Raise `TryAgain` or `Throttled` to be retried, and `NoFace` for a picture with no face.
         """
 
+    @property
+    def faces_per_call(self) -> int:
+        """How many faces one call can compare with one other. Above 1, write `compare_many`."""
+        return 1
+
+    def compare_many(self, face: Face, others: Sequence[Face]) -> Sequence[float | None]:
+        """The distance from `face` to each of `others`, from at most one request.
+
+        Give None for a face that got no score, and the oracle asks for that pair alone.
+        """
+        raise NotImplementedError
+
     def must_upload(self, face: Face) -> bool:
         """True if the next `compare` uploads this face for later ones, which then wait for it."""
         return False
