@@ -5,7 +5,7 @@ from hypothesis import settings
 
 from owca_plugin import Oracle, load_faces
 from owca_plugin.testing import CompreFaceStandIn
-from support import SHARED, run_cli, some_of_orl
+from support import ROOT, SHARED, run_cli, some_of_orl
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=80, database=None)
 settings.load_profile("seeded")
@@ -22,6 +22,7 @@ def environment(tmp_path_factory, pytestconfig):
                 patch.delenv(name)
         patch.setenv("OWCA_CACHE", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("OWCA_MODELS", str(SHARED / "models"))
+        patch.setenv("PYTHONPATH", str(ROOT / "tests"), prepend=os.pathsep)  # for the toys
         patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
         yield
 
