@@ -90,6 +90,17 @@ def central(faces):
     return [chosen[source] for source in sorted(chosen)]
 
 
+def put(path, source):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(source if isinstance(source, bytes) else source.read_bytes())
+    return path
+
+
+def visible(folder):
+    files = (path for path in folder.rglob("[!.]*") if path.is_file())
+    return sorted(path.relative_to(folder).as_posix() for path in files)
+
+
 def some_of_orl(data, folder, people=4):
     for number in range(1, people + 1):
         shutil.copytree(

@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 from owca_plugin import Comparer, Option, Oracle, StoreError
-from support import clusters_of, run_process, some_of_orl
+from support import clusters_of, put, run_process, some_of_orl, visible
 
 
 class Scaled(Comparer):
@@ -120,7 +120,7 @@ def test_a_second_run_loads_no_model_and_decodes_nothing(data, monkeypatch):
     run_process("select", data / "orl/s1")
     monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
     imported = run_process("select", data / "orl/s1").err
-    assert "diskcache" in imported
+    assert "sqlite3" in imported
     assert "onnxruntime" not in imported
     assert "PIL" not in imported
 
@@ -131,3 +131,10 @@ def test_only_new_files_are_embedded(data, owca, tmp_path):
     Image.open(folder / "s1/1.pgm").rotate(3).save(folder / "new.png")
     ledger = owca("select", folder, "--json").json["ledger"]
     assert (ledger["calls"], ledger["cache_hits"]) == (1, 40)
+
+
+def test_clearing_a_damaged_cache_removes_only_the_database(owca, tmp_path):
+    put(tmp_path / "free/cache.db", b"not a database" * 100)
+    put(tmp_path / "free/notes.txt", b"mine")
+    assert owca("cache", "clear", "--cache", tmp_path).status == 0
+    assert visible(tmp_path) == ["free/notes.txt"]
