@@ -13,6 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from owca_plugin.errors import InputError, missing_extra
+from owca_plugin.face import Box
+from owca_plugin.inputs import motion
 
 if TYPE_CHECKING:
     import av
@@ -22,8 +24,6 @@ _SAFE = {
     "protocol_whitelist": "file",
     "format_whitelist": "mov,matroska,avi,gif,mpeg,mpegts,asf,flv,ogg",
 }
-_CUT_CHANGE = 20
-"""Median change of a thumbnail's grey levels, from one sampled frame to the next."""
 _SEEK_SECONDS = 5
 
 
@@ -32,6 +32,12 @@ class Moment(NamedTuple):
     """The frame's presentation time stamp, in its stream's units."""
     time: float
     after_cut: bool
+    jumps: str = ""
+    """Where the picture changed abruptly. Read it through `jumped`."""
+
+    def jumped(self, box: Box) -> bool:
+        """Whether the picture inside the box changed abruptly since the previous sample."""
+        return self.after_cut or motion.mostly_jumped(self.jumps, box)
 
 
 def sample_frames(path: Path, fps: float) -> Iterator[tuple[Moment, NDArray[np.uint8]]]:
@@ -41,10 +47,13 @@ def sample_frames(path: Path, fps: float) -> Iterator[tuple[Moment, NDArray[np.u
             time = decoder.time(stamp)
             if time >= due - 1e-3:
                 due = (math.floor((time + 1e-3) * fps) + 1) / fps
-                thumbnail = decoder.thumbnail(frame)
-                cut = previous is not None and np.median(abs(thumbnail - previous)) > _CUT_CHANGE
+                thumbnail, pixels = decoder.thumbnail(frame), decoder.upright(frame)
+                before = thumbnail if previous is None else previous
+                cut = motion.is_cut(before, thumbnail)
+                size = pixels.shape[1], pixels.shape[0]
+                jumps = "" if cut else motion.jumps_between(before, thumbnail, size)
                 previous = thumbnail
-                yield Moment(stamp, round(time, 3), bool(cut)), decoder.upright(frame)
+                yield Moment(stamp, round(time, 3), cut, jumps), pixels
         if previous is None or time < 0.8 * decoder.duration - 1:
             raise InputError(f"truncated video: it ends at {time:.1f} s")
 
@@ -99,8 +108,10 @@ class _Decoder:
         return np.rot90(np.asarray(rgb, np.uint8), round(frame.rotation / 90))
 
     def thumbnail(self, frame: av.VideoFrame) -> NDArray[np.int16]:
-        small = self._to_thumbnail.reformat(frame, 32, 18, "gray", interpolation="AREA", threads=1)
-        return small.to_ndarray().astype(np.int16)
+        small = self._to_thumbnail.reformat(
+            frame, motion.SIDE, motion.SIDE, "gray", interpolation="AREA", threads=1
+        )
+        return np.rot90(small.to_ndarray(), round(frame.rotation / 90)).astype(np.int16)
 
     def _decode(self) -> Iterator[tuple[int, av.VideoFrame]]:
         for frame in self._container.decode(self._stream):
