@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from owca_plugin.plugins.contracts import Embedder as Embedder
     from owca_plugin.plugins.contracts import Option as Option
     from owca_plugin.plugins.contracts import Thresholds as Thresholds
+    from owca_plugin.plugins.functions import compares_many as compares_many
     from owca_plugin.plugins.hooks import hookimpl as hookimpl
     from owca_plugin.selection.selector import Selector as Selector
     from owca_plugin.studies.calibration import calibrate as calibrate
@@ -51,6 +52,7 @@ _EXPORTS = {
     "output.copies": "copy_to",
     "output.report": "write_report",
     "plugins.contracts": "Comparer Detection Detector Embedder Option Thresholds",
+    "plugins.functions": "compares_many",
     "plugins.hooks": "hookimpl",
     "selection.selector": "Selector",
     "studies.calibration": "calibrate",

@@ -57,6 +57,16 @@ def facepp_scorer(arcface):
 
 
 @pytest.fixture
+def rekognition_scorer():
+    return "toy"
+
+
+@pytest.fixture
+def compreface_scorer():
+    return "toy"
+
+
+@pytest.fixture
 def facepp(facepp_stand_in):
     return facepp_stand_in
 

@@ -4,26 +4,40 @@ import os
 import shutil
 import signal
 import subprocess
+import time
 
 import numpy as np
 import pytest
 import requests
 from PIL import Image
 
-from owca_plugin import InputError, NoFace, Oracle, ProviderError
+import toys
+from owca_plugin import InputError, NoFace, Oracle, ProviderError, load_faces
 from owca_plugin.testing import FaceppStandIn
 from owca_plugin.testing.server import FAULTS, Reply
 from support import OWCA, blank, clusters_of, encoded, run_process, wait_until
 
 
 @pytest.fixture
-def jpegs(portraits):
-    return [path.read_bytes() for path in (*portraits[0][:2], portraits[1][0])]
+def facepp_scorer():
+    return "toy"
 
 
-def test_compare_needs_no_model_and_uploads_each_face_once(facepp, jpegs, arcface, tmp_path):
+@pytest.fixture
+def job(tmp_path):
+    """A small paid run: 40 pictures in two blocks."""
+    options = "--provider facepp --detector none --strategy paper --json"
+    return ("select", toys.album(tmp_path / "in"), *options.split())
+
+
+@pytest.fixture
+def jpegs():
+    return [encoded(toys.photo(*who)) for who in [(1, 1), (1, 2), (2, 1)]]
+
+
+def test_compare_needs_no_model_and_uploads_each_face_once(facepp, jpegs, tmp_path):
     oracle, (a, b, other) = Oracle("facepp", models=tmp_path), jpegs
-    assert oracle.compare(a, b) == pytest.approx(arcface.compare(a, b), abs=1e-4)
+    assert oracle.compare(a, b) == pytest.approx(Oracle("toy").compare(a, b), abs=1e-4)
     assert oracle.compare(a, other) > 0.3
     assert oracle.compare(b, a) == Oracle("facepp").compare(a, b)
     assert (facepp.requests, facepp.uploads) == (2, 3)
@@ -38,21 +52,21 @@ def test_an_expired_token_is_renewed(facepp, jpegs):
 
 
 @pytest.mark.parametrize("kind", ["tiny", "huge", "heavy", "webp", "turned"])
-def test_what_the_service_would_refuse_or_misread_is_reencoded(facepp, portraits, kind):
-    photo = Image.open(portraits[0][0])
+def test_what_the_service_would_refuse_or_misread_is_reencoded(facepp, kind):
+    photo = toys.photo(1)
     exif = Image.Exif()
     exif[274] = 6
     grain = np.random.default_rng(0).integers(0, 20, (1500, 1500, 3), np.uint8)
     picture = {
-        "tiny": lambda: encoded(photo.crop((60, 50, 190, 200)).resize((40, 46))),
+        "tiny": lambda: encoded(photo.resize((44, 44))),
         "huge": lambda: encoded(photo.resize((4200, 4200))),
         "heavy": lambda: encoded(
-            Image.fromarray(np.asarray(photo.resize((1500, 1500))) // 2 + grain), "PNG"
+            Image.fromarray(np.asarray(photo.resize((1500, 1500))).clip(0, 235) + grain), "PNG"
         ),
         "webp": lambda: encoded(photo, "WEBP"),
         "turned": lambda: encoded(photo.rotate(90), exif=exif),
     }[kind]()
-    assert Oracle("facepp").compare(picture, portraits[0][0]) < 0.2
+    assert Oracle("facepp").compare(picture, photo) < 0.2
     assert facepp.requests == 1
 
 
@@ -97,15 +111,15 @@ def test_a_missing_key_is_named(facepp, job, owca, monkeypatch):
     assert owca(*job).refused(1, "FACEPP_API_KEY")
 
 
-def test_a_redirect_is_not_followed(facepp, jpegs, arcface):
-    with FaceppStandIn(arcface) as elsewhere:
+def test_a_redirect_is_not_followed(facepp, jpegs):
+    with FaceppStandIn("toy") as elsewhere:
         facepp.fail_next(Reply(307, b"", {"Location": f"{elsewhere.url}/compare"}))
         with pytest.raises(ProviderError, match="redirects"):
             Oracle("facepp").compare(*jpegs[:2])
         assert elsewhere.requests == 0
 
 
-def test_the_stand_in_refuses_as_the_service_does(facepp, data):
+def test_the_stand_in_refuses_as_the_service_does(facepp):
     def post(picture):
         keys = {"api_key": facepp.api_key, "api_secret": facepp.api_secret}
         return requests.post(
@@ -114,17 +128,16 @@ def test_the_stand_in_refuses_as_the_service_does(facepp, data):
 
     too_large = post(bytes(2_100_000))
     assert (too_large.status_code, too_large.text) == (413, "Request Entity Too Large")
-    pgm = (data / "orl/s1/1.pgm").read_bytes()
+    pgm = encoded(toys.photo(1).convert("L"), "PPM")
     assert post(pgm).json()["error_message"].startswith("IMAGE_ERROR_UNSUPPORTED_FORMAT")
     assert post(encoded(blank((40, 40)))).json()["error_message"].startswith("INVALID_IMAGE_SIZE")
     assert post(encoded(blank())).json()["faces"] == []
 
 
-def test_faults_and_concurrency_change_nothing_on_orl(facepp, data, owca):
-    command = ("select", data / "orl", "--provider", "facepp", "--detector", "none", "--no-cache")
-    command += ("--strategy", "paper", "--json", "--concurrency")
+def test_faults_and_concurrency_change_nothing(facepp, job, owca):
+    command, facepp.latency = (*job, "--no-cache", "--concurrency"), 0.005
     calm = owca(*command, 8).json
-    assert facepp.uploads == 400
+    assert facepp.uploads == 40
     assert 1 < facepp.peak_at_once <= 8
     facepp.fault_rate, facepp.requests = 0.2, 0
     stormy = owca(*command, 16).json
@@ -135,7 +148,7 @@ def test_faults_and_concurrency_change_nothing_on_orl(facepp, data, owca):
 
 def test_it_slows_down_to_the_pace_that_is_allowed(facepp, job, owca):
     facepp.qps = 40
-    calls = owca(*job).json["ledger"]["calls"]
+    calls = owca("select", job[1] / "s1", job[1] / "s2", *job[2:]).json["ledger"]["calls"]
     assert 0 < facepp.throttled < 0.4 * calls
 
 
@@ -217,6 +230,18 @@ def test_the_live_service(data):
     assert same < oracle.compare(orl / "s1/1.pgm", orl / "s2/1.pgm")
 
 
+@pytest.mark.live
+@pytest.mark.skipif("FACEPP_API_KEY" not in os.environ, reason="needs a Face++ key")
+def test_the_live_service_takes_the_tokens_of_a_compare_reply(data):
+    """Its docs promise only those of `detect`. A refused token raises `TryAgain` here."""
+    provider = Oracle("facepp", cache=False).provider
+    pair = load_faces([data / "orl/s1/1.pgm", data / "orl/s1/3.pgm"])
+    uploaded = provider.compare(*pair)
+    assert not any(map(provider.must_upload, pair))
+    time.sleep(2)  # a free key allows about one request a second
+    assert provider.compare(*pair) == pytest.approx(uploaded, abs=1e-3)
+
+
 def test_two_copies_of_a_failed_download_are_no_match(facepp):
     with pytest.raises(InputError, match="not a picture"):
         Oracle("facepp").compare(b"<html>", b"<html>")
@@ -231,8 +256,7 @@ def test_a_refused_picture_is_skipped_and_not_sent_again(facepp, job, owca):
     assert (owca(*job).json["clusters"], facepp.requests) == (first["clusters"], paid)
 
 
-def test_nothing_is_special_before_it_is_measured(facepp, data, owca):
-    clusters = owca(
-        "select", data / "orl/s1", "--provider", "facepp", "--max-calls", 0, "--json"
-    ).json["clusters"]
+def test_nothing_is_special_before_it_is_measured(facepp, owca, tmp_path):
+    job = ("select", toys.album(tmp_path / "in", 1), "--provider", "facepp", *toys.TOY_PARTS)
+    clusters = owca(*job, "--max-calls", 0, "--json").json["clusters"]
     assert [cluster["special"] for cluster in clusters] == [False] * 10

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
@@ -16,7 +16,24 @@ from owca_plugin.plugins.contracts import Comparer, Component, Embedder
 
 def checked_distance(provider: Comparer, a: Face, b: Face) -> float:
     with blaming(provider):
-        distance = float(provider.compare(a, b))
+        return _possible(provider, float(provider.compare(a, b)), a, b)
+
+
+def checked_distances(provider: Comparer, face: Face, others: Sequence[Face]) -> list[float | None]:
+    """One call's distance from `face` to each of `others`, or None where it gave no score."""
+    with blaming(provider):
+        distances = list(provider.compare_many(face, others))
+        if len(distances) != len(others):
+            raise ProviderError(
+                f"{provider.name} gave {len(distances)} distances for {len(others)} faces"
+            )
+        return [
+            None if distance is None else _possible(provider, float(distance), face, other)
+            for distance, other in zip(distances, others, strict=True)
+        ]
+
+
+def _possible(provider: Comparer, distance: float, a: Face, b: Face) -> float:
     if not (math.isfinite(distance) and 0 <= distance <= provider.max_distance):
         raise ProviderError(
             f"{provider.name} gave the distance {distance} for {a.id} and {b.id}; "

@@ -38,6 +38,9 @@ class Thresholds:
     same_person: float
     max_duplicate: float = math.inf
     max_same_person: float = math.inf
+    saturates: bool = False
+    """True if most views of one person get nearly the best score. On the default `duplicate`,
+    a face is then dropped only if the guide also takes it for a duplicate."""
 
 
 @dataclass(frozen=True)
@@ -150,6 +153,10 @@ class Provider(Component):
 class Comparer(Provider):
     """A provider that scores a pair."""
 
+    model: str | None = None
+    """For a service that can change its model, the one that its latest reply named. Stored
+    answers from any other model aren't used."""
+
     @abstractmethod
     def compare(self, a: Face, b: Face) -> float:
         """The distance, from at most one request: the oracle counts, paces and retries.
@@ -168,6 +175,10 @@ class Comparer(Provider):
         Give None for a face that got no score, and the oracle asks for that pair alone.
         """
         raise NotImplementedError
+
+    def look_up_model(self) -> str | None:
+        """The service's `model`, if asking is free. Called before a stored answer is used."""
+        return None
 
     def must_upload(self, face: Face) -> bool:
         """True if the next `compare` uploads this face for later ones, which then wait for it."""

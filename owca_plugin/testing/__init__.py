@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from owca_plugin.testing.compreface import CompreFaceStandIn as CompreFaceStandIn
     from owca_plugin.testing.conformance import check_provider as check_provider
     from owca_plugin.testing.facepp import FaceppStandIn as FaceppStandIn
+    from owca_plugin.testing.rekognition import RekognitionStandIn as RekognitionStandIn
 else:
     from owca_plugin import _export_lazily
 
@@ -18,5 +19,6 @@ else:
             "compreface": "CompreFaceStandIn",
             "conformance": "check_provider",
             "facepp": "FaceppStandIn",
+            "rekognition": "RekognitionStandIn",
         },
     )

@@ -11,39 +11,49 @@ from typing import Any
 
 from owca_plugin.errors import InputError
 from owca_plugin.face import Face
-from owca_plugin.oracle.oracle import Oracle, ProviderLike
-from owca_plugin.testing.server import Reply, Request, StandIn, scoring_oracle
+from owca_plugin.testing.server import Refusal, Reply, Request
+from owca_plugin.testing.service import FaceService, box_of
 
 _BAD_FILE_NAME = re.compile(rb'filename="(?![^"]*\.(jpe?g|png|bmp|gif|ico|tiff?|webp)")', re.I)
 
+MODELS = {
+    "facenet.Calculator": (1.1817961, 5.291995557),
+    "insightface.Calculator": (1.26538905, 5.552089201),
+    "insightface.Calculator@arcface_r100_v1": (1.23132175, 6.602259425),
+}
+"""The midpoint and the steepness of each model's published curve from distance to similarity."""
 
-class _Refusal(Exception):
+
+class _Refusal(Refusal):
     def __init__(self, status: int, code: int, message: str) -> None:
-        self.reply = Reply(status, {"message": message, "code": code})
+        super().__init__(Reply(status, {"message": message, "code": code}))
 
 
-class CompreFaceStandIn(StandIn):
+class CompreFaceStandIn(FaceService):
     """It serves `recognize`, `verify`, adding and deleting faces, and listing subjects.
 
-    Args:
-        scorer: An `Oracle`, or a provider to make one of.
-        behaviour: `latency`, `most_at_once`, `qps`, `fault_rate`, `seed`, `port`.
+    Its similarities follow the curve of `model`, which may be set to any of `MODELS`.
     """
 
     api_key = "00000000-0000-0000-0000-000000000002"
     throttled_reply = Reply(429, b"Too Many Requests")
     error_reply = Reply(500, {"message": "The embedding service failed", "code": 41})
 
-    def __init__(self, scorer: Oracle | ProviderLike = "sface", **behaviour: Any) -> None:
-        super().__init__(**behaviour)
-        self._scorer = scoring_oracle(scorer)
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.model = "facenet.Calculator"
         self.examples: list[tuple[str, Face]] = []
         self.recognitions = 0
 
     @property
     def environment(self) -> dict[str, str]:
-        """The variables that point the `compreface` provider here."""
         return {"COMPREFACE_URL": self.address, "COMPREFACE_API_KEY": self.api_key}
+
+    def handle(self, request: Request) -> Reply | None:
+        """The status page recognises nothing, so it isn't counted, and meets no fault."""
+        if (request.method, request.path) == ("GET", "/core/status"):
+            return Reply(200, {"status": "OK", "available_plugins": self._plugins()})
+        return super().handle(request)
 
     def answer(self, request: Request) -> Reply:
         routes = {
@@ -53,16 +63,13 @@ class CompreFaceStandIn(StandIn):
             ("GET", "/api/v1/recognition/subjects"): self._subjects,
             ("POST", "/api/v1/verification/verify"): self._verify,
         }
-        try:
-            if not (route := routes.get((request.method, request.path.rstrip("/")))):
-                raise _Refusal(404, 0, "Something went wrong, please try again")
-            if not (key := request.headers["x-api-key"]):
-                raise _Refusal(400, 20, "Missing header: x-api-key")
-            if key != self.api_key:
-                raise _Refusal(404, 10, f"Recognition service with API Key {key} not found")
-            return route(request)
-        except _Refusal as refusal:
-            return refusal.reply
+        if not (route := routes.get((request.method, request.path.rstrip("/")))):
+            raise _Refusal(404, 0, "Something went wrong, please try again")
+        if not (key := request.headers["x-api-key"]):
+            raise _Refusal(400, 20, "Missing header: x-api-key")
+        if key != self.api_key:
+            raise _Refusal(404, 10, f"Recognition service with API Key {key} not found")
+        return route(request)
 
     def _recognize(self, request: Request) -> Reply:
         with self._lock:
@@ -82,7 +89,14 @@ class CompreFaceStandIn(StandIn):
             for face in self._faces(request, "target_image")
         ]
         result = {"source_image_face": {"box": _box(source)}, "face_matches": matches}
-        return Reply(200, {"result": [result]})
+        return Reply(200, {"result": [result | self._status(request)]})
+
+    def _status(self, request: Request) -> dict[str, Any]:
+        is_wanted = request.query.get("status") == "true"
+        return {"plugins_versions": self._plugins()} if is_wanted else {}
+
+    def _plugins(self) -> dict[str, str]:
+        return {"detector": "facenet.FaceDetector", "calculator": self.model}
 
     def _add(self, request: Request) -> Reply:
         subject = request.query["subject"]
@@ -106,18 +120,17 @@ class CompreFaceStandIn(StandIn):
                 raise _Refusal(400, 21, "File has an unavailable extension")
             else:
                 data = request.form()[field]
-            faces = self._scorer.reader.faces_in(data, field)
+            faces = self.faces_in(data)
         except (KeyError, ValueError, InputError):
             raise _Refusal(400, 36, "The picture is missing or can't be read") from None
         if not faces:
             raise _Refusal(400, 28, "No face is found in the given image")
-        return sorted(faces, key=lambda face: -face.size)[
-            : int(request.query.get("limit", 0)) or None
-        ]
+        return faces[: int(request.query.get("limit", 0)) or None]
 
     def _similarity(self, a: Face, b: Face) -> float:
-        """A tanh curve, as CompreFace has, through 0.5 at a distance of 0.3."""
-        return round((math.tanh((0.3 - self._scorer.compare(a, b)) * 12) + 1) / 2, 5)
+        midpoint, steepness = MODELS[self.model]
+        between_unit_vectors = 2 * math.sqrt(self.oracle.compare(a, b))
+        return round((1 + math.tanh((midpoint - between_unit_vectors) * steepness)) / 2, 5)
 
 
 def _only(faces: list[Face]) -> Face:
@@ -127,5 +140,5 @@ def _only(faces: list[Face]) -> Face:
 
 
 def _box(face: Face) -> dict[str, float]:
-    edges = zip(("x_min", "y_min", "x_max", "y_max"), face.box or (0, 0, 0, 0), strict=True)
+    edges = zip(("x_min", "y_min", "x_max", "y_max"), box_of(face), strict=True)
     return {"probability": 0.99, **dict(edges)}

@@ -3,52 +3,41 @@
 from __future__ import annotations
 
 import base64
-import io
 import time
 import uuid
 from typing import Any
 
-from PIL import Image
-
 from owca_plugin.face import Face, digest
-from owca_plugin.oracle.oracle import Oracle, ProviderLike
-from owca_plugin.testing.server import Reply, Request, StandIn, scoring_oracle
+from owca_plugin.testing.server import Refusal, Reply, Request
+from owca_plugin.testing.service import FaceService, box_of, size_of
 
 _MOST_BYTES = 2_000_000
 _BEST_CONFIDENCE = 97.389
 _THRESHOLDS = {"1e-3": 62.327, "1e-4": 69.101, "1e-5": 73.975}
 
 
-class _Refusal(Exception):
+class _Refusal(Refusal):
     def __init__(self, status: int, message: str) -> None:
-        self.reply = Reply(status, {"error_message": message})
+        super().__init__(Reply(status, {"error_message": message}))
 
 
-class FaceppStandIn(StandIn):
-    """Scores with any provider, as confidence = 100 x (1 - distance), up to 97.389.
-
-    Args:
-        scorer: An `Oracle`, or a provider to make one of.
-        behaviour: `latency`, `most_at_once`, `qps`, `fault_rate`, `seed`, `port`.
-    """
+class FaceppStandIn(FaceService):
+    """Scores with any provider, as confidence = 100 x (1 - distance), up to 97.389."""
 
     api_key, api_secret = "stand-in-key", "stand-in-secret"
     throttled_reply = Reply(403, {"error_message": "CONCURRENCY_LIMIT_EXCEEDED"})
     error_reply = Reply(500, {"error_message": "INTERNAL_ERROR"})
 
-    def __init__(self, scorer: Oracle | ProviderLike = "sface", **behaviour: Any) -> None:
-        super().__init__(**behaviour)
-        self._scorer = scoring_oracle(scorer)
+    def __post_init__(self) -> None:
+        super().__post_init__()
         self.url = f"{self.address}/facepp/v3"
         self.token_seconds = 72 * 3600.0
         self.has_balance = True
         self.uploads = 0
         self._tokens: dict[str, tuple[Face, float]] = {}
-        self._seen: dict[str, list[Face]] = {}
 
     @property
     def environment(self) -> dict[str, str]:
-        """The variables that point the `facepp` provider here."""
         return {
             "FACEPP_URL": self.url,
             "FACEPP_API_KEY": self.api_key,
@@ -94,7 +83,7 @@ class FaceppStandIn(StandIn):
                 known[side], fields = self._upload(form, side)
                 reply |= fields
         if all(known.values()):
-            confidence = 100 * (1 - self._scorer.compare(*known.values()))
+            confidence = 100 * (1 - self.oracle.compare(*known.values()))
             reply["confidence"] = round(min(max(confidence, 0), _BEST_CONFIDENCE), 3)
             reply["thresholds"] = _THRESHOLDS
         return reply
@@ -110,13 +99,9 @@ class FaceppStandIn(StandIn):
     def _upload(self, form: dict[str, bytes], side: str) -> tuple[Face | None, dict[str, Any]]:
         """The picture's largest face, and the reply's fields for the picture."""
         data = _picture(form, side)
-        key = digest(data)
-        if key not in self._seen:
-            faces = self._scorer.reader.faces_in(data, key)
-            self._seen[key] = sorted(faces, key=lambda face: -face.size)
+        key, faces = digest(data), self.faces_in(data)
         with self._lock:
             self.uploads += 1
-        faces = self._seen[key]
         return next(iter(faces), None), {
             f"image_id{side}": base64.b64encode(bytes.fromhex(key)).decode(),
             f"faces{side}": [self._issue(face) for face in faces],
@@ -125,7 +110,7 @@ class FaceppStandIn(StandIn):
     def _issue(self, face: Face) -> dict[str, Any]:
         token = uuid.uuid4().hex
         self._tokens[token] = face, time.monotonic()
-        left, top, right, bottom = face.box or (0, 0, 0, 0)
+        left, top, right, bottom = box_of(face)
         box = {"top": top, "left": left, "width": right - left, "height": bottom - top}
         return {"face_token": token, "face_rectangle": box}
 
@@ -137,10 +122,10 @@ def _picture(form: dict[str, bytes], side: str) -> bytes:
         raise _Refusal(400, f"MISSING_ARGUMENTS: {as_file}")
     try:
         data = form[name] if name == as_file else base64.b64decode(form[name])
-        image = Image.open(io.BytesIO(data), formats=["JPEG", "PNG"])
-        image.load()
-    except (OSError, ValueError):
-        raise _Refusal(400, f"IMAGE_ERROR_UNSUPPORTED_FORMAT: {name}") from None
-    if min(image.size) < 48 or max(image.size) > 4096:
+    except ValueError:
+        data = b""
+    if (size := size_of(data)) is None:
+        raise _Refusal(400, f"IMAGE_ERROR_UNSUPPORTED_FORMAT: {name}")
+    if min(size) < 48 or max(size) > 4096:
         raise _Refusal(400, f"INVALID_IMAGE_SIZE: {name}")
     return data

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 import pytest
 
@@ -11,8 +11,13 @@ if TYPE_CHECKING:
     from pathlib import Path
 
     from owca_plugin.oracle.oracle import Oracle, ProviderLike
+    from owca_plugin.testing.compreface import CompreFaceStandIn
     from owca_plugin.testing.facepp import FaceppStandIn
+    from owca_plugin.testing.rekognition import RekognitionStandIn
     from owca_plugin.testing.replay import Replay
+    from owca_plugin.testing.service import FaceService
+
+S = TypeVar("S", bound="FaceService")
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -55,8 +60,44 @@ def facepp_stand_in(
     """A Face++ stand-in on loopback, with the environment pointed at it and at an empty cache."""
     from owca_plugin.testing.facepp import FaceppStandIn
 
-    with FaceppStandIn(facepp_scorer) as server:
+    yield from _serving(FaceppStandIn(facepp_scorer), monkeypatch, tmp_path)
+
+
+@pytest.fixture
+def rekognition_scorer() -> Oracle | ProviderLike:
+    """What `rekognition_stand_in` scores with. Override it to choose another provider."""
+    return "sface"
+
+
+@pytest.fixture
+def rekognition_stand_in(
+    rekognition_scorer: Oracle | ProviderLike, monkeypatch: pytest.MonkeyPatch, tmp_path: Path
+) -> Iterator[RekognitionStandIn]:
+    """A Rekognition stand-in, with the environment pointed at it and at an empty cache."""
+    from owca_plugin.testing.rekognition import RekognitionStandIn
+
+    yield from _serving(RekognitionStandIn(rekognition_scorer), monkeypatch, tmp_path)
+
+
+@pytest.fixture
+def compreface_scorer() -> Oracle | ProviderLike:
+    """What `compreface_stand_in` scores with. Override it to choose another provider."""
+    return "sface"
+
+
+@pytest.fixture
+def compreface_stand_in(
+    compreface_scorer: Oracle | ProviderLike, monkeypatch: pytest.MonkeyPatch, tmp_path: Path
+) -> Iterator[CompreFaceStandIn]:
+    """A CompreFace stand-in, with the environment pointed at it and at an empty cache."""
+    from owca_plugin.testing.compreface import CompreFaceStandIn
+
+    yield from _serving(CompreFaceStandIn(compreface_scorer), monkeypatch, tmp_path)
+
+
+def _serving(server: S, monkeypatch: pytest.MonkeyPatch, folder: Path) -> Iterator[S]:
+    with server:
         for name, value in server.environment.items():
             monkeypatch.setenv(name, value)
-        monkeypatch.setenv("OWCA_CACHE", str(tmp_path / "owca-cache"))
+        monkeypatch.setenv("OWCA_CACHE", str(folder / "owca-cache"))
         yield server

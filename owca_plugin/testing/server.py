@@ -14,16 +14,16 @@ from dataclasses import dataclass, field
 from email import message_from_bytes
 from email.message import Message
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 from urllib.parse import parse_qsl, urlsplit
-
-from owca_plugin.oracle.oracle import Oracle, ProviderLike, following_the_environment
 
 FAULTS = ("throttle", "server error", "bad gateway", "dropped connection", "garbled reply")
 
 
 @dataclass
 class Request:
+    """A request as the server received it."""
+
     method: str
     path: str
     query: dict[str, str]
@@ -44,47 +44,53 @@ class Request:
 
 @dataclass
 class Reply:
+    """A reply for the server to send."""
+
     status: int
     body: Any
     """Bytes are sent as they are, and anything else as JSON."""
     headers: dict[str, str] = field(default_factory=dict)
 
 
-def scoring_oracle(scorer: Oracle | ProviderLike) -> Oracle:
-    """A stand-in's own work belongs in neither the user's cache nor a test's recording."""
-    oracle = scorer if isinstance(scorer, Oracle) else Oracle(scorer, cache=False, replay=False)
-    following_the_environment.discard(oracle)
-    return oracle
+class Refusal(Exception):
+    """Raised while a request is being answered, to send this reply instead."""
+
+    def __init__(self, reply: Reply) -> None:
+        self.reply = reply
 
 
+@dataclass(eq=False, kw_only=True)
 class StandIn(ABC):
-    """Use it as a context manager. Its settings may be changed while it runs."""
+    """A server on loopback. Use it as a context manager; its settings may be changed as it runs.
 
-    throttled_reply: Reply
-    error_reply: Reply
+    Args:
+        latency: The least number of seconds that a reply takes.
+        most_at_once, qps: Requests beyond this many at once, or in a second, are throttled.
+        fault_rate: The share of requests that meet one of `FAULTS`, drawn with `seed`.
+        port: The port to listen on. The default is any free one.
+    """
 
-    def __init__(
-        self,
-        *,
-        latency: float = 0.0,
-        most_at_once: int | None = None,
-        qps: int | None = None,
-        fault_rate: float = 0.0,
-        seed: int = 0,
-        port: int = 0,
-    ) -> None:
-        self.latency, self.most_at_once, self.qps = latency, most_at_once, qps
-        self.fault_rate = fault_rate
+    throttled_reply: ClassVar[Reply]
+    error_reply: ClassVar[Reply]
+
+    latency: float = 0.0
+    most_at_once: int | None = None
+    qps: int | None = None
+    fault_rate: float = 0.0
+    seed: int = 0
+    port: int = 0
+
+    def __post_init__(self) -> None:
         self.requests = 0
         """Every request received, whatever the reply."""
         self.throttled = 0
         self.peak_at_once = 0
-        self._random = random.Random(seed)
+        self._random = random.Random(self.seed)
         self._planned: deque[str | Reply] = deque()
         self._at_once = 0
         self._admitted: deque[float] = deque()
         self._lock = threading.Lock()
-        self._server = _Server(self, port)
+        self._server = _Server(self, self.port)
         self.address = f"http://127.0.0.1:{self._server.server_port}"
 
     def __enter__(self) -> Self:
@@ -111,12 +117,18 @@ class StandIn(ABC):
         if (fault := self._admit(started)) is not None:
             return fault if isinstance(fault, Reply) else self._reply_for(fault)
         try:
-            reply = self.answer(request)
+            reply = self._answer_or_refusal(request)
             time.sleep(max(0.0, started + self.latency - time.monotonic()))
             return reply
         finally:
             with self._lock:
                 self._at_once -= 1
+
+    def _answer_or_refusal(self, request: Request) -> Reply:
+        try:
+            return self.answer(request)
+        except Refusal as refusal:
+            return refusal.reply
 
     def _admit(self, now: float) -> str | Reply | None:
         with self._lock:

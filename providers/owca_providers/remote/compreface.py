@@ -2,37 +2,73 @@
 
 from __future__ import annotations
 
-from owca_plugin import Face, NoFace, ProviderError, Thresholds, TryAgain
+from typing import Any
+
+from owca_plugin import NoFace, ProviderError, Thresholds, TryAgain
 from owca_providers.remote.service import HttpService
-from owca_providers.remote.upload import Limits
+from owca_providers.remote.sheets import Found, Scores, SheetService
+from owca_providers.remote.upload import Limits, Upload
 
-_LIMITS = Limits(shortest_side=1, longest_side=4096, most_bytes=2_400_000)
-_NO_FACE = 28
+_NO_FACE, _SEVERAL_SOURCE_FACES = 28, 31
 _BAD_KEY = (10, 20, 26)
+_STATUS_SECONDS = 2
 
 
-class CompreFace(HttpService):
+class CompreFace(HttpService, SheetService):
     """A CompreFace server's verification service."""
 
     name = "compreface"
     url_variable, default_url = "COMPREFACE_URL", "http://localhost:8000"
     secret_variables = ("COMPREFACE_API_KEY",)
-    # The project puts the line between people near a similarity of 0.5, and advises a higher one.
-    thresholds = Thresholds(0.05, 0.25, max_duplicate=0.4, max_same_person=0.49)
+    limits = Limits(shortest_side=1, longest_side=4096, most_bytes=2_400_000)
+    # On its published curves, a similarity of 0.995 is the cosine of the local models' `duplicate`.
+    # Its users report strangers at up to 0.98.
+    thresholds = Thresholds(0.005, 0.019, max_duplicate=0.4, max_same_person=0.49, saturates=True)
 
-    def compare(self, a: Face, b: Face) -> float:
+    def score(self, source: Upload, target: Upload, *, is_sheet: bool) -> Scores:
         status, reply = self.post(
             "/api/v1/verification/verify",
-            params={"limit": 1},  # the largest face, on both sides
-            headers={"x-api-key": self._secrets["COMPREFACE_API_KEY"]},
-            files={"source_image": _LIMITS.encode(a), "target_image": _LIMITS.encode(b)},
+            # One limit serves both pictures: 1 takes the largest face of each, and 0 takes all.
+            params={"limit": 0 if is_sheet else 1, "status": "true"},
+            headers={"x-api-key": self.secrets["COMPREFACE_API_KEY"]},
+            files={"source_image": source.file, "target_image": target.file},
         )
-        if status == 200:
-            return round(1 - float(reply["result"][0]["face_matches"][0]["similarity"]), 5)
-        if reply.get("code") == _NO_FACE:
-            raise NoFace
-        if (status, reply.get("code")) == (400, 0):
-            raise TryAgain("compreface had an unhandled fault")
-        is_key = reply.get("code") in _BAD_KEY
-        advice = ": COMPREFACE_API_KEY must be a verification service's key" if is_key else ""
-        raise ProviderError(f"compreface answered {self.redacted(reply.get('message'))}{advice}")
+        if status != 200:
+            raise self._error(status, reply)
+        (result,) = reply["result"]
+        self.model = _model(result.get("plugins_versions")) or self.model
+        return Scores(
+            _found(result["source_image_face"], source),
+            [_found(match, target) for match in result["face_matches"]],
+        )
+
+    def look_up_model(self) -> str | None:
+        """The stock installation shows its models on a page that needs no key and no picture."""
+        return _model(self.glance("/core/status", _STATUS_SECONDS).get("available_plugins"))
+
+    def _error(self, status: int, reply: dict[str, Any]) -> Exception:
+        code = reply.get("code")
+        if code in (_NO_FACE, _SEVERAL_SOURCE_FACES):  # only a sheet's request can get the second
+            return NoFace()
+        if (status, code) == (400, 0):
+            return TryAgain("compreface had an unhandled fault")
+        advice = ": COMPREFACE_API_KEY must be a verification service's key"
+        message = f"compreface answered {self.redacted(reply.get('message'))}"
+        return ProviderError(message + advice if code in _BAD_KEY else message)
+
+
+def _model(plugins: Any) -> str | None:
+    if isinstance(plugins, dict) and plugins.get("calculator"):
+        return f"{plugins['calculator']} with {plugins.get('detector')}"
+    return None
+
+
+def _found(face: dict[str, Any], picture: Upload) -> Found:
+    box, (width, height) = face["box"], picture.size
+    return Found(
+        box["x_min"] / width,
+        box["y_min"] / height,
+        (box["x_max"] - box["x_min"]) / width,
+        (box["y_max"] - box["y_min"]) / height,
+        round(1 - float(face["similarity"]), 5) if "similarity" in face else None,
+    )

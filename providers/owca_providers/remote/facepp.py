@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ from cachetools import TTLCache
 
 from owca_plugin import Face, NoFace, ProviderError, Thresholds, Throttled, TryAgain
 from owca_plugin.errors import Refused
+from owca_plugin.forks import Lock, PerProcess
 from owca_providers.remote.service import HttpService
 from owca_providers.remote.upload import Limits
 
@@ -36,21 +37,24 @@ class FacePlusPlus(HttpService):
 
     def __init__(self, options: Mapping[str, Any] | None = None, models: Path | None = None):
         super().__init__(options, models)
-        self._tokens: TTLCache[str, str] = TTLCache(200_000, _TOKEN_SECONDS)
-        self._lock = threading.Lock()
+        # A fork may catch the parent's tokens in mid-change, and uploading again costs no call.
+        self._tokens: PerProcess[TTLCache[str, str]] = PerProcess(
+            partial(TTLCache, 200_000, _TOKEN_SECONDS)
+        )
+        self._lock = Lock()
 
     def must_upload(self, face: Face) -> bool:
         return self._token(face) is None
 
     def compare(self, a: Face, b: Face) -> float:
         sides = {"1": a, "2": b}
-        key, secret = self._secrets.values()
+        key, secret = self.secrets.values()
         fields, files = {"api_key": key, "api_secret": secret}, {}
         for side, face in sides.items():
             if token := self._token(face):
                 fields[f"face_token{side}"] = token
             else:
-                files[f"image_file{side}"] = _LIMITS.encode(face)
+                files[f"image_file{side}"] = _LIMITS.encode_face(face).file
         parts = {name: (None, value) for name, value in fields.items()}
         _, reply = self.post("/compare", files=parts | files)
         if "error_message" in reply:
@@ -58,7 +62,7 @@ class FacePlusPlus(HttpService):
         with self._lock:
             for side, face in sides.items():
                 if found := reply.get(f"faces{side}"):
-                    self._tokens[face.key] = found[0]["face_token"]  # the largest comes first
+                    self._tokens.get()[face.key] = found[0]["face_token"]  # largest first
         if "confidence" in reply:
             return round(1 - float(reply["confidence"]) / 100, 5)
         if faceless := tuple(f for side, f in sides.items() if reply.get(f"faces{side}") == []):
@@ -67,7 +71,7 @@ class FacePlusPlus(HttpService):
 
     def _token(self, face: Face) -> str | None:
         with self._lock:
-            return self._tokens.get(face.key)
+            return self._tokens.get().get(face.key)
 
     def _error(self, message: str, sides: dict[str, Face], fields: dict[str, str]) -> Exception:
         """Throttling and an empty balance are both HTTP 403, so only the message tells."""
@@ -80,8 +84,8 @@ class FacePlusPlus(HttpService):
             # Both may have expired, and uploading again costs no extra request.
             with self._lock:
                 for side, face in sides.items():
-                    if self._tokens.get(face.key) == fields.get(f"face_token{side}"):
-                        self._tokens.pop(face.key, None)
+                    if self._tokens.get().get(face.key) == fields.get(f"face_token{side}"):
+                        self._tokens.get().pop(face.key, None)
             return TryAgain("facepp no longer knows a face token")
         if code in _REFUSED_PICTURE and detail[-1:] in sides:
             return Refused(f"facepp refused the picture ({code})", faces=(sides[detail[-1]],))

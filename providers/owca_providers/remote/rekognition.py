@@ -2,46 +2,46 @@
 
 from __future__ import annotations
 
+import math
 import os
-from collections.abc import Mapping
-from functools import cached_property
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any, ClassVar
 
-from owca_plugin import (
-    Face,
-    NoFace,
-    NotReady,
-    Option,
-    ProviderError,
-    Thresholds,
-    Throttled,
-    TryAgain,
-)
-from owca_plugin.errors import missing_extra
-from owca_providers.remote.service import CONNECT_SECONDS, Service
-from owca_providers.remote.upload import Limits
+from owca_plugin import NoFace, NotReady, Option, ProviderError, Thresholds, Throttled, TryAgain
+from owca_plugin.errors import Refused, missing_extra
+from owca_plugin.forks import PerProcess
+from owca_providers.remote.service import CONNECT_SECONDS
+from owca_providers.remote.sheets import Found, Scores, SheetService
+from owca_providers.remote.upload import Limits, Upload
 
-_LIMITS = Limits(shortest_side=80, longest_side=4096, most_bytes=5_000_000)
-# The first is its word for a picture with no face. None says which picture it means.
-_UNUSABLE_PICTURE = (
-    "InvalidParameterException",
-    "InvalidImageFormatException",
-    "ImageTooLargeException",
-)
+# None of these errors says which of the two pictures it means.
+_NO_FACE = "InvalidParameterException"
+_REFUSED = ("InvalidImageFormatException", "ImageTooLargeException")
 _THROTTLED = ("ProvisionedThroughputExceededException", "ThrottlingException")
 
 
-class Rekognition(Service):
-    """Amazon Rekognition, paid for by the comparison. It uses boto3's usual credentials."""
+class Rekognition(SheetService):
+    """Amazon Rekognition, paid for by the call. It uses boto3's usual credentials."""
 
     name = "rekognition"
     options: ClassVar[Mapping[str, Option]] = {
-        **Service.options,
+        **SheetService.options,
         "region": Option(str, None, "the AWS region", changes_answers=False),
     }
-    # The vendor's default line between people is a similarity of 80.
-    thresholds = Thresholds(0.01, 0.2, max_duplicate=0.2, max_same_person=0.3)
+    limits = Limits(shortest_side=80, longest_side=4096, most_bytes=5_000_000)
+    # The vendor advises a similarity of 99 to be sure of a person, and matches at 80 by default.
+    # Most views of one person pass 99, so no score marks a near-copy.
+    thresholds = Thresholds(0.01, 0.2, max_duplicate=0.2, max_same_person=0.3, saturates=True)
+
+    def __init__(self, options: Mapping[str, Any] | None = None, models: Path | None = None):
+        super().__init__(options, models)
+        self._client = PerProcess(
+            partial(_connect, self.settings["region"], self.settings["timeout"])
+        )
 
     def version(self) -> str:
         """Another address may be a stand-in."""
@@ -50,24 +50,18 @@ class Rekognition(Service):
 
     def check(self) -> None:
         """Credentials aren't looked for here, since boto3 may ask the network for them."""
-        if not find_spec("boto3"):
-            raise missing_extra("rekognition", "rekognition")
-        if not self._session.region_name:
-            raise NotReady("rekognition needs a region: set AWS_DEFAULT_REGION or -o region=NAME")
+        _session(self.settings["region"])
 
     def prepare(self) -> None:
-        self.check()
-        if not self._session.get_credentials():
-            raise NotReady("rekognition found no AWS credentials")
-        self._client  # noqa: B018 - a session must not build clients on several threads at once
+        self._client.get()
 
-    def compare(self, a: Face, b: Face) -> float:
+    def score(self, source: Upload, target: Upload, *, is_sheet: bool) -> Scores:
         from botocore import exceptions
 
         try:
-            reply = self._client.compare_faces(
-                SourceImage={"Bytes": _LIMITS.encode(a).data},
-                TargetImage={"Bytes": _LIMITS.encode(b).data},
+            reply = self._client.get().compare_faces(
+                SourceImage={"Bytes": source.data},
+                TargetImage={"Bytes": target.data},
                 SimilarityThreshold=0,  # faces under the threshold would come with no score
             )
         except (exceptions.ConnectionError, exceptions.HTTPClientError) as error:
@@ -76,36 +70,63 @@ class Rekognition(Service):
             raise _error(error.response) from None
         if "FaceMatches" not in reply:
             raise TryAgain("rekognition's reply was cut short")
-        if not reply["FaceMatches"]:
-            raise NoFace(faces=(b,))
-        return round(1 - float(max(reply["FaceMatches"], key=_area)["Similarity"]) / 100, 7)
-
-    @cached_property
-    def _session(self) -> Any:
-        import boto3
-        from botocore.exceptions import BotoCoreError
-
-        try:
-            return boto3.Session(region_name=self.settings["region"])
-        except BotoCoreError as error:
-            raise NotReady(f"rekognition: {error}") from None
-
-    @cached_property
-    def _client(self) -> Any:
-        from botocore.config import Config
-
-        config = Config(
-            retries={"total_max_attempts": 1},  # the oracle retries, so that the cap counts all
-            connect_timeout=CONNECT_SECONDS,
-            read_timeout=self.settings["timeout"],
-            max_pool_connections=64,
-        )
-        return self._session.client("rekognition", config=config)
+        targets = [
+            _found(match["Face"], round(1 - float(match["Similarity"]) / 100, 7))
+            for match in reply["FaceMatches"]
+        ]
+        targets += map(_found, reply.get("UnmatchedFaces", []))
+        return Scores(_found(reply.get("SourceImageFace", {})), targets)
 
 
-def _area(match: dict[str, Any]) -> float:
-    box = match["Face"]["BoundingBox"]
-    return float(box["Width"] * box["Height"])
+@contextmanager
+def _reading_settings() -> Iterator[None]:
+    from botocore.exceptions import BotoCoreError, ClientError
+
+    try:
+        yield
+    except (BotoCoreError, ClientError, ValueError) as error:
+        fault = " ".join(str(error).split())
+        raise NotReady(f"rekognition can't use the AWS settings: {fault}") from None
+
+
+def _session(region: str | None) -> Any:
+    if not find_spec("boto3"):
+        raise missing_extra("rekognition", "rekognition")
+    import boto3
+
+    with _reading_settings():
+        session = boto3.Session(region_name=region)
+        if session.region_name:
+            return session
+    raise NotReady("rekognition needs a region: set AWS_DEFAULT_REGION, or the option region")
+
+
+def _connect(region: str | None, timeout: float) -> Any:
+    """A client with a session of its own, since threads may share the one but not the other."""
+    session = _session(region)
+    from botocore.config import Config
+
+    config = Config(
+        retries={"total_max_attempts": 1},  # the oracle retries, so that the cap counts all
+        connect_timeout=CONNECT_SECONDS,
+        read_timeout=timeout,
+        max_pool_connections=64,
+    )
+    with _reading_settings():
+        if credentials := session.get_credentials():
+            credentials.get_frozen_credentials()  # a role or a login that has lapsed fails here
+            return session.client("rekognition", config=config)
+    raise NotReady(
+        "rekognition found no AWS credentials: set both AWS_ACCESS_KEY_ID and "
+        "AWS_SECRET_ACCESS_KEY, or AWS_PROFILE"
+    )
+
+
+def _found(face: dict[str, Any], distance: float | None = None) -> Found:
+    """Each field of a box is optional. A face with no place lies on no tile."""
+    box = face.get("BoundingBox", {})
+    left, top, width, height = (box.get(k, math.nan) for k in ("Left", "Top", "Width", "Height"))
+    return Found(left, top, width, height, distance)
 
 
 def _error(response: dict[str, Any]) -> Exception:
@@ -114,6 +135,8 @@ def _error(response: dict[str, Any]) -> Exception:
         return Throttled("rekognition is throttling requests")
     if response["ResponseMetadata"].get("HTTPStatusCode", 0) >= 500:
         return TryAgain(f"rekognition answered {code}")
-    if code in _UNUSABLE_PICTURE:
-        return NoFace(code)
+    if code in _REFUSED:
+        return Refused(f"rekognition refused a picture ({code})")
+    if code == _NO_FACE:
+        return NoFace()
     return ProviderError(f"rekognition answered {code}: check the AWS credentials and their rights")

@@ -1,4 +1,4 @@
-"""What the providers that speak plain HTTP share."""
+"""What the providers behind a network service share."""
 
 from __future__ import annotations
 
@@ -10,12 +10,15 @@ from typing import Any, ClassVar
 from urllib.parse import urlsplit
 
 from owca_plugin import Comparer, NotReady, Option, ProviderError, Throttled, TryAgain
+from owca_plugin.forks import PerProcess
 from owca_plugin.plugins.contracts import positive
 
 CONNECT_SECONDS = 10
 
 
 class Service(Comparer):
+    """A provider whose service gives a score from 0 to 100%."""
+
     reads_tables = False
     concurrency = 4
     options: ClassVar[Mapping[str, Option]] = {
@@ -31,6 +34,8 @@ class Service(Comparer):
 
 
 class HttpService(Service):
+    """A service that speaks plain HTTP, with its address and keys in the environment."""
+
     url_variable: ClassVar[str]
     default_url: ClassVar[str]
     secret_variables: ClassVar[tuple[str, ...]]
@@ -38,15 +43,23 @@ class HttpService(Service):
     def __init__(self, options: Mapping[str, Any] | None = None, models: Path | None = None):
         super().__init__(options, models)
         self.url = (os.environ.get(self.url_variable, "").strip() or self.default_url).rstrip("/")
-        self._secrets = {name: os.environ.get(name, "").strip() for name in self.secret_variables}
-        self._thread = threading.local()
+        self._read_secrets()
+        self._threads = PerProcess(threading.local)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle may end up in a file or a queue, so each process reads the keys for itself."""
+        return vars(self) | {"secrets": {}}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._read_secrets()
 
     def version(self) -> str:
         """Another address may be another model, or a stand-in."""
         return self.url
 
     def check(self) -> None:
-        if missing := [name for name, value in self._secrets.items() if not value]:
+        if missing := [name for name, value in self.secrets.items() if not value]:
             raise NotReady(f"{self.name} needs {' and '.join(missing)} in the environment")
         if not self.url.startswith(("http://", "https://")):
             raise NotReady(f"{self.url_variable} must start with http:// or https://")
@@ -55,12 +68,10 @@ class HttpService(Service):
         """One request, and the status and JSON of its reply. Faults that pass are `TryAgain`."""
         import requests
 
-        if not hasattr(self._thread, "session"):
-            self._thread.session = requests.Session()
         where = f"{self.name} at {urlsplit(self.url).hostname}"
         # The library's messages can hold the URL or a header, so only their kind is passed on.
         try:
-            reply = self._thread.session.post(
+            reply = self._session().post(
                 self.url + route,
                 timeout=(CONNECT_SECONDS, self.settings["timeout"]),
                 allow_redirects=False,  # a redirect would take the keys to another host
@@ -86,9 +97,31 @@ class HttpService(Service):
             kind = TryAgain if status == 200 else ProviderError
             raise kind(f"{where} answered HTTP {status} with no JSON") from None
 
+    def glance(self, route: str, seconds: float) -> dict[str, Any]:
+        """The JSON of a page that needs no key, or nothing if it can't be had at once."""
+        import requests
+
+        try:
+            reply = self._session().get(self.url + route, timeout=seconds, allow_redirects=False)
+            return dict(reply.json())
+        except (requests.RequestException, ValueError, TypeError):
+            return {}
+
     def redacted(self, text: object) -> str:
         """A service's own words, fit to show."""
         words = " ".join(str(text).split())
-        for secret in filter(None, self._secrets.values()):
+        for secret in filter(None, self.secrets.values()):
             words = words.replace(secret, "***")
         return words[:200]
+
+    def _read_secrets(self) -> None:
+        self.secrets = {name: os.environ.get(name, "").strip() for name in self.secret_variables}
+
+    def _session(self) -> Any:
+        """This thread's own connections. Two processes on one socket get each other's replies."""
+        import requests
+
+        thread = self._threads.get()
+        if not hasattr(thread, "session"):
+            thread.session = requests.Session()
+        return thread.session

@@ -1,0 +1,143 @@
+"""Many faces in one call, for a service that scores every face in the picture that it is sent.
+
+The faces are laid out as tiles on one picture, a sheet. Every sheet has the same size, however
+few tiles it holds, so that the service sees each face at one scale.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from abc import abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+
+from owca_plugin import Face, NoFace, Option
+from owca_providers.remote.service import Service
+from owca_providers.remote.upload import Limits, Upload
+
+if TYPE_CHECKING:
+    from PIL import Image
+
+# A tile is a portrait at its own size, in which the face is about 160 pixels wide. On a sheet of
+# 1600x1280, Rekognition needs 60 of them, and CompreFace 50.
+_COLUMNS, _ROWS, _TILE = 5, 4, 288
+# With this pitch, every tile lies alike on JPEG's blocks and on a detector's grid.
+_PITCH = 320
+_BORDER = (_PITCH - _TILE) // 2
+_SMALLEST_FACE = 0.25
+"""As a share of the tile. A smaller face is a bystander, or too small to be scored on a sheet."""
+
+
+class Found(NamedTuple):
+    """A face that the service found, with its box in shares of the picture's width and height."""
+
+    left: float
+    top: float
+    width: float
+    height: float
+    distance: float | None = None
+
+    @property
+    def off_centre(self) -> float:
+        return math.hypot(self.left + self.width / 2 - 0.5, self.top + self.height / 2 - 0.5)
+
+    @property
+    def is_bystander(self) -> bool:
+        """In a portrait, the subject is large and covers the centre."""
+        across, down = self.left + self.width / 2 - 0.5, self.top + self.height / 2 - 0.5
+        misses_centre = abs(across) > self.width / 2 or abs(down) > self.height / 2
+        return misses_centre or max(self.width, self.height) < _SMALLEST_FACE
+
+
+class Scores(NamedTuple):
+    """A service's reply: the face that it took from the source, and those of the target."""
+
+    source: Found | None
+    targets: list[Found]
+
+
+def _count(value: Any) -> int:
+    if not str(value).isdecimal() or int(value) < 1:
+        raise ValueError("it must be a whole number, 1 or more")
+    return int(value)
+
+
+class SheetService(Service):
+    """A service that compares the face in a source picture with each face in a target picture."""
+
+    limits: ClassVar[Limits]
+    options: ClassVar[Mapping[str, Option]] = {
+        **Service.options,
+        "sheet": Option(
+            _count,
+            _COLUMNS * _ROWS,
+            f"most faces to compare with another in one call; {_COLUMNS * _ROWS} fit",
+            changes_answers=False,
+        ),
+    }
+
+    @abstractmethod
+    def score(self, source: Upload, target: Upload, *, is_sheet: bool) -> Scores:
+        """Make one request. Raise `NoFace` if either picture is of no use to the service."""
+
+    @property
+    def faces_per_call(self) -> int:
+        return min(int(self.settings["sheet"]), _COLUMNS * _ROWS)
+
+    def compare(self, a: Face, b: Face) -> float:
+        scores = self.score(self.limits.encode_face(a), self.limits.encode_face(b), is_sheet=False)
+        subject = _subject(b, scores.targets)
+        if not subject or _took_bystander(a, scores):
+            lacking = {a: _took_bystander(a, scores), b: not subject}
+            raise NoFace(faces=tuple(face for face in lacking if lacking[face]))
+        return self.max_distance if subject.distance is None else subject.distance
+
+    def compare_many(self, face: Face, others: Sequence[Face]) -> list[float | None]:
+        source, sheet = self.limits.encode_face(face), self.limits.encode(_lay_out(others))
+        try:
+            scores = self.score(source, sheet, is_sheet=True)
+        except NoFace:  # only asking pair by pair can tell which picture is at fault
+            scores = Scores(None, [])
+        found = [] if _took_bystander(face, scores) else scores.targets
+        subjects = [_subject(other, _on_tile(place, found)) for place, other in enumerate(others)]
+        return [subject.distance if subject else None for subject in subjects]
+
+
+def _took_bystander(face: Face, scores: Scores) -> bool:
+    return bool(face.landmarks and scores.source and scores.source.is_bystander)
+
+
+def _subject(face: Face, found: Iterable[Found]) -> Found | None:
+    """The face that was asked about: the central one of a portrait, or a picture's largest."""
+    if not face.landmarks:
+        return max(found, key=lambda each: each.width * each.height, default=None)
+    central = (each for each in found if not each.is_bystander)
+    return min(central, key=lambda each: each.off_centre, default=None)
+
+
+def _corner(place: int) -> tuple[int, int]:
+    row, column = divmod(place, _COLUMNS)
+    return column * _PITCH + _BORDER, row * _PITCH + _BORDER
+
+
+def _lay_out(faces: Sequence[Face]) -> Image.Image:
+    from PIL import Image, ImageOps
+
+    sheet = Image.new("RGB", (_COLUMNS * _PITCH, _ROWS * _PITCH))
+    for place, face in enumerate(faces):
+        with contextlib.suppress(NoFace):  # its file is gone, which asking for it alone reports
+            sheet.paste(ImageOps.pad(face.cutout().portrait(), (_TILE, _TILE)), _corner(place))
+    return sheet
+
+
+def _on_tile(place: int, found: Iterable[Found]) -> Iterable[Found]:
+    """The faces that lie on one tile and are large enough, with their boxes in shares of it."""
+    left, top = (edge / _TILE for edge in _corner(place))
+    wide, high = _COLUMNS * _PITCH / _TILE, _ROWS * _PITCH / _TILE
+    for each in found:
+        box = each.left * wide - left, each.top * high - top, each.width * wide, each.height * high
+        moved = Found(*box, each.distance)
+        # A box may overhang its tile a little, as around a tightly cropped face.
+        if moved.off_centre < 0.5 and _SMALLEST_FACE <= max(moved.width, moved.height) <= 1.25:
+            yield moved

@@ -1,0 +1,171 @@
+"""What the three remote providers share, and what is peculiar to Rekognition and CompreFace."""
+
+import base64
+import io
+import json
+import multiprocessing
+import pickle
+
+import numpy as np
+import pytest
+from PIL import Image, ImageCms, PngImagePlugin
+
+import toys
+from owca_plugin import NoFace, NotReady, Oracle, ProviderError, load_faces
+from owca_plugin.testing.server import Reply
+from support import encoded
+
+SERVICES = ["facepp", "compreface", "rekognition"]
+SECRET = b"48.8584N 2.2945E"
+
+
+@pytest.fixture
+def facepp_scorer():
+    return "toy"
+
+
+@pytest.fixture(params=SERVICES)
+def name(request):
+    return request.param
+
+
+@pytest.fixture
+def server(request, name):
+    return request.getfixturevalue(f"{name}_stand_in")
+
+
+def pictures_sent(server):
+    """A list that fills with each picture that the server is sent."""
+    pictures, answer = [], server.answer
+
+    def noting(request):
+        if "X-Amz-Target" in request.headers:
+            sides = [v for v in json.loads(request.body).values() if isinstance(v, dict)]
+            pictures.extend(base64.b64decode(side["Bytes"]) for side in sides)
+        else:
+            pictures.extend(data for field, data in request.form().items() if "image" in field)
+        return answer(request)
+
+    server.answer = noting
+    return pictures
+
+
+def with_metadata(image, format):
+    exif, text = Image.Exif(), PngImagePlugin.PngInfo()
+    exif[270] = SECRET.decode()
+    text.add_text("Comment", SECRET.decode())
+    profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes() + SECRET
+    extras = {"exif": exif, "xmp": SECRET, "comment": SECRET, "icc_profile": profile}
+    return encoded(image, format, pnginfo=text, **extras) + SECRET
+
+
+@pytest.mark.parametrize("detector", [None, "toy"])
+def test_only_pixels_are_sent(server, name, detector):
+    sent = pictures_sent(server)
+    small, large = toys.photo(1), toys.photo(1, 1, side=600)
+    for formats in [("JPEG", "PNG"), ("PNG", "JPEG")]:
+        files = map(with_metadata, (small, large), formats)
+        assert Oracle(name, detector=detector).compare(*files) < 0.15
+    assert len(sent) == 4
+    for picture in sent:
+        image = Image.open(io.BytesIO(picture))
+        image.load()
+        assert SECRET not in picture
+        assert [key for key in image.info if not key.startswith("jfif")] == []
+
+
+def test_a_small_picture_is_sent_pixel_for_pixel(server, name):
+    sent, files = pictures_sent(server), [encoded(toys.photo(person)) for person in (1, 2)]
+    Oracle(name).compare(*files)
+
+    def pixels(pictures):
+        return {np.asarray(Image.open(io.BytesIO(picture))).tobytes() for picture in pictures}
+
+    assert pixels(sent) == pixels(files)
+
+
+def _answer_all(provider, pairs, expected):
+    assert [provider.compare(*pair) for pair in pairs] == expected
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_forked_children_get_their_own_answers(server, name):
+    faces = load_faces([toys.photo(1 + n % 3, n) for n in range(9)], "toy")
+    provider = Oracle(name).provider
+    shares = [[(faces[child], face) for face in faces[3:]] for child in range(3)]
+    expected = [[provider.compare(*pair) for pair in pairs] for pairs in shares]
+    server.latency = 0.01
+    children = [
+        multiprocessing.get_context("fork").Process(target=_answer_all, args=(provider, *work))
+        for work in zip(shares, expected, strict=True)
+    ]
+    for child in children:
+        child.start()
+    for child in children:
+        child.join()
+    assert [child.exitcode for child in children] == [0, 0, 0]
+
+
+def test_a_used_provider_pickles_without_its_keys(server, name):
+    faces, provider = load_faces([toys.photo(1), toys.photo(2)], "toy"), Oracle(name).provider
+    distance, pickled = provider.compare(*faces), pickle.dumps(provider)
+    assert pickle.loads(pickled).compare(*faces) == distance
+    keys = [value for variable, value in server.environment.items() if "KEY" in variable]
+    assert keys
+    assert not any(key.encode() in pickled for key in keys)
+
+
+def test_a_plain_function_pickles_as_a_provider():
+    provider = pickle.loads(pickle.dumps(Oracle(toys.distance, fingerprint="2").provider))
+    assert provider.label == "distance 2"
+    assert provider.compare(*load_faces([toys.photo(1), toys.photo(1, 1)], "toy")) < 0.12
+
+
+@pytest.mark.parametrize(
+    ("name", "variable"),
+    [("compreface", "COMPREFACE_API_KEY"), ("rekognition", "AWS_ACCESS_KEY_ID")],
+)
+def test_a_bad_key_stops_at_once_and_is_not_shown(server, monkeypatch, name, variable):
+    monkeypatch.setenv(variable, "hunter2")
+    with pytest.raises(ProviderError) as raised:
+        Oracle(name).compare(toys.photo(1), toys.photo(2))
+    assert (server.requests, "hunter2" in str(raised.value)) == (1, False)
+
+
+@pytest.mark.parametrize("name", ["compreface", "rekognition"])
+def test_the_cap_counts_every_attempt(server, owca, tmp_path, name):
+    server.fault_rate = 0.3
+    job = ("select", toys.album(tmp_path, 8, 3), "--provider", name, *toys.TOY_PARTS, "--no-cache")
+    job += ("--threshold", 0.1)
+    assert (owca(*job, "--max-calls", 6).status, server.requests) == (3, 6)
+    assert owca(*job, "--json").json["counts"]["kept"] == 8
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ({"AWS_SECRET_ACCESS_KEY": ""}, "AWS_SECRET_ACCESS_KEY"),
+        ({"AWS_ACCESS_KEY_ID": ""}, "AWS_ACCESS_KEY_ID"),
+        ({"AWS_PROFILE": "nobody"}, "nobody"),
+        ({"AWS_DEFAULT_REGION": "us east"}, "us east"),
+        ({"AWS_ENDPOINT_URL_REKOGNITION": "nowhere"}, "nowhere"),
+    ],
+)
+def test_faulty_aws_settings_get_one_line(
+    rekognition_stand_in, monkeypatch, tmp_path, settings, words
+):
+    files = dict.fromkeys(["AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"], str(tmp_path / "no"))
+    for variable, value in (files | settings).items():
+        monkeypatch.setenv(variable, value)
+    with pytest.raises(NotReady, match=words) as raised:
+        Oracle("rekognition").compare(toys.photo(1), toys.photo(2))
+    assert ("\n" in str(raised.value), rekognition_stand_in.requests) == (False, 0)
+
+
+@pytest.mark.parametrize("fault", ["InvalidImageFormatException", "ImageTooLargeException"])
+def test_a_picture_that_rekognition_refuses_is_not_stored_as_faceless(rekognition_stand_in, fault):
+    pair = toys.photo(1), toys.photo(1, 1)
+    rekognition_stand_in.fail_next(Reply(400, {"__type": fault}))
+    with pytest.raises(NoFace, match="refused"):
+        Oracle("rekognition").compare(*pair)
+    assert Oracle("rekognition").compare(*pair) < 0.12
