@@ -9,10 +9,27 @@ from typing import TypeAlias
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
+DRAFTS = f".{'[0-9a-f]' * 32}.part"
+"""Matches the file that `write_atomically` leaves if its process is killed."""
+
 
 def real_path(path: PathLike) -> Path:
     """Where links lead. Unlike `Path.resolve`, it leaves a loop for the first use to report."""
     return Path(os.path.realpath(path))
+
+
+def is_within(path: Path, folder: Path) -> bool:
+    """Whether it is that folder or lies in it, by whatever links or spelling either is named."""
+    real, top = real_path(path), real_path(folder)
+    return real.is_relative_to(top) or any(is_same(each, top) for each in (real, *real.parents))
+
+
+def is_same(first: Path, second: Path) -> bool:
+    """Whether two names lead to one file, or would once it is written."""
+    try:
+        return first.samefile(second)
+    except OSError:
+        return real_path(first) == real_path(second)
 
 
 def mode_of_plain_file(path: Path) -> int | None:

@@ -11,8 +11,14 @@ from owca_plugin.result import Result, face_fields
 
 @dataclass(slots=True)
 class Person:
+    """The tracks that show one person, and the few faces that show them best."""
+
     tracks: list[Track]
     best: list[Face]
+    name: str | None = None
+    """Their folder in a gallery, if they have one."""
+    earlier: list[Track] = field(default_factory=list, repr=False)
+    """Their tracks in that gallery's `unsorted` folder, which were not among the inputs."""
 
 
 @dataclass(slots=True)
@@ -45,6 +51,12 @@ class Grouping(Result):
     weights: Weights = field(repr=False)
     poor: set[Track] = field(repr=False)
     """Tracks with no face that can be trusted."""
+    gallery: str | None = None
+    """The folder that the people's names come from."""
+
+    def label(self, number: int) -> str:
+        """What to call the person at this place, from 1. A number would contradict a folder's."""
+        return self.people[number - 1].name or ("no folder" if self.gallery else f"person {number}")
 
     def _fields(self) -> dict[str, Any]:
         tracks = [track for person in self.people for track in person.tracks]
@@ -61,6 +73,7 @@ class Grouping(Result):
 
     def _person_fields(self, person: Person) -> dict[str, Any]:
         return {
+            "name": person.name,
             "best": [face_fields(face) for face in person.best],
             "tracks": [
                 {

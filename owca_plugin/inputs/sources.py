@@ -94,6 +94,11 @@ def natural(name: str) -> tuple[list[Any], str]:
     return [int(part) if i % 2 else part for i, part in enumerate(parts)], name
 
 
+def is_clutter(name: str) -> bool:
+    """Whether a system or a file server made this file or folder for itself."""
+    return name in _CLUTTER
+
+
 def _is_path(item: Any) -> bool:
     return isinstance(item, str | os.PathLike)
 

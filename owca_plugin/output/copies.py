@@ -1,167 +1,116 @@
-"""`--copy-to`: the kept pictures, or a folder for each person."""
+"""`--copy-to`: the kept pictures, or a gallery with a folder for each person."""
 
 from __future__ import annotations
 
-import functools
-import io
-import itertools
-import math
-import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from owca_plugin.errors import StoreError, UsageError
-from owca_plugin.face import Face
-from owca_plugin.files import PathLike
-from owca_plugin.inputs.origins import PhotoFile, PictureOrigin, VideoFrame, key_of_file, picture_of
-from owca_plugin.inputs.sources import MANIFEST
-from owca_plugin.output.folder import Copy, ManagedFolder
+from owca_plugin.errors import StoreError, UsageError, require_at_least
+from owca_plugin.face import Face, digest
+from owca_plugin.files import PathLike, is_same, is_within, real_path
+from owca_plugin.filing.copy import Copy
+from owca_plugin.filing.folder import ManagedFolder, hash_of, is_the_users
+from owca_plugin.output.people import DEFAULT_MIN_SIZE, Filer
 from owca_plugin.selection.result import Selection
 
 if TYPE_CHECKING:
-    from owca_plugin.grouping.result import Grouping, Person
-
-_GUEST_MANIFEST = ".owca-copies.json"
-"""For a folder that has the user's own files too, and so must stay readable as an input."""
-_PERSON_MANIFEST = ".owca-person.json"
-_OUR_NAME = re.compile(r"person-\d+")
+    from owca_plugin.grouping.result import Grouping
 
 
 def check_destination(folder: Path, inputs: Iterable[Path]) -> None:
-    """Refuse, before any call, a folder whose files could be confused with the inputs."""
-    folder = folder.resolve()
+    """Refuse, before any call, a folder that is damaged or could be confused with the inputs."""
     if folder.exists() and not folder.is_dir():
         raise UsageError(f"{folder} is a file, and --copy-to needs a folder")
-    for path in (path.resolve() for path in inputs):
-        if path.is_relative_to(folder):
+    for path in inputs:
+        if is_within(path, folder):
             raise UsageError(f"--copy-to {folder} holds the input {path}: choose another folder")
-        if folder.is_relative_to(path) and _is_the_users(folder):
+        if is_within(folder, path) and is_the_users(folder):
             raise UsageError(f"--copy-to {folder} is part of the input: choose a new folder")
+    ManagedFolder(folder)
 
 
-def _is_the_users(folder: Path) -> bool:
-    """Whether it held something before owca first wrote to it."""
-    if (folder / MANIFEST).exists():
-        return False
-    return folder.is_dir() and any(folder.iterdir())
+def copy_to(
+    result: Selection | Grouping,
+    folder: PathLike,
+    *,
+    min_size: int = DEFAULT_MIN_SIZE,
+    only_best: bool = False,
+) -> int:
+    """Copy a result's pictures to a folder, and return how many of them it now holds.
 
+    A selection's kept pictures replace the unchanged copies that earlier runs made of the same
+    inputs. A grouping is added to a gallery, and each `Person.name` is set to their folder. To
+    find the people who are there already in new photos, give `group` that folder as `gallery`.
+    A partial grouping is not copied.
 
-def copy_to(result: Selection | Grouping, folder: PathLike) -> int:
-    """Copy a selection's kept pictures, or each person's pictures, and return how many.
-
-    A rerun removes only copies that it made itself, that nobody has changed since, and whose
-    originals still exist. A partial grouping is not copied.
+    Args:
+        min_size: The photos or tracks that earn a person a folder. The rest share `unsorted`.
+        only_best: Copy each person's best faces alone.
     """
-    if result.partial and not isinstance(result, Selection):
-        return 0  # its people are in pieces, and would scatter the folders
+    require_at_least(1, min_size=min_size)
+    path = Path(folder)
     if isinstance(result, Selection):
         faces = [member.face for member in result.members]
+    elif result.partial:
+        return 0  # its people are in pieces, and would scatter the folders
     else:
-        faces = [face for person in result.people for face in _faces(person)]
-    if any(face.origin is None for face in faces):
-        raise UsageError("only pictures can be copied; for a table's rows, use --json")
-    copies = [_copy(face) for face in faces]
-    root = ManagedFolder(Path(folder), _GUEST_MANIFEST if _is_the_users(Path(folder)) else MANIFEST)
-    if any(c.original and c.original.is_relative_to(root.path.absolute()) for c in copies):
-        raise UsageError(f"{folder} holds some of the inputs: choose another folder")
-    inputs = {copy.key for copy in copies}
-
-    @functools.cache
-    def has_original(key: str, original: Path | None) -> bool:
-        """A copy whose original is gone, or is now another picture, may be the only one left."""
-        return key in inputs or bool(
-            original and original.is_file() and key_of_file(original) == key
-        )
-
+        faces = [f for person in result.people for track in person.tracks for f in track.faces]
     try:
-        root.save()
-        if isinstance(result, Selection):
-            return root.fill([_copy(face) for face in result.kept], has_original)
-        return _copy_people(result.people, root.path, inputs)
+        inputs = _originals(faces, path)
+        with ManagedFolder.editing(path) as root:
+            if isinstance(result, Selection):
+                return _keep(root, [Copy.of(face) for face in result.kept], inputs)
+            return Filer(root, min_size, only_best).file(result)
     except OSError as error:
         raise StoreError(f"can't copy to {folder}: {error.strerror}") from None
 
 
-def _copy_people(people: list[Person], root: Path, inputs: set[str]) -> int:
-    """Each folder's manifest lists its faces, and so goes along when the user renames it.
-
-    Pictures that this run didn't read stay where they are.
-    """
-
-    def was_read(key: str, original: Path | None) -> bool:
-        return key in inputs
-
-    manifests = sorted(root.rglob(_PERSON_MANIFEST))
-    folders = [ManagedFolder(manifest.parent, _PERSON_MANIFEST) for manifest in manifests]
-    homes = _match(people, folders)
-    taken = set(homes.values())
-    for folder in folders:
-        folder.notes["faces"] = [s for s in folder.notes.get("faces", ()) if s[0] not in inputs]
-        if folder not in taken:
-            folder.fill([], was_read)
-            if _OUR_NAME.fullmatch(folder.path.name):
-                folder.remove_if_empty()
-    names = (root / f"person-{number:03}" for number in itertools.count(len(folders) + 1))
-    free_names = (path for path in names if not path.exists())
-    copied = 0
-    for number, person in enumerate(people):
-        folder = homes.get(number) or ManagedFolder(next(free_names), _PERSON_MANIFEST)
-        folder.notes.setdefault("faces", []).extend(map(_sighting, _faces(person)))
-        copied += folder.fill([_copy(face) for face in _pictures(person)], was_read)
-    return copied
+def _originals(faces: list[Face], folder: Path) -> dict[str, set[Path | None]]:
+    """The files that were read, by hash. None stands for a picture in memory."""
+    if any(face.origin is None for face in faces):
+        raise UsageError("only pictures can be copied; for a table's rows, use the JSON result")
+    originals = defaultdict(set)
+    for copy in map(Copy.of, faces):
+        originals[copy.key].add(copy.original)
+    parents = {real_path(path).parent for paths in originals.values() for path in paths if path}
+    if any(is_within(parent, folder) for parent in parents):
+        raise UsageError(f"{folder} holds some of the inputs: choose another folder")
+    return originals
 
 
-def _sighting(face: Face) -> tuple[str, float | None, float, float]:
-    """Its file, time and centre. A face's key would change with the detector."""
-    left, top, right, bottom = face.box or (0, 0, 0, 0)
-    return _copy(face).key, face.time, (left + right) / 2, (top + bottom) / 2
+def _keep(root: ManagedFolder, copies: list[Copy], inputs: dict[str, set[Path | None]]) -> int:
+    wanted = {(copy.name, copy.key): copy for copy in copies}
+    files, held = root.notes["files"], set()
+    for name, note in list(files.items()):
+        path, identity = root.path / name, (note["name"], note["key"])
+        if not path.is_file():
+            del files[name]
+        elif identity in wanted:
+            held.add(identity)
+        elif _is_spare(path, note, inputs) and root.remove_unchanged(path, note["hash"]):
+            del files[name]
+    return sum(identity in held or _write(root, copy) for identity, copy in wanted.items())
 
 
-def _match(people: list[Person], folders: list[ManagedFolder]) -> dict[int, ManagedFolder]:
-    """A folder goes to the person with most of its faces. Of several, a renamed one wins."""
-    seen = defaultdict(list)
-    for number, person in enumerate(people):
-        for face in _faces(person):
-            key, time, *centre = _sighting(face)
-            seen[key, time].append((centre, face.size / 2 or math.inf, number))
-    claims = []
-    for folder in folders:
-        votes = Counter(
-            number
-            for key, time, *then in folder.notes.get("faces", ())
-            for now, reach, number in seen[key, time]
-            if math.dist(then, now) <= reach
-        )
-        is_renamed = not _OUR_NAME.fullmatch(folder.path.name)
-        claims += [(is_renamed, count, number, folder) for number, count in votes.most_common(1)]
-    claims.sort(key=lambda claim: claim[:2])
-    return {number: folder for _, _, number, folder in claims}
+def _is_spare(copy: Path, note: dict[str, Any], inputs: dict[str, set[Path | None]]) -> bool:
+    """Whether this run read the copy's original, which is another file and is still whole."""
+    read = inputs.get(note["key"], set())
+    if note["from"] is None:
+        return None in read
+    originals = [path for path in read if path]
+    if hash_of(noted := Path(note["from"])) == note["key"]:  # else it has been moved, or is gone
+        originals = [path for path in originals if is_same(path, noted)]
+    return any(hash_of(path) == note["key"] and not is_same(path, copy) for path in originals)
 
 
-def _faces(person: Person) -> list[Face]:
-    return [face for track in person.tracks for face in track.faces]
-
-
-def _pictures(person: Person) -> list[Face]:
-    """Every photo, and of a video only the best frames."""
-    return [face for face in _faces(person) if face.time is None or face in person.best]
-
-
-def _copy(face: Face) -> Copy:
-    origin = face.origin
-    if isinstance(origin, PhotoFile):
-        return Copy(face.source, origin.key, origin.path, origin.content)
-
-    def as_jpeg() -> bytes:
-        file = io.BytesIO()
-        if isinstance(origin, PictureOrigin):
-            picture_of(origin.content()).image.save(file, "JPEG", quality=95)
-        else:
-            face.cutout().portrait().save(file, "JPEG", quality=95)
-        return file.getvalue()
-
-    if isinstance(origin, VideoFrame):
-        return Copy(f"{face.id}.jpg", origin.key, origin.path, as_jpeg)
-    return Copy(f"{face.id}.jpg", face.key, None, as_jpeg)
+def _write(root: ManagedFolder, copy: Copy) -> bool:
+    if (data := copy.content()) is None:
+        return False
+    content_hash = digest(data)
+    path = root.free_path(root.path, copy.name, content_hash)
+    if not path.exists():  # else it is the same picture but someone else's file, and stays theirs
+        name = path.relative_to(root.path).as_posix()
+        root.write(path, data, {"files": {name: copy.note(content_hash)}})
+    return True

@@ -13,6 +13,7 @@ from owca_plugin.errors import StoreError
 from owca_plugin.face import Face, Track
 from owca_plugin.files import PathLike, write_atomically
 from owca_plugin.output import charts
+from owca_plugin.output.pages import check_report
 from owca_plugin.output.thumbnails import heat_map, thumbnails
 from owca_plugin.selection.result import Selection
 
@@ -38,7 +39,12 @@ class _Pictures:
 
 
 def write_report(result: Selection | Grouping, path: PathLike) -> None:
-    """Write the page. It holds pictures of the faces, so share it as you would share them."""
+    """Write the page. It holds pictures of the faces, so share it as you would share them.
+
+    Raises:
+        UsageError: A file is there that isn't an earlier report.
+    """
+    check_report(path)
     pictures = _Pictures()
     if isinstance(result, Selection):
         view = _selection_view(result, pictures)

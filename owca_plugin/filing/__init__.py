@@ -1,0 +1,1 @@
+"""The folders that owca copies pictures to, and what their users have done there since."""
