@@ -34,12 +34,9 @@ class Cutout:
 
     def __init__(self, picture: Picture, landmarks: Landmarks | None) -> None:
         self._aligned: NDArray[np.uint8] | None = None
-        self.file: bytes | None = None
-        """The whole picture's own JPEG or PNG bytes, if they can be passed on as they are."""
         if landmarks is None:
             self._view = None
             self._patch = picture.reduced(max(1, picture.working_factor // 2))
-            self.file = picture.plain_file
             return
         view = _alignment(landmarks)
         factor = picture.level_for(view)

@@ -85,15 +85,6 @@ class Picture:
         """The whole picture at full size."""
         return self.reduced(1)
 
-    @property
-    def plain_file(self) -> bytes | None:
-        """The encoded bytes, if they are a JPEG or PNG that any decoder shows as we do."""
-        plain = self._header.format in ("JPEG", "PNG") and self._header.mode in ("L", "RGB")
-        if not plain or not isinstance(self._content, bytes):
-            return None
-        with _decoding():
-            return self._content if orientation(self._header) == 1 else None
-
     def reduced(self, factor: int) -> Image.Image:
         """The picture `factor` times smaller, where `factor` is a power of two."""
         if factor not in self._levels:
