@@ -19,12 +19,10 @@ from owca_providers.remote.upload import Limits, Upload
 if TYPE_CHECKING:
     from PIL import Image
 
-# A tile is a portrait at its own size, in which the face is about 160 pixels wide. On a sheet of
-# 1600x1280, Rekognition needs 60 of them, and CompreFace 50.
-_COLUMNS, _ROWS, _TILE = 5, 4, 288
-# With this pitch, every tile lies alike on JPEG's blocks and on a detector's grid.
-_PITCH = 320
-_BORDER = (_PITCH - _TILE) // 2
+# The face in a tile is about 140 pixels wide. On a sheet of 1280x1024, Rekognition needs 50 of
+# them, and CompreFace, which looks at half size, 40. With a power of two for its side, every tile
+# lies alike on JPEG's blocks and on a detector's grids.
+_COLUMNS, _ROWS, _TILE = 5, 4, 256
 _SMALLEST_FACE = 0.25
 """As a share of the tile. A smaller face is a bystander, or too small to be scored on a sheet."""
 
@@ -116,28 +114,24 @@ def _subject(face: Face, found: Iterable[Found]) -> Found | None:
     return min(central, key=lambda each: each.off_centre, default=None)
 
 
-def _corner(place: int) -> tuple[int, int]:
-    row, column = divmod(place, _COLUMNS)
-    return column * _PITCH + _BORDER, row * _PITCH + _BORDER
-
-
 def _lay_out(faces: Sequence[Face]) -> Image.Image:
     from PIL import Image, ImageOps
 
-    sheet = Image.new("RGB", (_COLUMNS * _PITCH, _ROWS * _PITCH))
+    sheet = Image.new("RGB", (_COLUMNS * _TILE, _ROWS * _TILE))
     for place, face in enumerate(faces):
+        row, column = divmod(place, _COLUMNS)
         with contextlib.suppress(NoFace):  # its file is gone, which asking for it alone reports
-            sheet.paste(ImageOps.pad(face.cutout().portrait(), (_TILE, _TILE)), _corner(place))
+            tile = ImageOps.pad(face.cutout().portrait(), (_TILE, _TILE))
+            sheet.paste(tile, (column * _TILE, row * _TILE))
     return sheet
 
 
 def _on_tile(place: int, found: Iterable[Found]) -> Iterable[Found]:
     """The faces that lie on one tile and are large enough, with their boxes in shares of it."""
-    left, top = (edge / _TILE for edge in _corner(place))
-    wide, high = _COLUMNS * _PITCH / _TILE, _ROWS * _PITCH / _TILE
+    row, column = divmod(place, _COLUMNS)
     for each in found:
-        box = each.left * wide - left, each.top * high - top, each.width * wide, each.height * high
-        moved = Found(*box, each.distance)
+        left, top = each.left * _COLUMNS - column, each.top * _ROWS - row
+        moved = Found(left, top, each.width * _COLUMNS, each.height * _ROWS, each.distance)
         # A box may overhang its tile a little, as around a tightly cropped face.
         if moved.off_centre < 0.5 and _SMALLEST_FACE <= max(moved.width, moved.height) <= 1.25:
             yield moved
