@@ -105,7 +105,9 @@ class ManagedFolder:
         self._manifest = path / (_GUEST_MANIFEST if is_the_users(path) else MANIFEST)
         self._touched = {path}
         """The folders in which a run that was killed may have left a draft."""
-        if self._manifest.exists():
+        self.exists = self._manifest.exists()
+        """Whether owca has written here before."""
+        if self.exists:
             with reading_manifest(self._manifest) as fields:
                 self.notes = {name: checked(name, fields.get(name, {})) for name in _SECTIONS}
             self._read_journal()

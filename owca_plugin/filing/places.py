@@ -12,7 +12,7 @@ from collections import Counter, defaultdict
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from owca_plugin.face import Face, Track
+from owca_plugin.face import Box, Face, Track
 from owca_plugin.filing.copy import Copy
 from owca_plugin.filing.folder import ManagedFolder, Notes, checked, hash_of, reading_manifest
 from owca_plugin.filing.layout import MARKER, UNSORTED, files_in, marker_of, person_folders
@@ -50,8 +50,8 @@ class Filing:
         return {self.id: asdict(self)}
 
 
-def centre(face: Face) -> tuple[float, float]:
-    left, top, right, bottom = face.box or (0, 0, 0, 0)
+def centre(box: Box | None) -> tuple[float, float]:
+    left, top, right, bottom = box or (0, 0, 0, 0)
     return (left + right) / 2, (top + bottom) / 2
 
 
@@ -86,7 +86,7 @@ class Places:
         """The note on a face of an input, or of a copy in the gallery."""
 
         def gap(filing: Filing) -> float:
-            return math.dist((filing.x, filing.y), centre(face))
+            return math.dist((filing.x, filing.y), centre(face.box))
 
         key = Copy.of(face).key
         filings = self._by_moment.get((key, face.time)) or self.by_copy.get(key, [])
@@ -111,7 +111,7 @@ class Places:
             return replace(old, home=home, file=file, hash=hash)
         copy = Copy.of(face)
         original = str(copy.original) if copy.original else None
-        return Filing(copy.key, face.time, *centre(face), face.key, home, file, hash, original)
+        return Filing(copy.key, face.time, *centre(face.box), face.key, home, file, hash, original)
 
     def explain(self, face: Face, name: str) -> None:
         """Take this face as the one for which the user put its picture in that person's folder."""
@@ -153,7 +153,7 @@ class Places:
                 file = names[0] if names else None
                 filing = Filing(key, time, x, y, None, home, file, copy.get("hash"), original)
                 self.root.notes["faces"] |= checked("faces", filing.notes())
-        self.root.notes["folders"][home] = {"name": marker.parent.name}
+        self.root.notes["folders"][home] = folder_note(marker.parent.name)
 
     def _place_all(self) -> None:
         for content_hash in {*self.pictures, *self.by_copy}:
@@ -177,7 +177,8 @@ class Places:
             self.places[filing] = home if is_there else REMOVED
         taken = {self.places[filing] for filing in filings}
         others = [name for name in holders if name not in taken and name != UNSORTED]
-        gone = [filing for filing in filings if self.places[filing] == REMOVED]
+        # A note with no file is what is left of a person who was forgotten.
+        gone = [filing for filing in filings if self.places[filing] == REMOVED and filing.file]
         if others and len(gone) == 1:
             self.places[gone[0]] = others.pop(0)
         if others:
@@ -191,3 +192,8 @@ class Places:
 
 def is_person(place: str | None) -> bool:
     return place not in (None, REMOVED, UNSORTED)
+
+
+def folder_note(name: str) -> dict[str, str]:
+    """Only a number is kept, so that it isn't used again. A name must go with its folder."""
+    return {"name": name if NUMBERED.fullmatch(name) else ""}

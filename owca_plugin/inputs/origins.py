@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from owca_plugin.errors import InputError
-from owca_plugin.face import KEY_LENGTH, Face, Landmarks, digest
+from owca_plugin.face import KEY_LENGTH, Box, Face, Landmarks, digest
 from owca_plugin.inputs.video import frame_at
 
 if TYPE_CHECKING:
@@ -52,6 +52,11 @@ def key_of_file(path: Path) -> str:
             return hashlib.file_digest(file, "sha256").hexdigest()[:KEY_LENGTH]
     except OSError as error:
         raise InputError(str(error.strerror)) from None
+
+
+def face_key(scene_key: str, box: Box) -> str:
+    """The key of the face in this box of a photo or frame."""
+    return digest(f"{scene_key}{box}".encode())
 
 
 def shrink_to_cutouts(origin: InMemory, faces: list[Face]) -> None:

@@ -15,7 +15,7 @@ from owca_plugin.files import is_same, real_path
 from owca_plugin.filing.copy import Copy
 from owca_plugin.filing.folder import FORMAT, ManagedFolder
 from owca_plugin.filing.layout import MARKER, UNSORTED, marker_of
-from owca_plugin.filing.places import NUMBERED, REMOVED, Places, is_person
+from owca_plugin.filing.places import NUMBERED, REMOVED, Places, folder_note, is_person
 
 if TYPE_CHECKING:
     from owca_plugin.grouping.result import Grouping, Person
@@ -138,7 +138,7 @@ class Filer:
 
     def _mark(self, folder: str) -> None:
         if marker := self._markers.pop(folder, None):
-            notes = {"folders": {self._homes[folder]: {"name": folder}}}
+            notes = {"folders": {self._homes[folder]: folder_note(folder)}}
             self._root.write(self._root.path / folder / MARKER, marker, notes)
 
     def _tidy_unsorted(self) -> None:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import logging
 import os
+import re
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
@@ -21,6 +22,7 @@ from owca_plugin.stores.shelf import Answer
 logger = logging.getLogger(__name__)
 
 _SPEND_PREFIX = "#spend/"
+_FINGERPRINT = re.compile(r"^.*?-[0-9a-f]{16}/")
 _FAULTS = (OSError, sqlite3.Error)
 
 
@@ -80,12 +82,26 @@ class Cache:
         """Delete one database's answers for good, and count them. The month's spend stays."""
         with self._explaining_faults():
             try:
-                return self._database(paid).erase(lambda key: True)
+                return self._database(paid).erase(lambda key, answer: True)
             except sqlite3.DatabaseError as error:
                 if paid or not _is_damage(error):
                     raise
             self._free.discard()  # damaged, and it holds nothing to spare
             return 0
+
+    def free_answers(self, is_wanted: Callable[[str], bool]) -> list[tuple[str, Answer]]:
+        """The keys that are wanted, from every free shelf, with their answers."""
+        with self._explaining_faults():
+            rows = self._free.find(lambda key: is_wanted(_key_on_shelf(key)))
+        return [(_key_on_shelf(key), answer) for key, answer in rows]
+
+    def erase(self, is_doomed: Callable[[str, Answer], bool]) -> int:
+        """Delete such keys and answers from every shelf for good, and count them."""
+        with self._explaining_faults():
+            return sum(
+                database.erase(lambda key, answer: is_doomed(_key_on_shelf(key), answer))
+                for database in (self._free, self._paid)
+            )
 
     def close(self) -> None:
         self._free.close()
@@ -143,6 +159,11 @@ class CacheShelf:
 
     def claim(self, *keys: str) -> AbstractContextManager[None]:
         return claim(self._claims, [self._prefix + key for key in keys])
+
+
+def _key_on_shelf(key: str) -> str:
+    """What follows the fingerprint, whose name may have a slash in it, but which ends in a hash."""
+    return _FINGERPRINT.sub("", key, count=1)
 
 
 def _is_damage(error: Exception) -> bool:

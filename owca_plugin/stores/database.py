@@ -78,16 +78,26 @@ class Database:
         query = "SELECT count(*) FROM Cache WHERE key NOT GLOB '#*'"
         return int(self._run(lambda connection: connection.execute(query).fetchone()[0]))
 
+    def find(self, is_wanted: Callable[[str], bool]) -> list[tuple[str, Any]]:
+        """The keys that are wanted, with their values."""
+
+        def scan(connection: sqlite3.Connection) -> list[tuple[str, Any]]:
+            connection.create_function("wanted", 1, is_wanted)
+            query = "SELECT key, value FROM Cache WHERE raw = 1 AND mode = 1 AND wanted(key)"
+            return connection.execute(query).fetchall()
+
+        return self._run(scan)
+
     def size(self) -> int:
         query = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
         return int(self._run(lambda connection: connection.execute(query).fetchone()[0]))
 
-    def erase(self, is_doomed: Callable[[str], bool]) -> int:
-        """Delete the answers with such keys, leaving no trace in the files, and count them."""
+    def erase(self, is_doomed: Callable[[str, Any], bool]) -> int:
+        """Delete such keys and answers, leaving no trace in the files, and count them."""
 
         def delete(connection: sqlite3.Connection) -> int:
-            connection.create_function("doomed", 1, is_doomed)
-            query = "DELETE FROM Cache WHERE key NOT GLOB '#*' AND doomed(key)"
+            connection.create_function("doomed", 2, is_doomed)
+            query = "DELETE FROM Cache WHERE key NOT GLOB '#*' AND doomed(key, value)"
             return connection.execute(query).rowcount
 
         def empty_the_log(connection: sqlite3.Connection) -> None:
