@@ -1,15 +1,15 @@
-"""Everything that owca raises on purpose. Each message is one line, meant for a user's eyes."""
+"""Everything that owca raises on purpose. Each message is one line, meant for a user's eyes.
+
+A message names a setting by its Python keyword in backticks, and the command line shows its flag.
+"""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from owca_plugin.face import Face
+from typing import Any
 
 
 class OwcaError(Exception):
-    """The root of the family."""
+    """The base class of every error that owca raises on purpose."""
 
 
 class UsageError(OwcaError, ValueError):
@@ -27,7 +27,7 @@ class NotReady(OwcaError):
 class NoFace(OwcaError):
     """A picture shows no face. `faces` says which ones, where that is known."""
 
-    def __init__(self, message: str = "no face found", *, faces: tuple[Face, ...] = ()) -> None:
+    def __init__(self, message: str = "no face found", *, faces: tuple[Any, ...] = ()) -> None:
         super().__init__(message)
         self.faces = faces
 
@@ -79,4 +79,4 @@ def require_at_least(minimum: int, **values: float | None) -> None:
     """Refuse any named setting that is given and is under `minimum`, or is NaN."""
     for name, value in values.items():
         if value is not None and not value >= minimum:
-            raise UsageError(f"{name.replace('_', ' ')} must be {minimum} or more, not {value}")
+            raise UsageError(f"`{name}` must be {minimum} or more, not {value}")

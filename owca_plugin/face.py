@@ -5,17 +5,19 @@ from __future__ import annotations
 import hashlib
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from enum import Enum
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from owca_plugin.errors import FaceGone, InputError, UsageError
+from owca_plugin.ledger import Ledger
 
 if TYPE_CHECKING:
-    from owca_plugin.imaging.cutout import Cutout
+    from PIL import Image
 
 Floats: TypeAlias = NDArray[np.floating[Any]]
 Ints: TypeAlias = NDArray[np.integer[Any]]
@@ -33,25 +35,40 @@ def digest(data: bytes | memoryview) -> str:
     return hashlib.sha256(data).hexdigest()[:KEY_LENGTH]
 
 
+class FacePixels(Protocol):
+    """One face's pixels, as a provider gets them."""
+
+    def aligned(self) -> NDArray[np.uint8]:
+        """The 112x112 RGB crop that recognisers take."""
+
+    def portrait(self) -> Image.Image:
+        """The face upright with a margin, for a service that has its own detector."""
+
+
 class Origin(Protocol):
     """Where a face's pixels can be had."""
 
-    def cutout(self, landmarks: Landmarks | None) -> Cutout: ...
+    def cutout(self, landmarks: Landmarks | None) -> FacePixels: ...
 
 
-@dataclass(slots=True)
-class Embedding:
-    """One provider's vector for one face."""
+class Embedding(NamedTuple):
+    """One provider's vector for one face. It is empty if the provider saw no face."""
 
     vector: Floats
     trusted: bool
-    seconds: float | None = None
-    """How long it took to compute; None if a store served it."""
-    counted: bool = False
-    """Whether a ledger has it yet. Faces are embedded as they are read, ahead of their block."""
+    seconds: float = 0.0
+    """How long it took to compute."""
 
 
-@dataclass(slots=True, eq=False)
+class Retention(Enum):
+    """What the cache may hold about a face."""
+
+    EVERYTHING = "its box, its embeddings and its distances"
+    DISTANCES = "only the distances that were paid for"
+    NOTHING = "nothing"
+
+
+@dataclass(frozen=True, slots=True, eq=False)
 class Face:
     """A face in a picture or video frame, or a row of a table. It holds no pixels itself."""
 
@@ -70,7 +87,9 @@ class Face:
     poor: bool = False
     """Too small or blurred to trust."""
     origin: Origin | None = field(default=None, repr=False)
-    embeddings: dict[str, Embedding] | None = field(default=None, repr=False)
+    retention: Retention = field(default=Retention.EVERYTHING, repr=False)
+    embeddings: dict[str, Embedding] = field(default_factory=dict, repr=False)
+    """A memo of the vectors that have been made for it, by their provider's fingerprint."""
 
     @property
     def size(self) -> int:
@@ -92,7 +111,7 @@ class Face:
         detail = min(1, self.size / 160) * min(1, self.sharpness / 0.4)
         return math.sqrt(detail) / (1 + 2 * turned) * (0.01 if self.poor else 1)
 
-    def cutout(self) -> Cutout:
+    def cutout(self) -> FacePixels:
         """Load this face's pixels."""
         if self.origin is None:
             raise UsageError(
@@ -117,8 +136,8 @@ class Track:
     """How many faces it had before that thinning."""
     start: float | None = None
     end: float | None = None
-    seen_with: list[Track] = field(default_factory=list, repr=False)
-    """Earlier tracks that share a frame or photo with this one, and so show other people."""
+    scenes: tuple[Hashable, ...] = field(default=(), repr=False)
+    """A mark for each photo or frame that it shares. Tracks with the same mark are two people."""
 
     def __post_init__(self) -> None:
         if not self.faces:
@@ -141,6 +160,8 @@ def renamings(names: Sequence[str]) -> Iterator[tuple[int, str]]:
 
 
 class Skipped(NamedTuple):
+    """An input that gave no face, and why."""
+
     source: str
     reason: str
 
@@ -153,3 +174,5 @@ class Loaded(list[T], Generic[T]):
         self.skipped: list[Skipped] = []
         self.ignored = 0
         """Files and folders that aren't pictures or videos, and weren't read."""
+        self.ledger = Ledger()
+        """The free work that reading took: embeddings, and the tracker's distances."""

@@ -11,18 +11,21 @@ from typing import IO, Any, ClassVar
 
 import orjson
 
-from owca_plugin.face import Face, Skipped
-from owca_plugin.oracle.ledger import Ledger
+from owca_plugin.face import Face, Loaded, Skipped
+from owca_plugin.ledger import Ledger
 
 FORMAT = 1
 
 
 @dataclass(kw_only=True)
 class Result(ABC):
+    """What every run returns: its settings, what it left out, and what it cost."""
+
     kind: ClassVar[str]
 
     provider: str
     guide: str | None
+    """What ranked the candidates for free. It may be the provider itself."""
     threshold: float
     block_size: int
     blocks: list[Ledger] = field(repr=False)
@@ -39,6 +42,13 @@ class Result(ABC):
     @cached_property
     def ledger(self) -> Ledger:
         return Ledger.total(self.blocks)
+
+    def add_reading(self, loaded: Loaded[Any], *, is_own: bool) -> None:
+        """Add what the reader left out. If this run did the reading, the first block counts it."""
+        self.skipped[:0] = loaded.skipped
+        self.ignored += loaded.ignored
+        if is_own and self.blocks:
+            self.blocks[0] = Ledger.total([loaded.ledger, self.blocks[0]])
 
     def to_dict(self) -> dict[str, Any]:
         """The JSON document, as plain values."""

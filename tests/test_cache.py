@@ -119,6 +119,7 @@ def test_clear_keeps_paid_answers_and_the_spend(owca, tmp_path):
 def test_a_second_run_loads_no_model_and_decodes_nothing(data, monkeypatch):
     run_process("select", data / "orl/s1")
     monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
+    monkeypatch.delenv("PYTHONPATH")  # the toys import Pillow
     imported = run_process("select", data / "orl/s1").err
     assert "sqlite3" in imported
     assert "onnxruntime" not in imported

@@ -1,7 +1,9 @@
+import itertools
 import os
 import re
 import shutil
 import subprocess
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -58,11 +60,10 @@ def test_2d_points_get_a_scatter_plot(tmp_path):
 
 def test_a_report_of_10000_faces_stays_small(orl_faces, tmp_path):
     faces = load_faces(np.random.default_rng(0).uniform(0, 100, (10_000, 3)), "euclidean")
-    for number, face in enumerate(faces):
-        face.origin, face.landmarks = (
-            orl_faces[number % 400].origin,
-            orl_faces[number % 400].landmarks,
-        )
+    faces = [
+        replace(face, origin=real.origin, landmarks=real.landmarks)
+        for face, real in zip(faces, itertools.cycle(orl_faces))
+    ]
     write_report(select(faces, "euclidean", threshold=9), tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text()
     assert 2000 < page.count("<img") < 2600

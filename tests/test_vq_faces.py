@@ -9,12 +9,12 @@ from hypothesis import strategies as st
 
 from optimum import least_cost, noisy_problem
 from owca_plugin import Grouper, InputError, NoFace, Oracle, UsageError, group, load_tracks
+from owca_plugin.geometry.metrics import METRICS
 from owca_plugin.grouping.annealing import anneal
 from owca_plugin.grouping.proximity import attraction, mahalanobis
 from owca_plugin.grouping.solver import solve
 from owca_plugin.grouping.space import Space
 from owca_plugin.grouping.tessellation import Tessellation
-from owca_plugin.oracle.metrics import METRICS
 from support import peak_megabytes
 
 points = st.lists(st.tuples(*2 * [st.integers(-6, 6)]), min_size=1, max_size=200)
@@ -47,7 +47,7 @@ def test_a_drifting_centroid_evicts_its_farthest_point():
 
 
 def test_matrix_a_follows_eq_1_and_drops_one_track_areas():
-    space = Space(METRICS["euclidean"], radius=2.0)
+    space = Space(METRICS["euclidean"](), radius=2.0)
     space.add(np.array([[0.0], [9.0], [9.1], [2.0]]), [3, 1])
     assert space.memberships() == pytest.approx(np.full((2, 1), 0.01 ** (1 / 4)))
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import re
 import signal
 import sys
 
@@ -71,7 +72,15 @@ def _interrupt(number: int, frame: object) -> None:
     raise KeyboardInterrupt
 
 
+def _as_flag(keyword: re.Match[str]) -> str:
+    """The library names a setting by its Python keyword, and here it is a flag."""
+    flag = "--" + keyword[1].replace("_", "-")
+    known = (parameter.opts for command in owca.commands.values() for parameter in command.params)
+    return flag if any(flag in names for names in known) else keyword[0]
+
+
 def _say(message: str) -> None:
     from owca_plugin.cli.terminal import printable
 
+    message = re.sub(r"`([a-z_]+)`", _as_flag, message)
     print(f"owca: {printable(' '.join(message.split()))}", file=sys.stderr)

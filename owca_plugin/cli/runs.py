@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -24,10 +23,9 @@ from owca_plugin.cli import options, summary, terminal
 @options.block_size
 @click.option(
     "--remember",
-    default=10_000,
-    show_default=True,
+    type=int,
     metavar="N",
-    help="Kept faces to match later ones against.",
+    help="Kept faces to match later ones against. [default: all]",
 )
 @click.option("--per-folder", is_flag=True, help="Thin each folder by itself.")
 @options.outputs
@@ -37,22 +35,22 @@ def select(inputs: tuple[Path, ...], per_folder: bool, **given: Any) -> None:
 
     INPUT is a folder, picture or video, or a table of points or embeddings.
     """
-    from owca_plugin import api
+    from owca_plugin.api import select as api
+    from owca_plugin.api.reading import load_faces
+    from owca_plugin.blocks import run_bound
     from owca_plugin.cli.session import open_session
-    from owca_plugin.oracle.block import run_bound
-    from owca_plugin.selection.selector import Selector
 
     settings = {name: given[name] for name in ("threshold", "strategy", "block_size", "remember")}
     with open_session(given, inputs) as session:
-        Selector(session.oracle, **settings)  # refuses wrong settings before the long read
-        faces = session.load(api.load_faces, inputs, keep_folders=per_folder)
         if session.is_dry:
+            api.select([], session.oracle, **settings)  # refuses wrong settings
+            faces = session.load(load_faces, inputs, keep_folders=per_folder)
             collections = api.by_folder(faces) if per_folder else [faces]
             bound = sum(run_bound(len(each), given["block_size"]) for each in collections)
             return session.estimate(len(faces), bound)
         with terminal.progress("Selecting") as advance:
-            result = api.select(
-                faces, session.oracle, per_folder=per_folder, on_decided=advance, **settings
+            result = session.run(
+                api.select, inputs, per_folder=per_folder, on_decided=advance, **settings
             )
         session.deliver(result, summary.of_selection)
 
@@ -93,22 +91,21 @@ def group(inputs: tuple[Path, ...], folder_tracks: bool, **given: Any) -> None:
 
     INPUT is a folder, video or picture, or a table of embeddings.
     """
-    from owca_plugin import api
+    from owca_plugin.api import group as api
+    from owca_plugin.api.reading import load_tracks
+    from owca_plugin.blocks import run_bound
     from owca_plugin.cli.session import open_session
-    from owca_plugin.grouping.grouper import Grouper
-    from owca_plugin.grouping.settings import Settings
-    from owca_plugin.oracle.block import run_bound
 
-    settings = {field.name: given[field.name] for field in fields(Settings) if field.name in given}
+    names = "threshold people best mirrors block_size proximity solver radius sigma seed"
+    settings = {name: given[name] for name in names.split()}
     with open_session(given, inputs) as session:
-        Grouper(session.oracle, **settings)  # refuses wrong settings before the long read
-        tracks = session.load(api.load_tracks, inputs, folder_tracks=folder_tracks)
         if session.is_dry:
+            api.Grouper(session.oracle, **settings)  # refuses wrong settings
+            tracks = session.load(load_tracks, inputs, folder_tracks=folder_tracks)
             faces = sum(len(track.faces) for track in tracks)
-            slots = len(tracks) if session.oracle.guide_for(tracks[0].faces[0]) else faces
+            slots = len(tracks) if session.oracle.meter.terms(tracks[0].faces[0]).guide else faces
             return session.estimate(faces, run_bound(slots, given["block_size"]))
-        with terminal.progress("Grouping"):
-            result = api.group(tracks, session.oracle, **settings)
+        result = session.run(api.group, inputs, folder_tracks=folder_tracks, **settings)
         session.deliver(result, summary.of_grouping)
 
 

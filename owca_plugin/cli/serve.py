@@ -52,8 +52,8 @@ def serve(upstream: str, host: str, port: int, **given: Any) -> None:
         from owca_plugin.serve import server
     except ModuleNotFoundError:
         raise missing_extra("owca serve", "serve") from None
+    from owca_plugin.api.answers import RecentAnswers
     from owca_plugin.cli.session import open_oracle
-    from owca_plugin.gating.recent import Recent
     from owca_plugin.oracle.budget import Budget
     from owca_plugin.serve.recognize import Lifetimes
     from owca_plugin.stores.stores import Stores
@@ -65,7 +65,7 @@ def serve(upstream: str, host: str, port: int, **given: Any) -> None:
     logging.getLogger("waitress.queue").setLevel(logging.ERROR)
     server.serve(
         upstream,
-        Recent(oracle, given["threshold"], given["remember"]),
+        RecentAnswers(oracle, given["threshold"], given["remember"]),
         Budget("upstream", counts, given["max_calls"], given["monthly_calls"]),
         Lifetimes(given["confident"], given["ttl"], min(given["ttl"], given["weak_ttl"])),
         host=host,

@@ -9,11 +9,12 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from owca_plugin.api.oracle import Oracle
+from owca_plugin.api.parts import DEFAULT_PROVIDER
 from owca_plugin.cli import terminal
 from owca_plugin.errors import BudgetSpent, InputError, UsageError
 from owca_plugin.face import Loaded
 from owca_plugin.inputs.reader import Reading
-from owca_plugin.oracle.oracle import DEFAULT_PROVIDER, Oracle
 
 if TYPE_CHECKING:
     from owca_plugin.grouping.result import Grouping
@@ -37,9 +38,13 @@ class Session:
         self.oracle, self.as_json, self.is_dry = oracle, given["as_json"], given["dry_run"]
         self._given, self._reading = given, reading
 
-    def load(self, loader: Callable[..., Loaded[T]], inputs: Any, **settings: Any) -> Loaded[T]:
+    def run(self, job: Callable[..., T], inputs: Any, **settings: Any) -> T:
+        """Call a public function that reads inputs, with a progress bar."""
         with terminal.progress("Reading") as advance:
-            loaded = loader(inputs, self.oracle, progress=advance, **self._reading, **settings)
+            return job(inputs, self.oracle, progress=advance, **self._reading, **settings)
+
+    def load(self, loader: Callable[..., Loaded[T]], inputs: Any, **settings: Any) -> Loaded[T]:
+        loaded = self.run(loader, inputs, **settings)
         if not loaded:
             _refuse_nothing(loaded.skipped)
         return loaded
@@ -49,7 +54,7 @@ class Session:
         from owca_plugin.plugins.contracts import Embedder
 
         provider, budget = self.oracle.provider, self.oracle.budget
-        calls = faces if isinstance(provider, Embedder) else bound
+        calls = min(faces, bound) if isinstance(provider, Embedder) else bound
         caps = (calls, budget.max_calls, budget.monthly_calls)
         paid = 0 if provider.free else min(cap for cap in caps if cap is not None)
         price = provider.settings.get("price")
@@ -68,9 +73,7 @@ class Session:
 
     def deliver(self, result: Selection | Grouping, summarise: Callable[[Any], None]) -> None:
         """Print first: a fault in a file to write must not cost the result."""
-        if result.skipped and not (
-            getattr(result, "clusters", None) or getattr(result, "people", None)
-        ):
+        if not (getattr(result, "clusters", None) or getattr(result, "people", None)):
             _refuse_nothing(result.skipped)
         if self.as_json:
             result.write_json(sys.stdout.buffer)

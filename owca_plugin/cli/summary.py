@@ -24,7 +24,7 @@ def of_selection(result: Selection) -> None:
     among = ", ".join(f"{number:,} {kind}" for kind, number in kinds.items())
     kept = f"Kept {len(result.clusters):,} of {count(result.ledger.faces, 'face')}"
     say(f"{kept} ({among})" if among else kept)
-    _costs(result, f"{result.strategy} strategy")
+    costs(result, f"{result.strategy} strategy")
     largest = sorted(result.clusters, key=lambda cluster: -len(cluster.members))
     _list([f"{c.kept.id}: {count(len(c.members), 'face')}" for c in largest[:5]], len(largest))
     _left_out(result)
@@ -34,7 +34,7 @@ def of_grouping(result: Grouping) -> None:
     tracks = sum(len(person.tracks) for person in result.people)
     poor = f" ({len(result.poor):,} of them poor)" if result.poor else ""
     say(f"{count(len(result.people), 'person', 'people')} in {count(tracks, 'track')}{poor}")
-    _costs(result, f"{result.proximity} proximity, {result.solver} solver")
+    costs(result, f"{result.proximity} proximity, {result.solver} solver")
     lines = []
     for number, person in enumerate(result.people[: 2 * _MOST_LINES], 1):
         some = ", ".join(map(_where, person.tracks[:3])) + (", ..." if person.tracks[3:] else "")
@@ -49,7 +49,7 @@ def _where(track: Track) -> str:
     )
 
 
-def _costs(result: Result, method: str) -> None:
+def costs(result: Result, method: str) -> None:
     ledger, blocks = result.ledger, result.blocks
     guide = f" guided by {result.guide}" if result.guide else ""
     attempts = f" in {count(ledger.attempts, 'attempt')}" if ledger.attempts else ""

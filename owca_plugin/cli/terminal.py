@@ -53,10 +53,10 @@ def count(number: int, noun: str, plural: str | None = None) -> str:
 
 
 @contextmanager
-def progress(description: str) -> Iterator[Callable[[int, int | None], None]]:
+def progress(description: str) -> Iterator[Callable[..., None]]:
     """A bar on standard error, if that is a terminal. Call it with what is done, and the total."""
     if not sys.stderr.isatty():
-        yield lambda done, total: None
+        yield lambda *step: None
         return
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress

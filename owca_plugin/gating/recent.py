@@ -3,88 +3,101 @@
 from __future__ import annotations
 
 import math
-import threading
-import time
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable, Sequence
+from concurrent.futures import Future, wait
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Self
 
-from owca_plugin.errors import OwcaError, require_at_least
+from owca_plugin.asking import Asking, Compare, Embed, Faceless
+from owca_plugin.blocks import Block
+from owca_plugin.errors import require_at_least
 from owca_plugin.face import Face
-from owca_plugin.oracle.block import DEFAULT_BLOCK_SIZE, Block
-from owca_plugin.oracle.guide import Guide
-from owca_plugin.oracle.oracle import Oracle
-from owca_plugin.selection.memory import Memory
-from owca_plugin.selection.reach import Reach
+from owca_plugin.forks import Lock
+from owca_plugin.selection.cutoff import Cutoff
+from owca_plugin.selection.memory import Memory, Neighbour
 
 DEFAULT_REMEMBER = 1000
 _LONGEST_WAIT = 10
 """Seconds to wait for a look-alike's answer, after which its call counts as stuck."""
+_MOST_GROWTH = 1.25
+"""A face this many times the size of the one that was answered is a better view: half as much
+area again. The backend's score for the small one says too little about it."""
+_CANDIDATES = 3
+"""How many of the nearest faces to look through for one that hasn't been outgrown."""
 
 
 @dataclass(eq=False)
 class Entry:
+    """One face that went to the backend, with the answer once that has come."""
+
     face: Face
     context: Hashable
     answer: Any = None
     expires: float = math.inf
-    usable: bool = False
-    settled: threading.Event = field(default_factory=threading.Event)
+    settled: Future[bool] = field(default_factory=Future)
+    """Done when the backend's call is over. Its result says whether the answer may be reused."""
 
 
 @dataclass
-class Turn:
-    """One picture's passage: `reused` has an entry for each face, or the backend is asked."""
-
-    reused: list[Entry] | None = None
-    waiting: list[Entry] = field(default_factory=list)
-    answers: dict[int, tuple[Any, float]] = field(default_factory=dict)
-
-    def keep(self, place: int, answer: Any, seconds: float) -> None:
-        """Note the backend's answer for one of the picture's faces, and how long it holds."""
-        self.answers[place] = answer, seconds
-
-
 class _Context:
-    def __init__(self, guide: Guide | None, capacity: int) -> None:
-        self.entries: dict[Face, Entry] = {}
-        self.memory = Memory(guide, capacity + DEFAULT_BLOCK_SIZE) if guide else None
+    """The entries of requests that differ in nothing but the picture."""
+
+    entries: dict[Face, Entry] = field(default_factory=dict)
+    memory: Memory = field(default_factory=Memory)
 
 
 class Recent:
-    def __init__(
-        self,
-        oracle: Oracle,
-        threshold: float | None,
-        remember: int = DEFAULT_REMEMBER,
-        clock: Callable[[], float] = time.monotonic,
-    ) -> None:
+    """Finds the answered faces that a new picture's faces are proven to be near. Thread-safe."""
+
+    def __init__(self, threshold: float, remember: int, clock: Callable[[], float]) -> None:
         require_at_least(1, remember=remember)
-        self.oracle = oracle.off_the_disk()
-        self.threshold = self.oracle.threshold("duplicate", threshold)
-        self._capacity, self._clock = remember, clock
+        self._threshold, self._capacity, self._clock = threshold, remember, clock
         self._contexts: dict[Hashable, _Context] = {}
         self._oldest_first: dict[Entry, None] = {}
-        self._reach: Reach | None = None
-        self._lock = threading.Lock()
+        self._cutoff: Cutoff | None = None
+        self._lock = Lock()
 
     def __len__(self) -> int:
         return len(self._oldest_first)
 
-    @contextmanager
-    def turn(self, faces: Sequence[Face], context: Hashable) -> Iterator[Turn]:
-        """Look-alikes that arrive during the body wait for it. If it raises, nothing is kept."""
-        turn = Turn()
-        try:
-            if 0 < len(faces) <= DEFAULT_BLOCK_SIZE:
-                self._begin(turn, faces, context)
-            yield turn
-        except BaseException:
-            turn.answers.clear()
-            raise
-        finally:
-            self._settle(turn)
+    def look_up(self, block: Block, context: Hashable) -> Asking[Turn]:
+        """Start the turn of the picture whose faces are the block's."""
+        faces = block.faces
+        if len((yield Embed(block, faces)).sound) < len(faces):
+            return Turn(self)
+        turn = Turn(self, block, context)
+        with self._lock:  # held until the faces are added, so that only one of many asks
+            candidates = yield from self._candidates(block, context)
+            if not candidates:
+                turn.claimed = self._add(block, context)
+                return turn
+        pairs = [(face, entry.face) for face, entry in zip(faces, candidates, strict=True)]
+        answers = yield Compare(block, pairs)
+        distances = [math.inf if isinstance(each, Faceless) else each for each in answers]
+        if self._cutoff:
+            for guess, distance in zip(candidates.values(), distances, strict=True):
+                self._cutoff.learn(guess, distance)
+        if max(distances) <= self._threshold:
+            turn.matches = list(candidates)
+        else:
+            turn.claimed = self.claim(block, context)
+        return turn
+
+    def claim(self, block: Block, context: Hashable) -> list[Entry]:
+        """Note that these faces are going to the backend, so that look-alikes wait for them."""
+        with self._lock:
+            return self._add(block, context)
+
+    def settle(self, entry: Entry, answer: Any = None, seconds: float = 0) -> None:
+        """End the wait for an entry. It is reused for so many seconds, and with none is dropped."""
+        with self._lock:
+            if entry.settled.done():
+                return
+            entry.answer, entry.expires = answer, self._clock() + seconds
+            if seconds > 0:
+                entry.settled.set_result(True)
+            else:
+                self._drop(entry)
 
     def forget(self) -> None:
         """Drop every answer, also those that are on their way."""
@@ -92,95 +105,95 @@ class Recent:
             for entry in list(self._oldest_first):
                 self._drop(entry)
 
-    def _begin(self, turn: Turn, faces: Sequence[Face], context: Hashable) -> None:
-        block = self.oracle.block(faces)
-        guide = self.oracle.guide_for(faces[0])
-        try:
-            if guide:
-                guide.admit(block)
-            if block.faceless or any(map(self.oracle.is_poor, faces)):
-                return
-            with self._lock:
-                candidates = self._candidates(block, context, guide)
-                if candidates is None:  # decided under the lock, so that only one of many asks
-                    turn.waiting = self._add(faces, context, guide)
-                    return
-            turn.reused = self._proven(block, candidates)
-            if turn.reused is None:
-                with self._lock:
-                    turn.waiting = self._add(faces, context, guide)
-        except OwcaError:
-            return  # in doubt, or out of calls, the backend is asked
-        finally:
-            block.finish()
-
-    def _candidates(
-        self, block: Block, key: Hashable, guide: Guide | None
-    ) -> list[tuple[Entry, float]] | None:
-        """A different entry for each face, with its guide distance."""
-        if context := self._contexts.get(key):
-            now = self._clock()
-            for entry in [entry for entry in context.entries.values() if entry.expires <= now]:
-                self._drop(entry)
-        if not (context and context.entries):
-            return None
-        if guide and context.memory:
-            self._reach = self._reach or Reach(guide, self.threshold)
-            nearest = [found[0] for found in context.memory.nearest(block.faces, 1, block.ledger)]
-            nearest = [(face, guess) for face, guess in nearest if guess <= self._reach.limit]
+    def _candidates(self, block: Block, key: Hashable) -> Asking[dict[Entry, float]]:
+        """A different entry for each face, with its guide distance; or none at all."""
+        context, now = self._contexts.get(key, _Context()), self._clock()
+        for entry in [entry for entry in context.entries.values() if entry.expires <= now]:
+            self._drop(entry)
+        limit = math.inf
+        if guide := block.terms.guide:
+            self._cutoff = self._cutoff or Cutoff(guide, self._threshold)
+            limit = self._cutoff.limit
+            nearest = yield from context.memory.nearest(block, block.faces, _CANDIDATES)
         else:
-            nearest = [(face, 0.0) for face in list(context.entries)[-len(block.faces) :]]
-        if len(dict(nearest)) < len(block.faces):
-            return None
-        return [(context.entries[face], guess) for face, guess in nearest]
+            nearest = [[Neighbour(face, 0.0)] for face in context.entries][-len(block.faces) :]
+        chosen = {}
+        for face, neighbours in zip(block.faces, nearest, strict=False):
+            for known, guess in neighbours:
+                if guess <= limit and face.size <= _MOST_GROWTH * known.size:
+                    chosen[context.entries[known]] = guess
+                    break
+        return chosen if len(chosen) == len(block.faces) else {}
 
-    def _proven(self, block: Block, candidates: list[tuple[Entry, float]]) -> list[Entry] | None:
-        entries = [entry for entry, _ in candidates]
-        distances = block.distances(
-            [(f, e.face) for f, e in zip(block.faces, entries, strict=True)]
-        )
-        if self._reach:
-            for (_, guess), distance in zip(candidates, distances, strict=True):
-                self._reach.learn(guess, distance)
-        if max(distances) > self.threshold:
-            return None
-        for entry in entries:
-            if not entry.settled.wait(_LONGEST_WAIT):
-                with self._lock:
-                    self._drop(entry)
-        return entries if all(entry.usable for entry in entries) else None
-
-    def _add(self, faces: Sequence[Face], key: Hashable, guide: Guide | None) -> list[Entry]:
-        context = self._contexts.setdefault(key, _Context(guide, self._capacity))
-        # With vectors at hand the pixels aren't needed again.
-        own = [replace(f, origin=None if guide and guide.exact else f.origin) for f in faces]
-        if context.memory:
-            context.memory.remember(own)
-        entries = [Entry(face, key) for face in own]
+    def _add(self, block: Block, key: Hashable) -> list[Entry]:
+        context, guide = self._contexts.setdefault(key, _Context()), block.terms.guide
+        # A provider that is its own guide has the vectors, and won't need the pixels again.
+        needs_pixels = not (guide and guide.is_provider)
+        faces = [replace(f, origin=f.origin if needs_pixels else None) for f in block.faces]
+        context.memory.remember(faces)
+        entries = [Entry(face, key) for face in faces]
         context.entries |= {entry.face: entry for entry in entries}
         self._oldest_first |= dict.fromkeys(entries)
         while len(self._oldest_first) > self._capacity:
             self._drop(next(iter(self._oldest_first)))
         return entries
 
-    def _settle(self, turn: Turn) -> None:
-        with self._lock:
-            for place, entry in enumerate(turn.waiting):
-                entry.answer, seconds = turn.answers.get(place, (None, 0))
-                entry.expires = self._clock() + seconds
-                entry.usable = seconds > 0 and entry in self._oldest_first
-                if not entry.usable:
-                    self._drop(entry)
-                entry.settled.set()
-
     def _drop(self, entry: Entry) -> None:
-        if entry not in self._oldest_first:
-            return
         del self._oldest_first[entry]
-        entry.settled.set()
+        if not entry.settled.done():
+            entry.settled.set_result(False)
         context = self._contexts[entry.context]
         del context.entries[entry.face]
-        if context.memory:
-            context.memory.forget(entry.face)
+        context.memory.forget(entry.face)
         if not context.entries:
             del self._contexts[entry.context]
+
+
+class Turn:
+    """One picture's passage through a Gate. Use it in a `with`, around the backend's call.
+
+    Look-alikes that arrive meanwhile wait for it, and go on to the backend if it keeps no answer.
+    A turn without a block is that of a picture whose answer can't be shared.
+    """
+
+    def __init__(self, recent: Recent, block: Block | None = None, context: Hashable = None):
+        self.matches: list[Entry] = []
+        """For each face, a proven look-alike. Its answer may still be on its way."""
+        self.claimed: Sequence[Entry] = ()
+        """For each face, the entry that `keep` fills."""
+        self._recent, self._block, self._context = recent, block, context
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        for entry in self.claimed:
+            self._recent.settle(entry)
+
+    def reusable(self) -> list[Entry] | None:
+        """Wait for the matches' answers. None means that the backend must be asked."""
+        wait([entry.settled for entry in self.matches], _LONGEST_WAIT)
+        return self._answered()
+
+    async def areusable(self) -> list[Entry] | None:
+        """As `reusable`, for asyncio."""
+        import asyncio
+
+        if pending := [entry.settled for entry in self.matches if not entry.settled.done()]:
+            await asyncio.wait([*map(asyncio.wrap_future, pending)], timeout=_LONGEST_WAIT)
+        return self._answered()
+
+    def keep(self, place: int, answer: Any, seconds: float) -> None:
+        """Note the backend's answer for one of the picture's faces, and how long it holds."""
+        if self.claimed:
+            self._recent.settle(self.claimed[place], answer, seconds)
+
+    def _answered(self) -> list[Entry] | None:
+        if not (self.matches and self._block):
+            return None
+        for entry in self.matches:
+            self._recent.settle(entry)  # one that is still unsettled is stuck
+        if all(entry.settled.result() for entry in self.matches):
+            return self.matches
+        self.claimed = self._recent.claim(self._block, self._context)
+        return None

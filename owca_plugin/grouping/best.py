@@ -6,13 +6,17 @@ import itertools
 
 import numpy as np
 
+from owca_plugin.asking import Space
+from owca_plugin.blocks import Block
 from owca_plugin.face import Face
-from owca_plugin.oracle.guide import Guide
+from owca_plugin.grouping.driven import Driven
 
 _SHORTLIST = 40
 
 
-def choose_best(tracks: list[list[Face]], count: int, guide: Guide | None) -> list[Face]:
+def choose_best(
+    tracks: list[list[Face]], count: int, oracle: Driven, block: Block | None
+) -> list[Face]:
     """`tracks` has each track's faces, best first."""
     # Taking the tracks in turn keeps one long, sharp track from filling the shortlist.
     turns = itertools.zip_longest(*sorted(tracks, key=lambda faces: -faces[0].quality))
@@ -22,12 +26,11 @@ def choose_best(tracks: list[list[Face]], count: int, guide: Guide | None) -> li
         if len(distinct) >= max(_SHORTLIST, count):
             break
     shortlist = list(distinct.values())
-    if guide is None or len(shortlist) <= count:
+    if block is None or len(shortlist) <= count:
         return shortlist[:count]
 
-    def pick() -> list[int]:
-        assert guide
-        rows = guide.matrix(shortlist)
+    def pick(guide: Space) -> list[int]:
+        rows = guide.rows(shortlist)
         distances = guide.metric.between(rows, rows)
         # Beyond the typical distance, a face is not more varied but more likely a stray.
         novelty = np.minimum(distances / (np.median(distances) + 1e-9), 1) + 1e-3
@@ -39,4 +42,4 @@ def choose_best(tracks: list[list[Face]], count: int, guide: Guide | None) -> li
             chosen.append(int(worth.argmax()))
         return chosen
 
-    return [shortlist[place] for place in guide.derive(f"best {count}", shortlist, pick)]
+    return [shortlist[place] for place in oracle.rank(block, f"best {count}", shortlist, pick)]

@@ -4,21 +4,18 @@ from __future__ import annotations
 
 from collections import defaultdict
 
+from owca_plugin.blocks import Block
 from owca_plugin.errors import BudgetSpent
 from owca_plugin.face import Face, Skipped, Track
+from owca_plugin.grouping.driven import Driven
 from owca_plugin.grouping.partition import Apart
 from owca_plugin.grouping.settings import Settings
-from owca_plugin.oracle.block import Block
-from owca_plugin.oracle.guide import Guide
-from owca_plugin.oracle.oracle import Oracle
 
 _FEWEST_FAINT_FACES = 3
 
 
 class Cast:
-    def __init__(
-        self, tracks: list[Track], oracle: Oracle, guide: Guide | None, settings: Settings
-    ) -> None:
+    def __init__(self, tracks: list[Track], oracle: Driven, settings: Settings) -> None:
         self.tracks: list[Track] = []
         self.faces: list[list[Face]] = []
         """Each track's trusted faces, best first. If it has none, its poor ones."""
@@ -30,38 +27,40 @@ class Cast:
         """Each track's blocks, with the number of slots in each that come after the track."""
         self.skipped: list[Skipped] = []
         self.stopped: str | None = None
-        for track, share in self._cut(tracks, oracle, guide, settings.block_size).items():
+        for track, share in self._cut(tracks, oracle, settings.block_size).items():
             self._add(track, list(share.items()), oracle)
         self.apart = {} if settings.mirrors else self._seen_together()
 
-    def _cut(
-        self, tracks: list[Track], oracle: Oracle, guide: Guide | None, size: int
-    ) -> dict[Track, dict[Block, int]]:
+    def _cut(self, tracks: list[Track], oracle: Driven, size: int) -> dict[Track, dict[Block, int]]:
         """Blocks of B tracks, or of B faces without a guide."""
         slots = [(track, track.faces) for track in tracks]
-        if not guide:
+        if not tracks:
+            return {}
+        terms = oracle.terms(tracks[0].faces[0], size)
+        if not terms.guide:
             slots = [(track, [face]) for track in tracks for face in track.faces]
         shares: dict[Track, dict[Block, int]] = {track: {} for track in tracks}
         for start in range(0, len(slots), size):
             part = slots[start : start + size]
-            block = oracle.block([face for _, own in part for face in own], size, slots=len(part))
+            block = Block(terms)
+            block.admit([face for _, own in part for face in own], len(part))
             self.blocks.append(block)
             for place, (track, _) in enumerate(part, 1):
                 shares[track][block] = len(part) - place
             try:
-                if guide and not self.stopped:
-                    guide.admit(block)
+                if not self.stopped:
+                    oracle.embed(block)
             except BudgetSpent as spent:
                 self.stopped = str(spent)
         return shares
 
-    def _add(self, track: Track, share: list[tuple[Block, int]], oracle: Oracle) -> None:
-        faceless = share[0][0].faceless
+    def _add(self, track: Track, share: list[tuple[Block, int]], oracle: Driven) -> None:
+        faceless = oracle.faceless
         faces = [face for face in track.faces if face.key not in faceless]
         if not faces:
             self.skipped.append(Skipped(track.id, faceless[track.faces[0].key]))
             return
-        if trusted := [face for face in faces if not oracle.is_poor(face)]:
+        if trusted := [face for face in faces if face not in oracle.poor]:
             self.trusted.append(len(self.tracks))
         elif len(faces) >= _FEWEST_FAINT_FACES and not any(face.poor for face in faces):
             self.faint.append(len(self.tracks))
@@ -70,12 +69,14 @@ class Cast:
         self.shares.append(share)
 
     def _seen_together(self) -> Apart:
-        number = {track: place for place, track in enumerate(self.tracks)}
-        apart = defaultdict(set)
-        for track, place in number.items():
-            for other in (number[seen] for seen in track.seen_with if seen in number):
-                apart[place].add(other)
-                apart[other].add(place)
+        scenes = defaultdict(set)
+        apart: dict[int, set[int]] = defaultdict(set)
+        for place, track in enumerate(self.tracks):
+            for mark in track.scenes:
+                scenes[mark].add(place)
+        for places in scenes.values():
+            for place in places:
+                apart[place] |= places - {place}
         return dict(apart)
 
 

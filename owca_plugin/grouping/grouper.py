@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import logging
-from typing import Any
 
 import numpy as np
 
@@ -12,59 +11,41 @@ from owca_plugin.errors import UsageError
 from owca_plugin.face import Floats, Skipped, Track
 from owca_plugin.grouping.best import choose_best
 from owca_plugin.grouping.cast import Cast
+from owca_plugin.grouping.driven import Driven
 from owca_plugin.grouping.methods import Found, Methods
 from owca_plugin.grouping.proximity import attraction
 from owca_plugin.grouping.result import Grouping, Person, Weights
 from owca_plugin.grouping.settings import Settings
 from owca_plugin.grouping.solver import Problem
-from owca_plugin.oracle.oracle import Oracle, ProviderLike, as_oracle
 
 logger = logging.getLogger(__name__)
 
 _SHOWN_TRACKS = 200
 
 
-class Grouper:
-    """VQ-faces on a stream of tracks. The keyword arguments are those of `Settings`.
-
-    >>> grouper = Grouper("euclidean", threshold=1)
-    >>> for points in ([0.0, 0.2], [5.0], [0.3, 0.5]):
-    ...     grouper.add(points)
-    >>> [[track.id for track in person.tracks] for person in grouper.result().people]
-    [['1', '3'], ['2']]
-    """
-
-    def __init__(self, oracle: Oracle | ProviderLike | None = None, **settings: Any) -> None:
-        self.settings = Settings(**settings)
-        self.oracle = as_oracle(oracle)
-        self.threshold = self.oracle.threshold("same_person", self.settings.threshold)
-        self._tracks: list[Track] = []
+class TrackGrouper:
+    def __init__(self, oracle: Driven, threshold: float, settings: Settings) -> None:
+        self.oracle, self.threshold, self.settings = oracle, threshold, settings
+        self.tracks: list[Track] = []
         self._methods: Methods | None = None
-
-    def add(self, track: Track | Any) -> None:
-        """Take a `Track`, or a list of faces, pictures or vectors that all show one person."""
-        if not isinstance(track, Track):
-            name = str(len(self._tracks) + 1)
-            items = enumerate(track if isinstance(track, list) else [track], 1)
-            faces = [self.oracle.reader.largest_face(item, f"{name}.{n}") for n, item in items]
-            track = Track(name, name, faces)
-        self._tracks.append(track)
 
     def result(self) -> Grouping:
         """Group the tracks so far. Links that were measured before are not bought again."""
         settings, methods = self.settings, self._checked_methods()
         guide = methods.guide
-        cast = Cast(self._tracks, self.oracle, guide, settings)
+        cast = Cast(self.tracks, self.oracle, settings)
         found = methods.run(cast)
         for block in cast.blocks:
             block.finish()
-        groups, skipped = _without_the_faceless(cast, found)
+        groups, skipped = _without_the_faceless(cast, found, self.oracle.faceless)
         if settings.people and len(groups) > settings.people and not found.stopped:
             logger.warning("these tracks can't be fewer than %d people", len(groups))
-        ranker = None if cast.stopped else guide  # which may lack the vectors
+        ranker = (
+            cast.blocks[-1] if guide and not cast.stopped else None
+        )  # which may lack the vectors
         return Grouping(
-            provider=self.oracle.provider.name,
-            guide=guide.name if guide and not guide.exact else None,
+            provider=self.oracle.provider,
+            guide=guide.name if guide else None,
             threshold=self.threshold,
             block_size=settings.block_size,
             proximity=settings.proximity,
@@ -74,7 +55,7 @@ class Grouper:
             people=[
                 Person(
                     [cast.tracks[t] for t in group],
-                    choose_best([cast.faces[t] for t in group], settings.best, ranker),
+                    choose_best([cast.faces[t] for t in group], settings.best, self.oracle, ranker),
                 )
                 for group in groups
             ],
@@ -89,11 +70,11 @@ class Grouper:
     def _checked_methods(self) -> Methods:
         """The first face shows whether the oracle has a guide for this kind of input."""
         settings = self.settings
-        if not self._tracks:
+        if not self.tracks:
             return Methods(self.oracle, None, self.threshold, settings)
-        if settings.people and len(self._tracks) < settings.people:
-            raise UsageError(f"{len(self._tracks)} tracks can't be {settings.people} people")
-        guide = self.oracle.guide_for(self._tracks[0].faces[0])
+        if settings.people and len(self.tracks) < settings.people:
+            raise UsageError(f"{len(self.tracks)} tracks can't be {settings.people} people")
+        guide = self.oracle.terms(self.tracks[0].faces[0], settings.block_size).guide
         if settings.is_literal and not guide:
             raise UsageError("the paper's proximity and solver need vectors, or a guide")
         self._methods = self._methods or Methods(self.oracle, guide, self.threshold, settings)
@@ -114,9 +95,10 @@ class Grouper:
         return Weights([cast.tracks[track] for track in shown], values)
 
 
-def _without_the_faceless(cast: Cast, found: Found) -> tuple[list[list[int]], list[Skipped]]:
+def _without_the_faceless(
+    cast: Cast, found: Found, faceless: dict[str, str]
+) -> tuple[list[list[int]], list[Skipped]]:
     """The groups, largest first, and the tracks in which the provider turned out to see no face."""
-    faceless = {key: why for block in cast.blocks for key, why in block.faceless.items()}
     groups, skipped = [], []
     for group in sorted(map(sorted, found.partition.groups), key=lambda g: (-len(g), g)):
         if faceless and all(face.key in faceless for t in group for face in cast.faces[t]):

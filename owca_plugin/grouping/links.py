@@ -6,12 +6,12 @@ import math
 from collections import Counter
 from typing import NamedTuple
 
+from owca_plugin.blocks import Block
 from owca_plugin.face import Face
+from owca_plugin.grouping.driven import Driven
 from owca_plugin.grouping.partition import Apart, Partition
 from owca_plugin.grouping.solver import near_groups, sample
 from owca_plugin.grouping.vq import Solution
-from owca_plugin.oracle.block import Block
-from owca_plugin.oracle.oracle import Oracle
 
 _TRIES = 3
 """Links offered for one track, and refusals after which two groups count as two people."""
@@ -56,7 +56,7 @@ class Prover:
     """Measures proposed links in rounds, each charged to the block of its first track."""
 
     def __init__(
-        self, oracle: Oracle, threshold: float, faces: list[list[Face]], blocks: list[Block]
+        self, oracle: Driven, threshold: float, faces: list[list[Face]], blocks: list[Block]
     ) -> None:
         """`faces` has each track's faces, best first, and `blocks` each track's block."""
         self.links: list[Link] = []
@@ -67,16 +67,16 @@ class Prover:
         waiting = dict.fromkeys(proposals)
         while chosen := self._next_round(list(waiting), apart):
             questions = [
-                (self._blocks[a], [(self._faces[a][0], self._faces[b][0])]) for a, b, _ in chosen
+                (self._blocks[a], (self._faces[a][0], self._faces[b][0])) for a, b, _ in chosen
             ]
             answers = self._oracle.measure(questions)
-            for (a, b, likely), (distance,) in zip(chosen, answers, strict=True):
+            for (a, b, likely), distance in zip(chosen, answers, strict=True):
                 if distance < math.inf:
                     limit = self._threshold * (1 if likely else _DOUBTFUL_SHARE)
                     self.links.append(Link(a, b, distance, distance <= limit))
                     del waiting[a, b, likely]
                 for track in (a, b):  # a face that the provider can't see gives way to the next
-                    unseen = self._blocks[a].faceless
+                    unseen = self._oracle.faceless
                     self._faces[track] = [f for f in self._faces[track] if f.key not in unseen]
 
     def _next_round(

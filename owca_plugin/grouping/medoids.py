@@ -5,10 +5,11 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, field
 
+from owca_plugin.blocks import Block
 from owca_plugin.face import Face
+from owca_plugin.grouping.driven import Driven
 from owca_plugin.grouping.links import Link
 from owca_plugin.grouping.partition import Apart
-from owca_plugin.oracle.block import Block
 
 _MEDOID_OF = 3
 _NEAR_MISS = 1.25
@@ -36,18 +37,18 @@ class _Person:
 class Allowance:
     """The asks that one track may make, from the blocks that hold its faces."""
 
-    def __init__(self, shares: list[tuple[Block, int]]) -> None:
+    def __init__(self, oracle: Driven, shares: list[tuple[Block, int]]) -> None:
         """Each block comes with the number of asks to leave for the tracks after this one."""
-        self._shares = shares
+        self._oracle, self._shares = oracle, shares
 
     def ask(self, a: Face, b: Face) -> float | None:
         for block, reserved in self._shares:
             if block.remaining > reserved:
-                return block.distances([(a, b)])[0]
+                return self._oracle.measure([(block, (a, b))])[0]
         return None
 
     def is_faceless(self, face: Face) -> bool:
-        return any(face.key in block.faceless for block, _ in self._shares)
+        return face.key in self._oracle.faceless
 
 
 class Medoids:

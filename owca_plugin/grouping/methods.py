@@ -6,8 +6,11 @@ import itertools
 import logging
 from typing import Any, NamedTuple
 
+from owca_plugin.asking import Space as Vectors
+from owca_plugin.blocks import Guide
 from owca_plugin.errors import BudgetSpent
 from owca_plugin.grouping.cast import Cast
+from owca_plugin.grouping.driven import Driven
 from owca_plugin.grouping.links import Link, Prover, join, propose
 from owca_plugin.grouping.medoids import Allowance, Medoids
 from owca_plugin.grouping.partition import Partition
@@ -16,8 +19,6 @@ from owca_plugin.grouping.settings import RADIUS_SHARE, Settings
 from owca_plugin.grouping.solver import Problem
 from owca_plugin.grouping.space import Space
 from owca_plugin.grouping.vq import Solution, group_vectors
-from owca_plugin.oracle.guide import Guide
-from owca_plugin.oracle.oracle import Oracle
 
 logger = logging.getLogger(__name__)
 
@@ -32,12 +33,12 @@ class Found(NamedTuple):
 
 class Methods:
     def __init__(
-        self, oracle: Oracle, guide: Guide | None, threshold: float, settings: Settings
+        self, oracle: Driven, guide: Guide | None, threshold: float, settings: Settings
     ) -> None:
         self.guide = guide
         self._oracle, self._threshold, self._settings = oracle, threshold, settings
         self._sigma = threshold  # the same-person distance on the scale of the vectors
-        if guide and not guide.exact and guide.thresholds:
+        if guide and not guide.is_provider and guide.thresholds:
             self._sigma = guide.thresholds.same_person
         self.radius = RADIUS_SHARE * self._sigma if settings.radius is None else settings.radius
         self._space: Space | None = None
@@ -47,22 +48,22 @@ class Methods:
             return Found(Partition(range(len(cast.tracks)), {}), [], [], stopped=cast.stopped)
         if self.guide is None:
             return self._by_medoids(cast)
-        return (self._by_vectors if self.guide.exact else self._by_links)(cast, self.guide)
+        return (self._by_vectors if self.guide.is_provider else self._by_links)(cast, self.guide)
 
     def _by_vectors(self, cast: Cast, guide: Guide) -> Found:
-        (partition, problem, cost, work), areas = self._solve(cast, guide)
-        cast.blocks[-1].ledger.add(guide_distances=work)
+        solved = self._oracle.rank(cast.blocks[-1], "", [], lambda v: self._solve(cast, v))
+        (partition, problem, cost, _), areas = solved
         return Found(partition, _codebook(cast, areas), problem, cost)
 
     def _by_links(self, cast: Cast, guide: Guide) -> Found:
-        def plan() -> Any:
-            solution, areas = self._solve(cast, guide)
+        def plan(vectors: Vectors) -> Any:
+            solution, areas = self._solve(cast, vectors)
             proposals = propose(solution, across_groups=not self._settings.people)
-            return proposals, areas, solution.guide_distances
+            return proposals, areas
 
         topic = f"links {self._settings} {[len(faces) for faces in cast.faces]} {len(cast.apart)}"
-        proposals, areas, work = guide.derive(topic, list(itertools.chain(*cast.faces)), plan)
-        cast.blocks[-1].ledger.add(guide_distances=work)
+        faces = list(itertools.chain(*cast.faces))
+        proposals, areas = self._oracle.rank(cast.blocks[-1], topic, faces, plan)
         prover = Prover(self._oracle, self._threshold, cast.faces, [s[0][0] for s in cast.shares])
         stopped = None
         try:
@@ -75,7 +76,7 @@ class Methods:
         medoids, stopped = Medoids(self._threshold, self.radius, cast.apart), None
         try:
             for track in cast.trusted:
-                medoids.add(track, cast.faces[track], Allowance(cast.shares[track]))
+                medoids.add(track, cast.faces[track], Allowance(self._oracle, cast.shares[track]))
         except BudgetSpent as spent:
             stopped = str(spent)
         if medoids.cut_short:
@@ -94,12 +95,13 @@ class Methods:
         partition = join(len(cast.tracks), links, cast.apart, people)
         return Found(partition, codebook, links, stopped=stopped)
 
-    def _solve(self, cast: Cast, guide: Guide) -> tuple[Solution, list[list[int]]]:
+    def _solve(self, cast: Cast, guide: Vectors) -> tuple[Solution, list[list[int]]]:
         """Only the tracks that have arrived since the last time are tessellated."""
         space = self._space = self._space or Space(guide.metric, self.radius)
         if new := cast.faces[len(space.counts) :]:
-            space.add(guide.matrix(list(itertools.chain(*new))), [len(faces) for faces in new])
+            space.add(guide.rows(list(itertools.chain(*new))), [len(faces) for faces in new])
         solution = group_vectors(space, cast, self._sigma, self._settings)
+        guide.metric.computed += solution.guide_distances
         return solution, [points.tolist() for points, _ in space.shared_areas()]
 
 

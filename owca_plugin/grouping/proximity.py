@@ -9,8 +9,8 @@ import numpy as np
 
 from owca_plugin.errors import InputError
 from owca_plugin.face import Floats, Ints
+from owca_plugin.geometry.metrics import highest
 from owca_plugin.grouping.space import Space
-from owca_plugin.oracle.metrics import highest
 
 Group: TypeAlias = list[int]
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
+from owca_plugin.blocks import DEFAULT_BLOCK_SIZE, check_block_size
 from owca_plugin.errors import UsageError, require_at_least
-from owca_plugin.oracle.block import DEFAULT_BLOCK_SIZE
 
 RADIUS_SHARE = 0.75
 """R as a share of the same-person distance, unless it is given."""
@@ -14,8 +14,6 @@ RADIUS_SHARE = 0.75
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    threshold: float | None = None
-    """The distance within which two faces are one person's: σ of the robust proximity."""
     people: int | None = None
     """The number of people, if it is known."""
     best: int = 5
@@ -41,7 +39,7 @@ class Settings:
     def __post_init__(self) -> None:
         require_at_least(0, seed=self.seed, radius=self.radius, sigma=self.sigma)
         require_at_least(1, people=self.people, best=self.best)
-        require_at_least(2, block_size=self.block_size)
+        check_block_size(self.block_size)
         for name, choices in [("proximity", ("robust", "paper")), ("solver", ("fast", "anneal"))]:
             if getattr(self, name) not in choices:
                 raise UsageError(f"{name} is {' or '.join(choices)}, not {getattr(self, name)!r}")

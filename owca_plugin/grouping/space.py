@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from owca_plugin.face import Floats, Ints
+from owca_plugin.geometry.metrics import Metric
 from owca_plugin.grouping.tessellation import Tessellation
-from owca_plugin.oracle.metrics import Metric
 
 _DECAY = 0.01
 """C of Eq. 2: a face's weight at the edge of its area."""

@@ -11,7 +11,8 @@ from owca_plugin.errors import InputError
 from owca_plugin.face import Box, Embedding, Face, Landmarks
 from owca_plugin.inputs.origins import picture_of
 from owca_plugin.plugins.answers import blaming, checked_embedding
-from owca_plugin.plugins.contracts import Detection, Detector, Embedder
+from owca_plugin.plugins.contracts import Embedder
+from owca_plugin.plugins.detection import Detection, Detector
 
 if TYPE_CHECKING:
     from owca_plugin.imaging.picture import Picture
@@ -81,7 +82,7 @@ class Analyst:
     def _detect(self, picture: Picture) -> list[Spot]:
         with blaming(self.detector):
             spots = [self._spot(found, *picture.size) for found in self.detector.detect(picture)]
-        by_box = {spot.box: spot for spot in spots if spot.box[:2] < spot.box[2:]}
+        by_box = {spot.box: spot for spot in spots if _has_area(spot.box)}
         return [by_box[box] for box in sorted(by_box)]
 
     def _spot(self, detection: Detection, width: int, height: int) -> Spot:
@@ -95,3 +96,8 @@ class Analyst:
         points = landmarks_within(detection.box) if points is None else points
         # Rounded before use, so that a stored spot gives the very same crop.
         return Spot(box, tuple(round(float(value), 2) for value in points), 0.0)
+
+
+def _has_area(box: Box) -> bool:
+    left, top, right, bottom = box
+    return left < right and top < bottom

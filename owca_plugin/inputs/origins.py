@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
-from dataclasses import dataclass
+import os
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -46,6 +48,16 @@ def key_of(content: Any) -> str:
     return digest(f"{digest(content.reshape(-1).data)}{content.shape}{content.dtype}".encode())
 
 
+def current_key(picture: Any) -> str | None:
+    """The hash of a file or an array as it is now. Other pictures can't change, and have none."""
+    if isinstance(picture, np.ndarray):
+        return key_of(np.ascontiguousarray(picture)) if picture.dtype != object else None
+    if isinstance(picture, str | os.PathLike) and os.path.isfile(picture):  # noqa: PTH113
+        with contextlib.suppress(InputError):
+            return key_of_file(Path(picture))
+    return None
+
+
 def key_of_file(path: Path) -> str:
     try:
         with path.open("rb") as file:
@@ -59,16 +71,16 @@ def face_key(scene_key: str, box: Box) -> str:
     return digest(f"{scene_key}{box}".encode())
 
 
-def shrink_to_cutouts(origin: InMemory, faces: list[Face]) -> None:
+def as_cutouts(origin: InMemory, faces: list[Face]) -> list[Face]:
     """Let faces hold their own pixels alone, so that remembering one doesn't pin a large frame."""
-    if faces and faces[0].landmarks and byte_size(origin.picture) > _SMALL_PICTURE_BYTES:
-        from owca_plugin.imaging.cutout import Cutout
+    if not (faces and faces[0].landmarks and byte_size(origin.picture) > _SMALL_PICTURE_BYTES):
+        return faces
+    from owca_plugin.imaging.cutout import Cutout
 
-        def cut_out(picture: Picture) -> None:
-            for face in faces:
-                face.origin = Cutout(picture, face.landmarks)
+    def cut_out(picture: Picture) -> list[Face]:
+        return [replace(face, origin=Cutout(picture, face.landmarks)) for face in faces]
 
-        picture_of(origin.picture).use(cut_out)
+    return picture_of(origin.picture).use(cut_out)
 
 
 def byte_size(content: Any) -> int:

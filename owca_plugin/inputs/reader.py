@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Sized
+import os
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence, Sized
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -10,26 +11,27 @@ from pathlib import Path
 from typing import Any
 
 from owca_plugin.errors import InputError, NoFace, UsageError, require_at_least
-from owca_plugin.face import Face, Loaded, Skipped, Track, renamings
+from owca_plugin.face import Face, Loaded, Retention, Skipped, Track, renamings
 from owca_plugin.files import PathLike
 from owca_plugin.inputs import origins
 from owca_plugin.inputs.analysis import Job
 from owca_plugin.inputs.pipeline import core_count, run_in_order
 from owca_plugin.inputs.rows import face_of_row, faces_of_table
-from owca_plugin.inputs.scenes import Finder, Scene
+from owca_plugin.inputs.scenes import Embeddings, Finder, Scene
 from owca_plugin.inputs.sources import Source, list_sources, source_of
-from owca_plugin.plugins.contracts import Detector, Provider
-from owca_plugin.stores.embeddings import Embeddings
+from owca_plugin.plugins.contracts import Provider
+from owca_plugin.plugins.detection import Detector
 from owca_plugin.stores.stores import Stores
 
 NO_FACE = "no face found"
+DEFAULT_FPS = 5.0
 
 
 @dataclass(frozen=True, kw_only=True)
 class Reading:
     """How to read the inputs."""
 
-    fps: float = 5.0
+    fps: float = DEFAULT_FPS
     workers: int | None = None
     executor: Executor | None = None
     exclude: Collection[PathLike] | PathLike = ()
@@ -45,10 +47,24 @@ class Reading:
 
 
 class Reader:
+    """Finds the faces in files, pictures and tables.
+
+    Args:
+        provider: Says which kinds of input can be measured at all.
+        embeddings: The free embedders to run while a picture's pixels are at hand.
+        retention: What the cache may hold about the faces that are found.
+    """
+
     def __init__(
-        self, provider: Provider, detector: Detector, embeddings: list[Embeddings], stores: Stores
+        self,
+        provider: Provider,
+        detector: Detector,
+        stores: Stores,
+        embeddings: Sequence[Embeddings],
+        retention: Retention,
     ) -> None:
-        self._provider, self._finder = provider, Finder(detector, embeddings, stores)
+        self._provider, self._retention = provider, retention
+        self._finder = Finder(detector, embeddings, stores, retention)
 
     def faces(self, inputs: Any, reading: Reading) -> Loaded[Face]:
         faces: Loaded[Face] = Loaded()
@@ -85,24 +101,37 @@ class Reader:
             if reading.progress:
                 reading.progress(done, total)
 
-    def faces_in(self, picture: Any, name: str) -> list[Face]:
-        """Every face of one picture, found in the calling thread."""
+    def faces_in(self, picture: Any, name: str, *, rename: bool = False) -> list[Face]:
+        """Every face of one picture, found in the calling thread.
+
+        A file goes by its own name, unless `rename` is set.
+        """
         if isinstance(picture, Face):
-            return [picture]
+            return self._retained([picture])
         source = source_of(picture, name)
+        if rename:
+            source.name = os.fsencode(name).decode(errors="backslashreplace")
         if source.kind in ("video", "table", "ignored"):
             raise InputError(f"{source.name} is not a picture")
         ((scene, job),) = self._begin(source, Reading(), {})
         self._finder.finish(scene, self._finder.analyst([job])[0] if job else None, {})
         if scene.problem:
             raise InputError(f"{source.name}: {scene.problem}")
-        return scene.faces
+        return self._retained(scene.faces)
 
-    def largest_face(self, picture: Any, name: str) -> Face:
+    def subject(self, picture: Any, name: str) -> Face:
+        """The face that a picture is of."""
         faces = self.faces_in(picture, name)
         if not faces:
             raise NoFace(f"{NO_FACE} in {source_of(picture, name).name}")
         return max(faces, key=lambda face: face.size)
+
+    def _retained(self, faces: list[Face]) -> list[Face]:
+        """Rows and ready-made faces don't come through the finder, which marks the others."""
+        wanted = self._retention
+        if wanted is Retention.EVERYTHING:
+            return faces
+        return [f if f.retention is wanted else replace(f, retention=wanted) for f in faces]
 
     def _analysed(self, sources: Iterable[Source], reading: Reading) -> Iterator[Scene]:
         workers = reading.workers or core_count()
@@ -144,7 +173,7 @@ class Reader:
             case "table" if self._provider.reads_tables:
                 return Scene(source, faces_of_table(source, self._provider))
             case "table":
-                return Scene(source, problem="a table needs --provider cosine or euclidean")
+                return Scene(source, problem="a table needs the `provider` cosine or euclidean")
         return Scene(source, problem=content if source.kind == "unreadable" else None)
 
 

@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from owca_plugin.errors import InputError
-from owca_plugin.face import Face, digest
+from owca_plugin.face import Embedding, Face, Retention, digest
 from owca_plugin.inputs import origins
 from owca_plugin.inputs.analysis import Analyst, Findings, Job, Spot, WholePicture
 from owca_plugin.inputs.sources import Source
 from owca_plugin.inputs.video import Moment, sample_frames
-from owca_plugin.plugins.contracts import Detector
-from owca_plugin.stores.embeddings import Embeddings
+from owca_plugin.plugins.contracts import Embedder
+from owca_plugin.plugins.detection import Detector
 from owca_plugin.stores.shelf import Shelf
 from owca_plugin.stores.stores import Stores
 
@@ -39,11 +38,30 @@ class Scene:
     origin: origins.PictureOrigin | None = None
 
 
+class Embeddings(Protocol):
+    """A free embedder to run while a picture's pixels are at hand, and where its vectors go."""
+
+    @property
+    def provider(self) -> Embedder: ...
+
+    def recall(self, face: Face) -> bool:
+        """Whether the face has its vector, or can have it from a store."""
+
+    def keep(self, face: Face, embedding: Embedding) -> None: ...
+
+
 class Finder:
-    def __init__(self, detector: Detector, embeddings: list[Embeddings], stores: Stores) -> None:
-        """`embeddings` are those to compute while a picture's pixels are at hand."""
+    """Begins each scene from what is stored, and finishes it from the outcome of its job."""
+
+    def __init__(
+        self,
+        detector: Detector,
+        embeddings: Sequence[Embeddings],
+        stores: Stores,
+        retention: Retention,
+    ) -> None:
         self.analyst = Analyst(detector, tuple(each.provider for each in embeddings))
-        self._embeddings, self._stores = embeddings, stores
+        self._embeddings, self._stores, self._retention = embeddings, stores, retention
         self._is_prepared = False
 
     def begin_photo(self, source: Source, photos: dict[str, Scene]) -> tuple[Scene, Job | None]:
@@ -89,11 +107,11 @@ class Finder:
             scene.faces = self._faces(scene, spots)
             if all(each.recall(face) for face in scene.faces for each in self._embeddings):
                 return None
-        if not self._stores.replay:
+        if not self._stores.tape.replay:
             self._prepare()
         elif spots is None or self._embeddings[0].provider.stored:
             WholePicture().detect(origins.picture_of(content()))  # a damaged file has no entry
-            raise self._stores.replay.missing(f"the faces of {scene.source.name}")
+            raise self._stores.tape.replay.missing(f"the faces of {scene.source.name}")
         return Job(scene.source.name, content(), scene.moment is not None, spots)
 
     def finish(
@@ -121,7 +139,7 @@ class Finder:
                 for n, face in enumerate(twin.faces, 1)
             ]
         if isinstance(scene.origin, origins.InMemory):
-            origins.shrink_to_cutouts(scene.origin, scene.faces)
+            scene.faces = origins.as_cutouts(scene.origin, scene.faces)
 
     def _faces(self, scene: Scene, spots: list[Spot]) -> list[Face]:
         assert scene.key
@@ -140,13 +158,16 @@ class Finder:
                     sharpness=sharpness,
                     poor=tiny or (landmarks is not None and sharpness < LEAST_SHARPNESS),
                     origin=scene.origin,
+                    retention=self._retention,
                 )
             )
         return faces
 
-    @cached_property
+    @property
     def _detections(self) -> Shelf:
-        return self._stores.shelf(self.analyst.detector)
+        return self._stores.shelf(
+            self.analyst.detector, on_disk=self._retention is Retention.EVERYTHING
+        )
 
     def _prepare(self) -> None:
         if not self._is_prepared:

@@ -1,1 +1,1 @@
-"""The only way to a distance: block bound, store, budget, provider."""
+"""Meters the requests of the algorithms: bound, then store, then budget, then provider."""

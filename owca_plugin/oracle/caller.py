@@ -6,11 +6,15 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
+from contextlib import nullcontext
+from contextvars import copy_context
+from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
 from owca_plugin.errors import BudgetSpent, ProviderError, Throttled, TryAgain
+from owca_plugin.forks import Lock, PerProcess
+from owca_plugin.ledger import Ledger
 from owca_plugin.oracle.budget import Budget
-from owca_plugin.oracle.ledger import Ledger
 from owca_plugin.oracle.pacing import Pacer
 from owca_plugin.plugins.contracts import Provider
 
@@ -24,13 +28,22 @@ _TRIES_BEFORE_FIRST_REPLY = 9
 
 
 class Caller:
-    def __init__(self, provider: Provider, budget: Budget | None, concurrency: int) -> None:
-        """`budget` is None for a free provider."""
-        self._provider, self._budget, self._concurrency = provider, budget, concurrency
+    """Makes one provider's calls.
+
+    Args:
+        budget: None for a free provider.
+        concurrency: The user's limit on calls at once, over all threads. Without one, the
+            provider's default limits each round, and the user's own threads are not held back.
+    """
+
+    def __init__(self, provider: Provider, budget: Budget | None, concurrency: int | None) -> None:
+        self._provider, self._budget = provider, budget
+        self._concurrency = concurrency or provider.concurrency
+        self._slots = PerProcess(partial(threading.Semaphore, concurrency)) if concurrency else None
         self._pacer = Pacer(provider.settings.get("qps"))
-        self._pool = ThreadPoolExecutor(concurrency, "owca-call")  # threads start when needed
+        self._pool = PerProcess(partial(ThreadPoolExecutor, self._concurrency, "owca-call"))
         self._is_prepared = self._has_replied = False
-        self._preparing = threading.Lock()
+        self._preparing = Lock()
         self._thread = threading.local()
 
     def call(self, request: Callable[[], T], ledger: Ledger) -> T:
@@ -38,8 +51,17 @@ class Caller:
             if not self._is_prepared:
                 self._provider.prepare()
                 self._is_prepared = True
-        if self._budget is None:
-            return self._timed(request, ledger)
+        with self._slots.get() if self._slots else nullcontext():
+            if self._budget is None:
+                return self._timed(request, ledger)
+            return self._retried(request, ledger)
+
+    def count_call(self, ledger: Ledger) -> None:
+        """Count a call that was answered, also if the answer was "no face"."""
+        price = self._provider.settings.get("price") or 0
+        ledger.add(calls=1, paid_calls=int(not self._provider.free), cost=price)
+
+    def _retried(self, request: Callable[[], T], ledger: Ledger) -> T:
         import tenacity
 
         cancelled = getattr(self._thread, "cancelled", None) or threading.Event()
@@ -66,7 +88,9 @@ class Caller:
         futures = []
         try:
             for job in jobs:
-                futures.append(self._pool.submit(self._run, job, cancelled))
+                futures.append(
+                    self._pool.get().submit(copy_context().run, self._run, job, cancelled)
+                )
             wait(futures)
         except BaseException:
             cancelled.set()
@@ -78,8 +102,8 @@ class Caller:
             raise min(errors, key=lambda e: (type(e) is CancelledError, type(e) is BudgetSpent))
 
     def close(self) -> None:
-        self._pool.shutdown()
-        self._pool = ThreadPoolExecutor(self._concurrency, "owca-call")
+        if pool := self._pool.take():
+            pool.shutdown()
 
     def _run(self, job: Callable[[], None], cancelled: threading.Event) -> None:
         self._thread.cancelled = cancelled

@@ -5,6 +5,8 @@ from __future__ import annotations
 import threading
 import time
 
+from owca_plugin.forks import Lock
+
 _FIRST_GAP, _LONGEST_GAP = 0.02, 2.0
 
 
@@ -20,7 +22,7 @@ class Pacer:
         self._shortest_gap = self._gap = 1.04 / qps if qps else 0.0
         self._last_start = self._slowed_at = float("-inf")
         self._streak = 1
-        self._turn, self._lock = threading.Lock(), threading.Lock()
+        self._turn, self._lock = Lock(), Lock()
 
     def wait(self, cancelled: threading.Event) -> float:
         """Block until the next request may start, and return that time."""

@@ -2,164 +2,217 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Sequence
-from functools import cached_property, partial
-from typing import TypeAlias
+import itertools
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TypeVar
 
+from owca_plugin.asking import Answer, Compare, Faceless
 from owca_plugin.errors import FaceGone, NoFace, ProviderError, Refused
-from owca_plugin.face import Face
+from owca_plugin.face import Face, Retention
 from owca_plugin.forks import KeyedLocks
-from owca_plugin.oracle.block import Question
+from owca_plugin.ledger import Ledger
 from owca_plugin.oracle.caller import Caller
-from owca_plugin.oracle.ledger import Ledger
-from owca_plugin.plugins.answers import checked_distance
+from owca_plugin.oracle.packing import Question, pack
+from owca_plugin.plugins.answers import checked_distance, checked_distances
 from owca_plugin.plugins.contracts import Comparer
 from owca_plugin.stores.shelf import Shelf
 from owca_plugin.stores.stores import Stores
 
-Outcome: TypeAlias = float | NoFace
+T = TypeVar("T")
 
-# Stored under a face's own key. With both verdicts known, a faceless pair needs no call, and
-# reveals the same whether the cache is warm or cold.
+# A verdict is stored under a face's own key. With both verdicts known, a faceless pair needs no
+# call, and gets the same answer whether the cache is warm or cold.
 _FACE, _NO_FACE, _REFUSED = "face", "no face", "refused"
 
 
 class Pairs:
+    """One comparer's distances: from a store, or else from a call for one pair or for many."""
+
     def __init__(self, provider: Comparer, stores: Stores, caller: Caller) -> None:
         self._provider, self._stores, self._caller = provider, stores, caller
         self._locks = KeyedLocks()
-        self._replayed: set[str] = set()
 
-    @cached_property
-    def _shelf(self) -> Shelf:
-        return self._stores.shelf(self._provider)
+    @property
+    def faces_per_call(self) -> int:
+        """Algorithms plan on this, so a replay takes it from the recording."""
+        count = self._provider.faces_per_call
+        if (notes := self._stores.tape.notes(self._provider, "calls")) and self._stores.tape.replay:
+            return int(notes.get("faces per call") or 1)
+        if notes and count > 1:
+            notes.put("faces per call", count)
+        return count
 
-    def distance(self, a: Face, b: Face, ledger: Ledger) -> float:
-        outcome: Outcome | None
+    def distance(self, a: Face, b: Face, ledger: Ledger) -> Answer:
         if a.key == b.key and a.origin:  # two failed downloads are no perfect match
-            a.cutout()
-            outcome = self._known_faceless(a, b) or 0.0
-        elif (outcome := self._recall(a, b, ledger)) is None:
-            outcome = self._known_faceless(a, b) or self._buy(a, b, ledger)
-        if isinstance(outcome, NoFace):
-            raise outcome
-        return outcome
+            try:
+                a.cutout()
+            except FaceGone as gone:
+                return Faceless(gone.faces, str(gone), is_unreadable=True)
+            return self._known_faceless(a, b) or 0.0
+        question = Question(a, b, ledger)
+        if (answer := self._recall_all([question])[0]) is not None:
+            return answer
+        return self._known_faceless(a, b) or self._buy(question)
 
-    def measure(self, questions: Sequence[Question]) -> list[list[float]]:
-        outcomes = [
-            [self._recall(a, b, block.ledger) for a, b in pairs] for block, pairs in questions
-        ]
+    def compare(self, requests: Sequence[Compare]) -> list[list[Answer]]:
+        questions = [Question(a, b, r.block.ledger) for r in requests for a, b in r.pairs]
+        answers = self._recall_all(questions)
+        if None in answers and self.faces_per_call > 1 and not self._stores.tape.replay:
+            self._fill_by_many(questions, answers)
 
-        def fill(place: int, question: int) -> None:
-            block, pairs = questions[question]
-            outcomes[question][place] = self._buy(*pairs[place], block.ledger)
+        def fill(place: int) -> None:
+            answers[place] = self._buy(questions[place])
 
-        # Take blocks in turn: one block's pairs often wait for the same face's upload.
-        missing = sorted(
-            (place, question)
-            for question, row in enumerate(outcomes)
-            for place, outcome in enumerate(row)
-            if outcome is None
-        )
-        self._caller.run_all([partial(fill, *where) for where in missing])
-        for (block, _), row in zip(questions, outcomes, strict=True):
-            for outcome in row:
-                if isinstance(outcome, NoFace):
-                    block.faceless |= {face.key: str(outcome) for face in outcome.faces}
-        return [[o if isinstance(o, float) else math.inf for o in row] for row in outcomes]
+        # Take the blocks in turn: one block's pairs often wait for the same face's upload.
+        turns = [turn for request in requests for turn in range(len(request.pairs))]
+        missing = sorted((p for p, a in enumerate(answers) if a is None), key=turns.__getitem__)
+        self._caller.run_all([partial(fill, place) for place in missing])
+        filled = (answer for answer in answers if answer is not None)
+        return [list(itertools.islice(filled, len(request.pairs))) for request in requests]
 
-    def _recall(self, a: Face, b: Face, ledger: Ledger) -> Outcome | None:
-        if a.key == b.key:
+    def _recall_all(self, questions: list[Question]) -> list[Answer | None]:
+        """A replay counts the calls that a run with an empty cache would make."""
+        replayed: set[str] = set()
+        for call in pack(questions, self.faces_per_call) if self._stores.tape.is_on else ():
+            keys = [question.key for question in call]
+            if self._stores.tape.note_call(self._provider, keys) and self._stores.tape.replay:
+                call[0].ledger.add(calls=1)
+                replayed.update(keys)
+        answers = []
+        for question in questions:
+            is_replayed = bool(replayed) and question.key in replayed
+            answers.append(self._stored(question) if is_replayed else self._recall(question))
+            if is_replayed:
+                replayed.remove(question.key)
+        return answers
+
+    def _recall(self, question: Question) -> Answer | None:
+        if question.a.key == question.b.key:
             return 0.0
-        key = _key(a, b)
-        stored = self._shelf.get(key)
-        outcome: Outcome | None = float(stored) if isinstance(stored, int | float) else None
-        if outcome is None:
-            verdicts = {face: self._shelf.get(face.key) for face in (a, b)}
-            if refused := tuple(face for face in verdicts if verdicts[face] == _REFUSED):
-                outcome = self._refusal(refused)
-            elif all(verdicts.values()):
-                outcome = self._known_faceless(a, b)
-        if outcome is not None:
-            if self._stores.replay and key not in self._replayed:
-                self._replayed.add(key)
-                ledger.add(calls=1)
-            else:
-                ledger.add(cache_hits=1)
-        return outcome
+        if (answer := self._stored(question)) is not None:
+            question.ledger.add(cache_hits=1)
+        return answer
 
-    def _known_faceless(self, *faces: Face) -> NoFace | None:
-        faceless = tuple(face for face in faces if self._shelf.get(face.key) == _NO_FACE)
-        return NoFace(f"{self._provider.name} found no face", faces=faceless) if faceless else None
+    def _stored(self, question: Question) -> Answer | None:
+        a, b, _ = question
+        if isinstance(stored := self._shelf(a, b).get(question.key), float | int):
+            return float(stored)
+        verdicts = {face: self._verdict(face) for face in (a, b)}
+        if refused := tuple(face for face in verdicts if verdicts[face] == _REFUSED):
+            return self._refusal(refused)
+        return self._known_faceless(a, b) if all(verdicts.values()) else None
 
-    def _refusal(self, faces: tuple[Face, ...]) -> Refused:
-        return Refused(f"{self._provider.name} refused the picture's format or size", faces=faces)
+    def _fill_by_many(self, questions: list[Question], answers: list[Answer | None]) -> None:
+        """The packing ignores the cache, so a pair goes the same way in a warm and a cold run."""
+        places = {q.key: place for place, q in enumerate(questions) if answers[place] is None}
 
-    def _buy(self, a: Face, b: Face, ledger: Ledger) -> Outcome:
-        self._stores.refuse_if_replaying(f"the distance between {a.id} and {b.id}")
+        def fill(call: list[Question]) -> None:
+            keys, shelf = [question.key for question in call], self._shelf(*call[0][:2])
+            with self._locks.hold(*keys), shelf.claim(*keys):
+                # A lone pair, like one that gets no score here, is asked by itself afterwards.
+                if len(call := [q for q in call if self._stored(q) is None]) > 1:
+                    for question, distance in zip(call, self._ask_many(call), strict=True):
+                        if distance is not None:
+                            answers[places[question.key]] = self._keep(question, distance)
+
+        calls = [
+            [q for q in call if q.key in places] for call in pack(questions, self.faces_per_call)
+        ]
+        self._caller.run_all([partial(fill, call) for call in calls if len(call) > 1])
+
+    def _ask_many(self, call: list[Question]) -> Sequence[float | None]:
+        request = partial(checked_distances, self._provider, call[0].b, [q.a for q in call])
+        try:
+            return self._call(request, call[0].ledger)
+        except NoFace:
+            return [None] * len(call)
+
+    def _buy(self, question: Question) -> Answer:
+        a, b, ledger = question
+        self._stores.tape.refuse_if_replaying(f"the distance between {a.id} and {b.id}")
         if b.key < a.key:  # a provider's score may depend on the order
-            a, b = b, a
+            question = Question(b, a, ledger)
         while True:
             uploads = self._uploads(a, b)
-            with self._locks.hold(_key(a, b), *uploads):
-                if (outcome := self._recall(a, b, ledger)) is not None:
-                    return outcome
+            with self._locks.hold(question.key, *uploads), self._shelf(a, b).claim(question.key):
+                if (answer := self._recall(question)) is not None:
+                    return answer
                 if uploads == self._uploads(a, b):  # else another thread has just uploaded one
-                    return self._ask(a, b, ledger)
+                    return self._ask(question)
 
     def _uploads(self, *faces: Face) -> list[str]:
         return [face.key for face in faces if self._provider.must_upload(face)]
 
-    def _ask(self, a: Face, b: Face, ledger: Ledger) -> Outcome:
+    def _ask(self, question: Question) -> Answer:
+        a, b, ledger = question
         try:
-            if self._shelf.get(_key(a, b)) == _NO_FACE:
-                return self._learn_which(a, b, ledger)
-            distance = self._call(a, b, ledger)
+            if self._shelf(a, b).get(question.key) == _NO_FACE:
+                return self._learn_which(question)
+            distance = self._call(partial(checked_distance, self._provider, a, b), ledger)
         except FaceGone as gone:
-            return gone
+            return Faceless(gone.faces, str(gone), is_unreadable=True)
         except Refused as refused:
             for face in refused.faces:
-                self._shelf.put(face.key, _REFUSED)
+                self._judge(face, _REFUSED)
             return self._refusal(refused.faces)
         except NoFace as error:
             for face in (a, b) if error.faces else ():
-                self._shelf.put(face.key, _NO_FACE if face in error.faces else _FACE)
-            self._shelf.put(_key(a, b), _NO_FACE)
-            return self._learn_which(a, b, ledger)
-        self._shelf.put(_key(a, b), distance)
+                self._judge(face, _NO_FACE if face in error.faces else _FACE)
+            self._shelf(a, b).put(question.key, _NO_FACE)
+            return self._learn_which(question)
+        return self._keep(question, distance)
+
+    def _keep(self, question: Question, distance: float) -> float:
+        a, b, _ = question
+        self._shelf(a, b).put(question.key, distance)
         for face in (a, b):
-            if self._shelf.get(face.key) is None:
-                self._shelf.put(face.key, _FACE)
+            if self._verdict(face) is None:
+                self._judge(face, _FACE)
         return distance
 
-    def _call(self, a: Face, b: Face, ledger: Ledger) -> float:
+    def _call(self, request: Callable[[], T], ledger: Ledger) -> T:
         try:
-            distance = self._caller.call(partial(checked_distance, self._provider, a, b), ledger)
+            answer = self._caller.call(request, ledger)
         except NoFace as error:
-            ledger.add(calls=not isinstance(error, FaceGone))
+            if not isinstance(error, FaceGone):
+                self._caller.count_call(ledger)
             raise
-        ledger.add(calls=1)
-        return distance
+        self._caller.count_call(ledger)
+        return answer
 
-    def _learn_which(self, a: Face, b: Face, ledger: Ledger) -> NoFace:
+    def _learn_which(self, question: Question) -> Faceless:
         """One of the two shows no face. If the provider didn't say which, try each on itself."""
+        a, b, ledger = question
         for face, other in [(a, b), (b, a)]:
             with self._locks.hold(f"verdict on {face.key}"):
-                if self._shelf.get(face.key) is None:
-                    blamed = self._shelf.get(other.key) == _FACE or self._is_faceless(face, ledger)
-                    self._shelf.put(face.key, _NO_FACE if blamed else _FACE)
+                if self._verdict(face) is None:
+                    is_blamed = self._verdict(other) == _FACE or self._is_faceless(face, ledger)
+                    self._judge(face, _NO_FACE if is_blamed else _FACE)
         if faceless := self._known_faceless(a, b):
             return faceless
         raise ProviderError(f"{self._provider.name} sees a face in {a.id} and {b.id} only apart")
 
     def _is_faceless(self, face: Face, ledger: Ledger) -> bool:
         try:
-            self._call(face, face, ledger)
+            self._call(partial(checked_distance, self._provider, face, face), ledger)
         except NoFace:
             return True
         return False
 
+    def _known_faceless(self, *faces: Face) -> Faceless | None:
+        unseen = tuple(face for face in faces if self._verdict(face) == _NO_FACE)
+        return Faceless(unseen, f"{self._provider.name} found no face") if unseen else None
 
-def _key(a: Face, b: Face) -> str:
-    return f"{a.key} {b.key}" if a.key < b.key else f"{b.key} {a.key}"
+    def _refusal(self, faces: tuple[Face, ...]) -> Faceless:
+        return Faceless(faces, f"{self._provider.name} refused the picture's format or size")
+
+    def _verdict(self, face: Face) -> object:
+        return self._shelf(face, face).get(face.key)
+
+    def _judge(self, face: Face, verdict: str) -> None:
+        self._shelf(face, face).put(face.key, verdict)
+
+    def _shelf(self, a: Face, b: Face) -> Shelf:
+        on_disk = Retention.NOTHING not in (a.retention, b.retention)
+        return self._stores.shelf(self._provider, on_disk=on_disk)

@@ -19,7 +19,7 @@ def choose_threshold(provider: Provider, purpose: Purpose, given: float | None) 
     name, thresholds = provider.name, provider.thresholds
     if given is None:
         if thresholds is None:
-            raise UsageError(f"{name} has no default threshold: give one with --threshold")
+            raise UsageError(f"{name} has no default threshold: give one with `threshold`")
         default: float = getattr(thresholds, purpose)
         if caveat := provider.caveat():
             message = "%s's default threshold, %g, %s: check it with `owca calibrate`"

@@ -1,113 +1,192 @@
-"""Distances from a provider that embeds. Each face is embedded once."""
+"""Distances and rankings from a provider or guide that embeds. Each face is embedded once."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Sequence
-from functools import partial
+import itertools
+import uuid
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
-from owca_plugin.errors import FaceGone, NoFace, ProviderError
-from owca_plugin.face import Embedding, Face, Floats
+from owca_plugin.asking import Answer, Compare, Embedded, Faceless, Space
+from owca_plugin.blocks import Pair
+from owca_plugin.errors import FaceGone, ProviderError
+from owca_plugin.face import Embedding, Face, Floats, Retention
 from owca_plugin.forks import KeyedLocks
-from owca_plugin.oracle.block import Block, Pair, Question
+from owca_plugin.geometry.metrics import METRICS
+from owca_plugin.ledger import Ledger
 from owca_plugin.oracle.caller import Caller
-from owca_plugin.oracle.ledger import Ledger
-from owca_plugin.oracle.metrics import METRICS
 from owca_plugin.plugins.answers import checked_embedding
 from owca_plugin.plugins.contracts import Embedder
-from owca_plugin.stores.embeddings import Embeddings
+from owca_plugin.stores.embeddings import decoded, embedding_key, encoded
+from owca_plugin.stores.shelf import NoShelf, Shelf
 from owca_plugin.stores.stores import Stores
+
+_PAIRS_AT_ONCE = 4096
+"""A round may hold a million pairs, and their rows needn't all be in memory together."""
+_UNREADABLE = Embedding(np.empty(0), trusted=True)
 
 
 class Vectors:
-    def __init__(self, provider: Embedder, stores: Stores, caller: Caller, *, recorded: bool):
+    """One embedder's vectors: from the face itself, or from a store, or else from a call."""
+
+    faces_per_call = 1
+
+    def __init__(self, provider: Embedder, stores: Stores, caller: Caller, *, is_provider: bool):
         self.provider = provider
-        self.is_direct = provider.free and not provider.reads_pixels
-        """Whether vectors are made as they are needed, and held nowhere."""
-        self.metric = METRICS[provider.metric]
-        self.embeddings = Embeddings(provider, stores, recorded=recorded)
-        self._stores, self._caller = stores, caller
+        self._stores, self._caller, self.is_provider = stores, caller, is_provider
+        self._metric = METRICS[provider.metric]()
         self._locks = KeyedLocks()
 
-    def matrix(self, faces: Sequence[Face]) -> Floats:
-        """A row for each face, ready for the metric. The faces must have been through `embed`."""
-        if self.is_direct:
-            return self.metric.prepare(self.provider.embed_all(faces))
-        try:
-            rows = np.array([self._held(face).vector for face in faces])
-        except ValueError:
-            raise ProviderError(f"{self.provider.name} gave vectors of different lengths") from None
-        return self.metric.prepare(rows)
+    @property
+    def is_at_hand(self) -> bool:
+        """False for a guide in a replay, whose rankings are recorded in place of its vectors."""
+        return self.is_provider or not self._stores.tape.replay
 
-    def embed(self, faces: Sequence[Face], ledger: Ledger) -> dict[str, str]:
-        """See that each face has its embedding, and return the keys of those with no face."""
-        if self.is_direct:
-            return {}
-        missing = [face for face in faces if not self.embeddings.recall(face)]
-        self._caller.run_all([partial(self._buy, face, ledger) for face in missing])
-        faceless = {}
-        for face in faces:
-            embedding = self._held(face)
-            if not embedding.counted:
-                embedding.counted = True
-                if embedding.seconds is None:
-                    ledger.add(cache_hits=1)
-                else:
-                    ledger.add(calls=1, provider_seconds=embedding.seconds)
-            if not embedding.vector.size:
-                faceless[face.key] = f"{self.provider.name} found no face"
-        return faceless
+    def can_rank(self, face: Face) -> bool:
+        """A separate guide needs an aligned face, or a row that it knows how to read."""
+        is_readable_row = face.vector is not None and self.provider.reads_tables
+        return self.is_provider or bool(face.landmarks) or is_readable_row
 
-    def trusts(self, face: Face) -> bool:
-        embedding = None if self.is_direct else self.embeddings.recall(face)
-        return embedding is None or embedding.trusted
+    def sift(self, faces: Embedded, ledger: Ledger) -> Embedded:
+        """Embed the sound faces, and move out those that turn out to be poor or faceless."""
+        if self.provider.rows_are_vectors:
+            return faces
+        self._embed((face, ledger) for face in faces.sound)
+        sifted = Embedded([], list(faces.poor), list(faces.faceless))
+        # Only a free provider sees every face, so only its doubts apply to all faces alike.
+        may_doubt = self.is_provider and self.provider.free
+        for face in faces.sound:
+            if faceless := self._faceless(face):
+                sifted.faceless.append(faceless)
+            elif may_doubt and not face.embeddings[self._slot].trusted:
+                sifted.poor.append(face)
+            else:
+                sifted.sound.append(face)
+        return sifted
 
-    def distance(self, a: Face, b: Face, ledger: Ledger) -> float:
-        if faceless := self.embed([a, b], ledger):
-            faces = tuple(face for face in (a, b) if face.key in faceless)
-            raise NoFace(faceless[faces[0].key], faces=faces)
-        return self._along([(a, b)])[0]
+    def rank(self, compute: Callable[[Space], Any], ledger: Ledger) -> Any:
+        def rows(faces: Sequence[Face]) -> Floats:
+            self._embed((face, ledger) for face in faces)
+            return self._rows(faces)
 
-    def measure(self, questions: Sequence[Question]) -> list[list[float]]:
-        return [self._measure(block, pairs) for block, pairs in questions]
+        metric = METRICS[self.provider.metric]()
+        ranking = compute(Space(rows, metric, is_recorded=not self.is_provider))
+        ledger.add(guide_distances=metric.computed)
+        return ranking
 
-    def _measure(self, block: Block, pairs: Sequence[Pair]) -> list[float]:
-        block.faceless |= self.embed([face for pair in pairs for face in pair], block.ledger)
-        if not block.faceless:
-            return self._along(pairs)
-        sound = [a.key not in block.faceless and b.key not in block.faceless for a, b in pairs]
-        distances = iter(self._along([pair for pair, ok in zip(pairs, sound, strict=True) if ok]))
-        return [next(distances) if ok else math.inf for ok in sound]
+    def distance(self, a: Face, b: Face, ledger: Ledger) -> Answer:
+        self._embed([(a, ledger), (b, ledger)])
+        return self._distances([(a, b)])[0]
 
-    def _along(self, pairs: Sequence[Pair]) -> list[float]:
-        if not pairs:
-            return []
-        rows = self.matrix([face for pair in pairs for face in pair])
-        distances: list[float] = self.metric.along(rows[::2], rows[1::2]).tolist()
-        return distances
+    def compare(self, requests: Sequence[Compare]) -> list[list[Answer]]:
+        self._embed((f, r.block.ledger) for r in requests for pair in r.pairs for f in pair)
+        pairs = [pair for request in requests for pair in request.pairs]
+        answers = itertools.chain.from_iterable(
+            self._distances(pairs[start : start + _PAIRS_AT_ONCE])
+            for start in range(0, len(pairs), _PAIRS_AT_ONCE)
+        )
+        return [list(itertools.islice(answers, len(request.pairs))) for request in requests]
 
-    def _held(self, face: Face) -> Embedding:
-        embedding = self.embeddings.recall(face)
-        assert embedding
-        return embedding
+    def recall(self, face: Face, ledger: Ledger) -> bool:
+        """Whether the face has its embedding, or can have it without a call."""
+        held, is_first_use = face.embeddings.get(self._slot), False
+        if self.is_provider and self._stores.tape.is_on:
+            is_first_use = self._stores.tape.note_call(self.provider, [embedding_key(face)])
+            if held and held is not _UNREADABLE and is_first_use and self._stores.tape.recording:
+                self._shelf(face).put(embedding_key(face), encoded(held))
+        if held:
+            return True
+        if not isinstance(stored := self._shelf(face).get(embedding_key(face)), str):
+            return False
+        face.embeddings[self._slot] = decoded(stored)
+        if not self.is_provider:
+            ledger.add(guide_cache_hits=1)
+        elif is_first_use and self._stores.tape.replay:
+            ledger.add(calls=1)
+        else:
+            ledger.add(cache_hits=1)
+        return True
+
+    def keep(self, face: Face, embedding: Embedding, ledger: Ledger) -> None:
+        """Count and store an embedding that has just been computed."""
+        if self.is_provider:
+            self._caller.count_call(ledger)
+        else:
+            ledger.add(guide_embeddings=1)
+        face.embeddings[self._slot] = embedding
+        self._shelf(face).put(embedding_key(face), encoded(embedding))
+
+    def _embed(self, wanted: Iterable[tuple[Face, Ledger]]) -> None:
+        if not self.provider.rows_are_vectors:
+            missing = {face: ledger for face, ledger in wanted if not self.recall(face, ledger)}
+            self._caller.run_all([partial(self._buy, *each) for each in missing.items()])
 
     def _buy(self, face: Face, ledger: Ledger) -> None:
         if self.provider.stored:
-            self._stores.refuse_if_replaying(f"the embedding of {face.id}")
-        with self._locks.hold(face.key):
-            if self.embeddings.recall(face):
+            self._stores.tape.refuse_if_replaying(f"the embedding of {face.id}")
+        with self._locks.hold(face.key), self._shelf(face).claim(embedding_key(face)):
+            if self.recall(face, ledger):
                 return
             try:
-                embedding = self._caller.call(
-                    partial(checked_embedding, self.provider, face), ledger
-                )
+                request = partial(checked_embedding, self.provider, face)
+                self.keep(face, self._caller.call(request, ledger), ledger)
             except FaceGone:
-                self.embeddings.hold(face, Embedding(np.empty(0), True, counted=True))
-                return
-            except NoFace:
-                embedding = Embedding(np.empty(0), True)
-            embedding.counted = True
-            ledger.add(calls=1)
-            self.embeddings.keep(face, embedding)
+                face.embeddings[self._slot] = _UNREADABLE
+
+    def _distances(self, pairs: Sequence[Pair]) -> list[Answer]:
+        faults = [None if self.provider.rows_are_vectors else self._faceless(*p) for p in pairs]
+        sound = [f for pair, fault in zip(pairs, faults, strict=True) if not fault for f in pair]
+        rows = self._rows(sound) if sound else np.empty((0, 1))
+        distances = iter(self._metric.along(rows[::2], rows[1::2]).tolist())
+        return [fault or next(distances) for fault in faults]
+
+    def _faceless(self, *faces: Face) -> Faceless | None:
+        if not (unseen := tuple(f for f in faces if not f.embeddings[self._slot].vector.size)):
+            return None
+        if unseen[0].embeddings[self._slot] is _UNREADABLE:
+            return Faceless(unseen, "the file changed or vanished after it was read", True)
+        return Faceless(unseen, f"{self.provider.name} found no face")
+
+    def _rows(self, faces: Sequence[Face]) -> Floats:
+        if self.provider.rows_are_vectors:
+            return self._metric.prepare(self.provider.embed_all(faces))
+        try:
+            rows = np.array([face.embeddings[self._slot].vector for face in faces])
+        except ValueError:
+            raise ProviderError(f"{self.provider.name} gave vectors of different lengths") from None
+        return self._metric.prepare(rows)
+
+    def _shelf(self, face: Face) -> Shelf:
+        if not self.provider.stored:
+            return NoShelf()
+        on_disk = face.retention is Retention.EVERYTHING
+        return self._stores.shelf(self.provider, on_disk=on_disk, recorded=self.is_provider)
+
+    @cached_property
+    def _slot(self) -> str:
+        """Where a face holds this embedder's vector. Equal embedders share it."""
+        return self.provider.fingerprint() or uuid.uuid4().hex
+
+
+@dataclass(frozen=True)
+class CountedEmbeddings:
+    """Lets a reader embed faces while it has their pixels, with each one counted at once."""
+
+    vectors: Vectors
+    ledger: Ledger
+
+    @property
+    def provider(self) -> Embedder:
+        return self.vectors.provider
+
+    def recall(self, face: Face) -> bool:
+        return self.vectors.recall(face, self.ledger)
+
+    def keep(self, face: Face, embedding: Embedding) -> None:
+        self.vectors.keep(face, embedding, self.ledger)
+        if self.vectors.is_provider:
+            self.ledger.add(provider_seconds=embedding.seconds)

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from owca_plugin.errors import OwcaError, ProviderError
+from owca_plugin.errors import FaceGone, NoFace, OwcaError, ProviderError
 from owca_plugin.face import Embedding, Face
 from owca_plugin.plugins.contracts import Comparer, Component, Embedder
 
@@ -44,8 +44,13 @@ def _possible(provider: Comparer, distance: float, a: Face, b: Face) -> float:
 
 def checked_embedding(provider: Embedder, face: Face) -> Embedding:
     started = time.perf_counter()
-    with blaming(provider):
-        vector = np.array(provider.embed(face), np.float32).ravel()
+    try:
+        with blaming(provider):
+            vector = np.array(provider.embed(face), np.float32).ravel()
+    except FaceGone:
+        raise
+    except NoFace:
+        return Embedding(np.empty(0), True, time.perf_counter() - started)
     if not np.isfinite(vector).all() or (provider.metric == "cosine" and not vector.any()):
         raise ProviderError(f"{provider.name} gave a zero or non-finite vector for {face.id}")
     return Embedding(vector, provider.trusts(vector), time.perf_counter() - started)

@@ -8,16 +8,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from owca_plugin.errors import UsageError
 from owca_plugin.face import Face, Floats, digest
-
-if TYPE_CHECKING:
-    from owca_plugin.imaging.picture import Picture
+from owca_plugin.thresholds import Thresholds
 
 
 @dataclass(frozen=True)
@@ -28,27 +26,6 @@ class Option:
     default: Any
     help: str
     changes_answers: bool = True
-
-
-@dataclass(frozen=True)
-class Thresholds:
-    """A provider's default distances, and the largest that a user may set in their place."""
-
-    duplicate: float
-    same_person: float
-    max_duplicate: float = math.inf
-    max_same_person: float = math.inf
-    saturates: bool = False
-    """True if most views of one person get nearly the best score. On the default `duplicate`,
-    a face is then dropped only if the guide also takes it for a duplicate."""
-
-
-@dataclass(frozen=True)
-class Detection:
-    box: Sequence[float]
-    """Left, top, right and bottom, in the picture's pixels."""
-    landmarks: Sequence[float] | None = None
-    """x and y of the eyes, the nose tip and the mouth's corners, left one first."""
 
 
 def positive(value: Any) -> float:
@@ -192,13 +169,15 @@ class Embedder(Provider):
     """`cosine` gives (1 - cosine) / 2."""
     stored: ClassVar[bool] = True
     """False if a vector is quicker to make than to look up."""
+    rows_are_vectors: ClassVar[bool] = False
+    """True if a table's row is taken as it is, so that there is nothing to compute or count."""
 
     @abstractmethod
     def embed(self, face: Face) -> ArrayLike:
         """The face's vector, of any length that is the same for all faces."""
 
     def embed_all(self, faces: Sequence[Face]) -> Floats:
-        """A row for each face. Used in place of `embed` if it is free and reads no pixels."""
+        """A row for each face. It is used in place of `embed` if `rows_are_vectors`."""
         return np.array([self.embed(face) for face in faces], dtype=float)
 
     def trusts(self, vector: Floats) -> bool:
@@ -212,9 +191,3 @@ class Embedder(Provider):
             f"{threshold / 2:g} here, and a cosine similarity of {threshold:g} is "
             f"{(1 - threshold) / 2:g}"
         )
-
-
-class Detector(Component):
-    @abstractmethod
-    def detect(self, picture: Picture) -> list[Detection]:
-        """Every face in the picture. Called from several threads at once."""

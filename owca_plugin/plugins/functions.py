@@ -12,6 +12,7 @@ import numpy as np
 from owca_plugin.errors import NoFace, ProviderError, UsageError
 from owca_plugin.face import Face
 from owca_plugin.plugins.contracts import Comparer, Embedder, Provider
+from owca_plugin.threads import awaited
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -54,6 +55,10 @@ class _Function(Provider):
     def version(self) -> str | None:
         return self.given_fingerprint
 
+    def _call(self, *faces: Any) -> Any:
+        returned = type(self).function(*faces)
+        return awaited(returned) if inspect.isawaitable(returned) else returned
+
     def __reduce__(self) -> tuple[Any, ...]:
         """The class was made on the fly, so another process has to make it again."""
         parts = type(self).function, self.name, self.given_fingerprint, self.free
@@ -62,14 +67,14 @@ class _Function(Provider):
 
 class _Embedding(_Function, Embedder):
     def embed(self, face: Face) -> Any:
-        return type(self).function(face.cutout().aligned() if face.vector is None else face.vector)
+        return self._call(face.cutout().aligned() if face.vector is None else face.vector)
 
 
 class _Pair(_Function, Comparer):
     max_distance = math.inf
 
     def compare(self, a: Face, b: Face) -> Any:
-        return type(self).function(_portrait(a), _portrait(b))
+        return self._call(_portrait(a), _portrait(b))
 
 
 class _Many(_Pair):
@@ -86,7 +91,7 @@ class _Many(_Pair):
         return distances[0]
 
     def compare_many(self, face: Face, others: Sequence[Face]) -> Any:
-        return type(self).function(_portrait(face), [_portrait(other) for other in others])
+        return self._call(_portrait(face), [_portrait(other) for other in others])
 
 
 def provider_class(

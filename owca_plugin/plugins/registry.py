@@ -11,7 +11,8 @@ import pluggy
 
 from owca_plugin.errors import UsageError
 from owca_plugin.plugins import hooks
-from owca_plugin.plugins.contracts import Component, Detector, Provider
+from owca_plugin.plugins.contracts import Component, Provider
+from owca_plugin.plugins.detection import Detector
 from owca_plugin.plugins.functions import provider_class
 
 logger = logging.getLogger(__name__)

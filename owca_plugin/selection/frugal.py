@@ -2,49 +2,52 @@
 
 from __future__ import annotations
 
+import math
+
 from cachetools import FIFOCache
 
+from owca_plugin.asking import Asking
+from owca_plugin.blocks import Terms
 from owca_plugin.face import Face
-from owca_plugin.oracle.block import Block
-from owca_plugin.oracle.oracle import Oracle
-from owca_plugin.oracle.rounds import Rounds
+from owca_plugin.selection.decisions import Decisions, Strategy
 from owca_plugin.selection.guided import Guided
-from owca_plugin.selection.reach import Reach
 from owca_plugin.selection.result import Member
-from owca_plugin.selection.strategy import Placed, Strategy
 from owca_plugin.selection.unguided import Unguided
 
+_SAME_PERSON_TIMES = 2.5
+"""The same-person distance as a multiple of the threshold, for a provider that gives none."""
 
-class Frugal:
-    def __init__(self, oracle: Oracle, first: Face, threshold: float, remember: int) -> None:
-        """The first face shows whether the oracle has a guide for this kind of input."""
-        self._guide = guide = oracle.guide_for(first)
-        self._match: Strategy
-        if guide:
-            self._match = Guided(threshold, guide, Reach(guide, threshold), remember)
-        else:
-            known = oracle.provider.thresholds
-            kinship = max(known.same_person, threshold) if known else 2.5 * threshold
-            self._match = Unguided(threshold, kinship, remember)
-        # A second copy of a face follows the first at no cost. An exact guide gets there unaided.
-        self._spots_copies = not (guide and guide.exact)
-        self._earlier: FIFOCache[str, Member] = FIFOCache(max(1, remember))
-        self._remembers = remember > 0
 
-    def __call__(self, block: Block, faces: list[Face], placed: Placed) -> Rounds:
-        if self._guide:
-            self._guide.admit(block)
-            faces = [face for face in faces if face.key not in block.faceless]
-        if not self._spots_copies:
-            if faces:
-                yield from self._match(block, faces, placed)
-            return
+def frugal(terms: Terms, threshold: float, remember: float) -> Strategy:
+    """`remember` is how many kept faces later ones are matched against, and may be infinite."""
+    if terms.guide:
+        guided = Guided(threshold, terms.guide, remember)
+        # A provider that is its own guide finds a second copy at no cost anyway.
+        return guided if terms.guide.is_provider else CopiesFollow(guided, remember)
+    known = terms.thresholds
+    same_person = max(known.same_person, threshold) if known else _SAME_PERSON_TIMES * threshold
+    return CopiesFollow(Unguided(threshold, same_person, remember), remember)
+
+
+class CopiesFollow:
+    """Wraps a strategy, so that a second copy of a face follows the first with no call."""
+
+    def __init__(self, strategy: Strategy, remember: float) -> None:
+        self._strategy, self._remembers = strategy, remember > 0
+        self._earlier = FIFOCache[str, Member](max(1, remember)) if remember < math.inf else {}
+
+    @property
+    def forgotten(self) -> int:
+        return self._strategy.forgotten
+
+    def decide(self, decisions: Decisions, faces: list[Face]) -> Asking[None]:
+        placed = decisions.placed
         firsts = {face.key: face for face in reversed(faces) if face.key not in self._earlier}
         if new := [face for face in faces if firsts.get(face.key) is face]:
-            yield from self._match(block, new, placed)
+            yield from self._strategy.decide(decisions, new)
         for face in faces:
-            if face not in placed and face.key not in block.faceless:
+            if face not in placed and decisions.sees(face):
                 first = placed[firsts[face.key]] if face.key in firsts else self._earlier[face.key]
                 placed[face] = Member(face, first.behind or first.face, first.distance)
         if self._remembers:
-            self._earlier.update({f.key: placed[f] for f in new if f.key not in block.faceless})
+            self._earlier.update({face.key: placed[face] for face in new if decisions.sees(face)})

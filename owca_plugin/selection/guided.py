@@ -3,111 +3,115 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import TypeAlias
 
 import numpy as np
 
+from owca_plugin.asking import Asking, Rank
+from owca_plugin.blocks import Block, Guide
 from owca_plugin.face import Face, Floats
-from owca_plugin.oracle.block import Block
-from owca_plugin.oracle.guide import Guide
-from owca_plugin.oracle.rounds import Rounds
-from owca_plugin.selection.memory import Memory
-from owca_plugin.selection.reach import Reach
+from owca_plugin.selection.cutoff import MOST_TRIES, Cutoff
+from owca_plugin.selection.decisions import Decisions
+from owca_plugin.selection.memory import Memory, Neighbour
 from owca_plugin.selection.result import Member
-from owca_plugin.selection.strategy import Placed
 
-_TRIES = 3
-"""The most calls that one face is worth."""
-
-Candidates = dict[Face, list[tuple[Face, float]]]
-"""For each open face, the kept faces that it hasn't tried, with their guide distances."""
+Candidates: TypeAlias = dict[Face, list[Neighbour]]
+"""For each face that is still open, the kept faces that it hasn't tried, nearest first."""
 
 
 class Guided:
-    def __init__(self, threshold: float, guide: Guide, reach: Reach, remember: int) -> None:
-        self._threshold, self._guide, self._reach = threshold, guide, reach
-        self._memory = Memory(guide, remember)
+    """Tries each face against its nearest kept faces, and covers the rest with new kept faces."""
 
-    def __call__(self, block: Block, faces: list[Face], placed: Placed) -> Rounds:
-        nearest = self._memory.nearest(faces, 1 if self._guide.exact else _TRIES, block.ledger)
-        open_faces: Candidates = dict(zip(faces, nearest, strict=True))
-        founded: list[Face] = []
-        among = _Among(self._guide, block, faces)
-        for turn in range(_TRIES):
-            limit = self._reach.limit
-            if turn == 0 and not any(c and c[0][1] <= limit for c in nearest):
-                limit = self._limit_for_a_probe(nearest, among)
-            founded += among.cover(open_faces, limit)
-            asks = [(face, *untried.pop(0)) for face, untried in open_faces.items()]
-            asks = asks[: block.remaining]
-            if not asks:
-                break
-            distances = yield [(face, kept) for face, kept, _ in asks]
-            for (face, kept, guess), distance in zip(asks, distances, strict=True):
-                self._reach.learn(guess, distance)
-                if distance <= self._threshold:
-                    placed[face] = Member(face, kept, distance)
-                    if kept in founded:
-                        placed[kept] = Member(kept)
-                    self._memory.use(kept)
-                    del open_faces[face]
-                elif face.key in block.faceless:
-                    del open_faces[face]
-                elif kept.key in block.faceless:
-                    self._memory.forget(kept)
-            if not open_faces:
-                break
-        founded += open_faces
-        placed |= {face: Member(face) for face in founded}
-        self._memory.remember([face for face in founded if face.key not in block.faceless])
-
-    def _limit_for_a_probe(self, nearest: list[list[tuple[Face, float]]], among: _Among) -> float:
-        """With nothing in reach, stretch to the one closest pair: the reach may be too short."""
-        closest = min([among.closest(), *(found[0][1] for found in nearest if found)])
-        limit = self._reach.limit
-        return closest if closest > limit and self._reach.is_worth_a_probe(closest) else limit
-
-
-class _Among:
-    """The guide's distances within one block, computed only if some face must be kept."""
-
-    def __init__(self, guide: Guide, block: Block, faces: list[Face]) -> None:
-        self._guide, self._block, self._faces = guide, block, faces
-        self._matrix: Floats | None = None
+    def __init__(self, threshold: float, guide: Guide, remember: float) -> None:
+        self._threshold, self._cutoff = threshold, Cutoff(guide, threshold)
+        self._memory = Memory(remember)
 
     @property
-    def matrix(self) -> Floats:
-        if self._matrix is None:
-            count = len(self._faces)
-            self._matrix = self._guide.between(self._faces, self._faces)
-            np.fill_diagonal(self._matrix, np.inf)
-            self._block.ledger.add(guide_distances=count * (count - 1) // 2)
-        return self._matrix
+    def forgotten(self) -> int:
+        return self._memory.forgotten
 
-    def closest(self) -> float:
-        return float(self.matrix.min())
+    def decide(self, decisions: Decisions, faces: list[Face]) -> Asking[None]:
+        block, cutoff = decisions.block, self._cutoff
+        nearest = yield from self._memory.nearest(block, faces, cutoff.candidates)
+        open_faces: Candidates = dict(zip(faces, nearest, strict=True))
+        founded: list[Face] = []
+        within: Floats | None = None
+        for turn in range(MOST_TRIES):
+            limit = cutoff.limit
+            if lacking := _without_a_candidate(open_faces, limit):
+                if within is None:
+                    within = yield from _distances_within(block, faces)
+                if turn == 0 and len(lacking) == len(faces):
+                    limit = self._limit_for_a_probe(nearest, within)
+                founded += _cover(faces, within, open_faces, limit)
+            if not (yield from self._try_nearest(decisions, open_faces, founded)):
+                break
+        founded += open_faces
+        decisions.placed |= {face: Member(face) for face in founded}
+        self._memory.remember([face for face in founded if decisions.sees(face)])
 
-    def cover(self, open_faces: Candidates, limit: float) -> Iterator[Face]:
-        """Take centres out of `open_faces` until each of the rest has a candidate in reach."""
-        lacking = {f for f, untried in open_faces.items() if not untried or untried[0][1] > limit}
-        if not lacking:
-            return
-        uncovered = np.array([face in lacking for face in self._faces])
-        in_reach = (self.matrix <= limit) & np.isfinite(self.matrix)
-        # The face that covers most wins, and a closer face counts for more, as in Eq. 1.
-        worth = np.where(in_reach, 1 - 0.5 * np.minimum(self.matrix, limit) / (limit + 1e-12), 0)
-        has_company = in_reach.any(axis=1)
-        alone, uncovered = uncovered & ~has_company, uncovered & has_company
-        for place in np.flatnonzero(alone).tolist():
-            del open_faces[self._faces[place]]
-            yield self._faces[place]
-        while uncovered.any():
-            place = int(np.where(uncovered, worth @ uncovered, -1).argmax())
-            centre = self._faces[place]
-            del open_faces[centre]
-            uncovered &= ~in_reach[place]
-            uncovered[place] = False
-            for other in np.flatnonzero(in_reach[place]).tolist():
-                if (untried := open_faces.get(self._faces[other])) is not None:
-                    untried.append((centre, float(self.matrix[place, other])))
-                    untried.sort(key=lambda candidate: candidate[1])
-            yield centre
+    def _try_nearest(
+        self, decisions: Decisions, open_faces: Candidates, founded: list[Face]
+    ) -> Asking[bool]:
+        """One call for each open face. Returns whether another turn could decide more."""
+        tries = [(face, untried.pop(0)) for face, untried in open_faces.items()]
+        pairs = [(face, kept.face) for face, kept in tries]
+        distances = yield from decisions.compare(pairs[: decisions.block.affordable(pairs)])
+        for (face, (kept, guess)), distance in zip(tries, distances, strict=False):
+            self._cutoff.learn(guess, distance)
+            if distance <= self._threshold:
+                decisions.placed[face] = Member(face, kept, distance)
+                if kept in founded:
+                    decisions.placed[kept] = Member(kept)
+                self._memory.use(kept)
+                del open_faces[face]
+            elif not decisions.sees(face):
+                del open_faces[face]
+            elif not decisions.sees(kept):
+                self._memory.forget(kept)
+        return bool(distances and open_faces)
+
+    def _limit_for_a_probe(self, nearest: list[list[Neighbour]], within: Floats) -> float:
+        """With no candidate at all, stretch to the one closest pair: the limit may be too low."""
+        closest = min([float(within.min()), *(found[0].guess for found in nearest if found)])
+        limit = self._cutoff.limit
+        return closest if closest > limit and self._cutoff.is_worth_a_probe(closest) else limit
+
+
+def _distances_within(block: Block, faces: list[Face]) -> Asking[Floats]:
+    """The guide's distances among a block's faces, with each face infinitely far from itself."""
+    topic = f"between {len(faces)}"
+    ranking = yield Rank(block, topic, faces * 2, lambda space: space.between(faces, faces))
+    within = np.asarray(ranking)
+    np.fill_diagonal(within, np.inf)
+    return within
+
+
+def _without_a_candidate(open_faces: Candidates, limit: float) -> set[Face]:
+    return {face for face, untried in open_faces.items() if not untried or untried[0].guess > limit}
+
+
+def _cover(
+    faces: list[Face], within: Floats, open_faces: Candidates, limit: float
+) -> Iterator[Face]:
+    """Take faces to keep out of `open_faces`, until each of the rest has a candidate."""
+    lacking = _without_a_candidate(open_faces, limit)
+    uncovered = np.array([face in lacking for face in faces])
+    is_near = (within <= limit) & np.isfinite(within)
+    # The face that covers most wins, and a closer face counts for more, as in Eq. 1.
+    worth = np.where(is_near, 1 - 0.5 * np.minimum(within, limit) / (limit + 1e-12), 0)
+    has_company = is_near.any(axis=1)
+    alone, uncovered = uncovered & ~has_company, uncovered & has_company
+    for place in np.flatnonzero(alone).tolist():
+        del open_faces[faces[place]]
+        yield faces[place]
+    while uncovered.any():
+        place = int(np.where(uncovered, worth @ uncovered, -1).argmax())
+        del open_faces[faces[place]]
+        uncovered &= ~is_near[place]
+        uncovered[place] = False
+        for other in np.flatnonzero(is_near[place]).tolist():
+            if (untried := open_faces.get(faces[other])) is not None:
+                untried.append(Neighbour(faces[place], float(within[place, other])))
+                untried.sort(key=lambda candidate: candidate.guess)
+        yield faces[place]

@@ -1,44 +1,97 @@
-"""The faces worth matching against, in bounded memory."""
+"""The faces that later ones are matched against, searched through the guide."""
 
 from __future__ import annotations
 
+import itertools
+import math
 from collections import OrderedDict
 from collections.abc import Sequence
+from typing import NamedTuple
 
-from owca_plugin.face import Face
-from owca_plugin.oracle.guide import Guide, Index
-from owca_plugin.oracle.ledger import Ledger
+import numpy as np
+
+from owca_plugin.asking import Asking, Rank, Space
+from owca_plugin.blocks import Block
+from owca_plugin.face import Face, Floats, Ints, digest
+from owca_plugin.geometry.index import Index
+
+
+class Neighbour(NamedTuple):
+    """A remembered face, and how far the guide puts it from the face in hand."""
+
+    face: Face
+    guess: float
 
 
 class Memory:
     """When it is full, the face that has gone longest without a match is forgotten."""
 
-    def __init__(self, guide: Guide, capacity: int) -> None:
+    def __init__(self, capacity: float = math.inf) -> None:
+        self.forgotten = 0
+        """How many faces it has had no room for."""
         self._capacity = capacity
-        self._index = Index(guide)
-        self._by_use: OrderedDict[Face, None] = OrderedDict()
+        self._faces: list[Face] = []
+        self._places: OrderedDict[Face, int] = OrderedDict()  # the longest unused comes first
+        self._index = Index()
+        self._changes: list[Face | int] = []  # faces to add to the index, and places to remove
+        self._history = ""  # stands for the contents in a recording's keys
+
+    def __len__(self) -> int:
+        return len(self._faces)
 
     def nearest(
-        self, faces: Sequence[Face], count: int, ledger: Ledger
-    ) -> list[list[tuple[Face, float]]]:
-        return self._index.nearest(faces, count, ledger)
+        self, block: Block, faces: Sequence[Face], count: int
+    ) -> Asking[list[list[Neighbour]]]:
+        """For each face, the closest few, closest first."""
+        if not self._faces:
+            return [[] for _ in faces]
 
-    def remember(self, faces: Sequence[Face]) -> list[Face]:
-        """Add faces, and return those that were forgotten to make room."""
-        faces = [face for face in faces if face not in self._by_use]
-        self._index.add(faces)
-        self._by_use.update(dict.fromkeys(faces))
-        forgotten = []
-        while len(self._by_use) > self._capacity:
-            forgotten.append(next(iter(self._by_use)))
-            self.forget(forgotten[-1])
-        return forgotten
+        def search(space: Space) -> tuple[Ints, Floats]:
+            self._update_index(space)
+            places, guesses = self._index.nearest(space.metric, space.rows(faces), count)
+            return places, space.rounded(guesses)
+
+        ranking = yield Rank(block, f"nearest {count} {self._history}", faces, search)
+        places, guesses = (np.asarray(part).tolist() for part in ranking)
+        return [
+            [Neighbour(self._faces[place], guess) for place, guess in zip(*row, strict=True)]
+            for row in zip(places, guesses, strict=True)
+        ]
+
+    def remember(self, faces: Sequence[Face]) -> None:
+        faces = [face for face in faces if face not in self._places]
+        self._places.update(zip(faces, itertools.count(len(self._faces)), strict=False))
+        self._faces += faces
+        self._changes += faces
+        self._note("+", faces)
+        while len(self._faces) > self._capacity:
+            self.forget(next(iter(self._places)))
+            self.forgotten += 1
 
     def use(self, face: Face) -> None:
-        if face in self._by_use:
-            self._by_use.move_to_end(face)
+        if face in self._places:
+            self._places.move_to_end(face)
 
     def forget(self, face: Face) -> None:
-        if face in self._by_use:
-            del self._by_use[face]
-            self._index.remove(face)
+        """The last face takes its place, as in the index."""
+        if (place := self._places.pop(face, None)) is None:
+            return
+        if (last := self._faces.pop()) is not face:
+            self._faces[place], self._places[last] = last, place
+        self._changes.append(place)
+        self._note("-", [face])
+        if len(self._changes) > 4 * len(self._faces):  # nobody searches, so don't let them pile up
+            self._index, self._changes = Index(), list(self._faces)
+
+    def _update_index(self, space: Space) -> None:
+        """Vectors are only at hand within a `Rank`, so the index catches up there."""
+        for change, alike in itertools.groupby(self._changes, key=type):
+            if change is int:
+                for place in alike:
+                    self._index.remove(place)  # type: ignore[arg-type]
+            else:
+                self._index.add(space.rows(list(alike)))  # type: ignore[arg-type]
+        self._changes = []
+
+    def _note(self, change: str, faces: Sequence[Face]) -> None:
+        self._history = digest(" ".join([self._history, change, *(f.key for f in faces)]).encode())

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import math
 
+from owca_plugin.asking import Asking
 from owca_plugin.face import Face
-from owca_plugin.oracle.block import Block
-from owca_plugin.oracle.rounds import Rounds
+from owca_plugin.selection.decisions import Decisions
 from owca_plugin.selection.result import Member
-from owca_plugin.selection.strategy import Placed
 
 
 class _Cluster:
@@ -32,7 +31,7 @@ class _Cluster:
         self.weights.append(sum(distances))
         self._centre = self.weights.index(min(self.weights))
 
-    def members(self) -> Placed:
+    def members(self) -> dict[Face, Member]:
         centre = self.centre
         return {
             face: Member(face, None if face is centre else centre, row[self._centre], weight)
@@ -40,18 +39,26 @@ class _Cluster:
         }
 
 
-def table_1(threshold: float, block: Block, faces: list[Face], placed: Placed) -> Rounds:
-    clusters: list[_Cluster] = []  # step 1, and step 4: each block starts afresh
-    for face in faces:
-        clusters = [cluster for cluster in clusters if cluster.centre.key not in block.faceless]
-        to_centres = (yield [(face, cluster.centre) for cluster in clusters]) if clusters else []
-        nearest = min(to_centres, default=math.inf)
-        if nearest <= threshold:  # step 2.1, by Eq. 4
-            cluster = clusters[to_centres.index(nearest)]
-            to_members = yield [(face, member) for member in cluster.faces]  # step 3.1
-            if math.inf not in to_members:
-                cluster.add(face, to_members)
-                placed |= cluster.members()
-                continue
-        clusters.append(_Cluster(face))  # step 2.2
-        placed[face] = Member(face)
+class Paper:
+    """The strategy `paper`. Each block starts afresh, as in steps 1 and 4."""
+
+    forgotten = 0
+
+    def __init__(self, threshold: float) -> None:
+        self._threshold = threshold
+
+    def decide(self, decisions: Decisions, faces: list[Face]) -> Asking[None]:
+        clusters: list[_Cluster] = []
+        for face in faces:
+            clusters = [cluster for cluster in clusters if decisions.sees(cluster.centre)]
+            to_centres = yield from decisions.compare([(face, c.centre) for c in clusters])
+            nearest = min(to_centres, default=math.inf)
+            if nearest <= self._threshold:  # step 2.1, by Eq. 4
+                cluster = clusters[to_centres.index(nearest)]
+                pairs = [(face, member) for member in cluster.faces]  # step 3.1
+                if math.inf not in (to_members := (yield from decisions.compare(pairs))):
+                    cluster.add(face, to_members)
+                    decisions.placed |= cluster.members()
+                    continue
+            clusters.append(_Cluster(face))  # step 2.2
+            decisions.placed[face] = Member(face)

@@ -33,6 +33,8 @@ class Member:
 
 @dataclass(slots=True)
 class Cluster:
+    """A kept face, and the faces that it stands for."""
+
     kept: Face
     members: list[Member]
     """In input order, the kept face among them."""
@@ -46,10 +48,14 @@ class Cluster:
 
 @dataclass(kw_only=True)
 class Selection(Result):
+    """The faces that were kept, each with those that it stands for."""
+
     kind = "select"
 
     strategy: str
     clusters: list[Cluster] = field(repr=False)
+    forgotten: int = 0
+    """Kept faces that `remember` had no room for, so that their later look-alikes were kept too."""
 
     @property
     def kept(self) -> list[Face]:
@@ -64,6 +70,7 @@ class Selection(Result):
         return {
             "strategy": self.strategy,
             "counts": {"faces": faces, "kept": len(self.clusters)},
+            "forgotten": self.forgotten,
             "clusters": map(_cluster_fields, self.clusters),
         }
 

@@ -14,9 +14,9 @@ from flask import Flask, Request, Response, jsonify, request
 from werkzeug.exceptions import RequestEntityTooLarge
 from werkzeug.routing import Rule
 
+from owca_plugin.api.answers import RecentAnswers
 from owca_plugin.errors import BudgetSpent, StoreError
 from owca_plugin.face import Face
-from owca_plugin.gating.recent import Recent
 from owca_plugin.inputs.pipeline import core_count
 from owca_plugin.oracle.budget import Budget
 from owca_plugin.serve import recognize
@@ -38,7 +38,9 @@ class _InMemoryRequest(Request):
 
 
 class Proxy:
-    def __init__(self, upstream: Upstream, recent: Recent, budget: Budget, lifetimes: Lifetimes):
+    def __init__(
+        self, upstream: Upstream, recent: RecentAnswers, budget: Budget, lifetimes: Lifetimes
+    ):
         self._upstream, self._recent = upstream, recent
         self._budget, self._lifetimes = budget, lifetimes
         self._analysing = threading.Semaphore(core_count())
@@ -95,9 +97,9 @@ class Proxy:
     def _recognize(self) -> Response:
         question, faces = self._read()
         with self._recent.turn(faces, question and question.context) as turn:
-            if question and turn.reused:
+            if question and (reused := turn.reusable()):
                 self._outcomes.labels("reused").inc()
-                return jsonify(recognize.reused_reply(turn.reused, faces, question.size))
+                return jsonify(recognize.reused_reply(reused, faces, question.size))
             try:
                 self._budget.spend()
             except (BudgetSpent, StoreError) as error:
@@ -116,7 +118,7 @@ class Proxy:
         try:
             if question := recognize.read_question(request):
                 with self._analysing:
-                    faces = self._recent.oracle.reader.faces_in(question.picture, "the picture")
+                    faces = self._recent.faces_in(question.picture)
                 is_plain = all(map(recognize.is_upright, faces))
                 return question, faces if is_plain and not 0 < question.limit < len(faces) else []
         except Exception as error:  # whatever we can't process, the backend may

@@ -7,8 +7,8 @@ from collections.abc import Callable
 import numpy as np
 from waitress.server import create_server
 
+from owca_plugin.api.answers import RecentAnswers
 from owca_plugin.errors import OwcaError
-from owca_plugin.gating.recent import Recent
 from owca_plugin.oracle.budget import Budget
 from owca_plugin.serve.app import MAX_BODY_BYTES, Proxy
 from owca_plugin.serve.recognize import Lifetimes
@@ -19,7 +19,7 @@ _THREADS = 32
 
 def serve(
     upstream: str,
-    recent: Recent,
+    recent: RecentAnswers,
     budget: Budget,
     lifetimes: Lifetimes,
     *,
@@ -30,7 +30,7 @@ def serve(
     proxy = Proxy(Upstream(upstream, _THREADS), recent, budget, lifetimes)
     # A missing model or key should stop the start, and not turn every request into a forward.
     recent.oracle.provider.prepare()
-    recent.oracle.reader.faces_in(np.zeros((32, 32, 3), np.uint8), "warm-up")
+    recent.faces_in(np.zeros((32, 32, 3), np.uint8))
     try:
         server = create_server(
             proxy.app(),

@@ -2,58 +2,51 @@
 
 from __future__ import annotations
 
-import threading
 import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from owca_plugin.errors import UsageError
+from owca_plugin.forks import Lock
 from owca_plugin.plugins.contracts import Comparer, Component, Provider
 from owca_plugin.stores.cache import Cache
 from owca_plugin.stores.recording import Recording, RecordingShelf, ReplayShelf
 from owca_plugin.stores.shelf import MemoryShelf, NoShelf, Shelf
 
 
-class Stores:
-    def __init__(
-        self, cache: Path | None = None, record: Path | None = None, replay: Path | None = None
-    ) -> None:
+class Tape:
+    """The recording that is being written or replayed, if any, and what has passed through it."""
+
+    def __init__(self, record: Path | None, replay: Path | None) -> None:
         if record and replay:
             raise UsageError("a run can record or replay, but not both")
         self.replay = Recording.read(replay) if replay else None
         self.recording = Recording.start(record) if record else None
-        self.cache = Cache(cache) if cache and not replay else None
-        self._shelves: dict[Component, Shelf] = {}
-        self._lock = threading.Lock()
-        # For callers who never close their oracle.
-        self._save_at_exit = self.recording and weakref.finalize(self, self.recording.save)
+        self.is_on = bool(record or replay)
+        self.paid_calls = 0
+        """The paid calls that its answers take with an empty cache, recorded or replayed alike."""
+        self.shelves: dict[tuple[Component, bool], Shelf] = {}
+        self._used: set[str] = set()
+        self._lock = Lock()
+        if self.recording:  # for callers who never close their oracle
+            self._save_at_exit = weakref.finalize(self, self.recording.save)
 
-    def shelf(self, component: Component, *, recorded: bool = True) -> Shelf:
-        """The same shelf each time, whichever thread asks first."""
+    def note_call(self, provider: Provider, keys: list[str]) -> bool:
+        """Note the answers that one call gives, and return whether any of them is new."""
         with self._lock:
-            if component not in self._shelves:
-                self._shelves[component] = self._new_shelf(component, recorded)
-            return self._shelves[component]
+            is_new = not self._used.issuperset(keys)
+            self._used.update(keys)
+            self.paid_calls += is_new and not provider.free
+        return is_new
 
-    def _new_shelf(self, component: Component, recorded: bool) -> Shelf:
-        if self.replay:
-            return ReplayShelf(self.replay, component.label)
-        paid = isinstance(component, Provider) and not component.free
-        fingerprint = component.fingerprint()
-        shelf: Shelf | None = None
-        if self.cache and fingerprint:
-            shelf = self.cache.shelf(fingerprint, paid=paid)
-        shelf = shelf or (MemoryShelf() if paid or isinstance(component, Comparer) else NoShelf())
-        if self.recording and recorded:
-            return RecordingShelf(self.recording, component.label, fingerprint, shelf)
-        return shelf
-
-    def rankings(self, guide: Component) -> Shelf | None:
-        """Where a guide's verdicts go, so that a recording needs none of its embeddings."""
-        label = f"{guide.label} rankings"
+    def notes(self, component: Component, subject: str) -> Shelf | None:
+        """A shelf for what belongs in a recording but in no cache, such as a guide's rankings."""
+        label = f"{component.label} {subject}"
         if self.replay:
             return ReplayShelf(self.replay, label)
         if self.recording:
-            return RecordingShelf(self.recording, label, guide.fingerprint(), NoShelf())
+            return RecordingShelf(self.recording, label, component.fingerprint(), NoShelf())
         return None
 
     def refuse_if_replaying(self, what: str) -> None:
@@ -65,7 +58,58 @@ class Stores:
             self.recording.save()
 
     def close(self) -> None:
-        if self._save_at_exit:
+        if self.recording:
             self._save_at_exit()
-        if self.cache:
-            self.cache.close()
+
+
+class Stores:
+    """The cache and the tape of one oracle."""
+
+    def __init__(
+        self, cache: Path | None = None, record: Path | None = None, replay: Path | None = None
+    ) -> None:
+        self.tape = Tape(record, replay)
+        self._cache = Cache(cache) if cache else None
+        self._lock = Lock()
+
+    @property
+    def cache(self) -> Cache | None:
+        """A replay never touches the cache."""
+        return None if self.tape.replay else self._cache
+
+    def shelf(self, component: Component, *, on_disk: bool = True, recorded: bool = True) -> Shelf:
+        """The same shelf each time. Without `on_disk`, the cache is neither read nor written."""
+        shelves = self.tape.shelves
+        if (component, on_disk) not in shelves:
+            with self._lock:
+                if (component, on_disk) not in shelves:
+                    shelves[component, on_disk] = self._new_shelf(component, on_disk, recorded)
+        return shelves[component, on_disk]
+
+    @contextmanager
+    def playing(self, tape: Tape) -> Iterator[None]:
+        """Record or replay for a while, as a test does with an oracle that was made before it."""
+        before, self.tape = self.tape, tape
+        try:
+            yield
+        finally:
+            self.tape = before
+            tape.close()
+
+    def close(self) -> None:
+        self.tape.close()
+        if self._cache:
+            self._cache.close()
+
+    def _new_shelf(self, component: Component, on_disk: bool, recorded: bool) -> Shelf:
+        if self.tape.replay:
+            return ReplayShelf(self.tape.replay, component.label)
+        paid = isinstance(component, Provider) and not component.free
+        fingerprint = component.fingerprint()
+        shelf: Shelf | None = None
+        if self._cache and fingerprint and on_disk:
+            shelf = self._cache.shelf(fingerprint, paid=paid)
+        shelf = shelf or (MemoryShelf() if paid or isinstance(component, Comparer) else NoShelf())
+        if self.tape.recording and recorded:
+            return RecordingShelf(self.tape.recording, component.label, fingerprint, shelf)
+        return shelf

@@ -6,18 +6,22 @@ import itertools
 import math
 import random
 from collections.abc import Sequence
+from concurrent.futures import Executor
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from owca_plugin.api import load_faces
-from owca_plugin.errors import BudgetSpent, InputError, require_at_least
+from owca_plugin.api.oracle import Oracle, ProviderLike, as_oracle
+from owca_plugin.api.reading import Folders, Progress, free_block, read_faces
+from owca_plugin.asking import Asking, Embed
+from owca_plugin.blocks import Block, Pair
+from owca_plugin.errors import InputError, require_at_least
 from owca_plugin.face import Face, Skipped
-from owca_plugin.oracle.block import Pair
-from owca_plugin.oracle.ledger import Ledger
-from owca_plugin.oracle.oracle import Oracle, ProviderLike, as_oracle
-from owca_plugin.tracking.tracks import subjects_of
+from owca_plugin.inputs.reader import DEFAULT_FPS, Reading
+from owca_plugin.ledger import Ledger
+from owca_plugin.studies.sampling import measure_pairs
+from owca_plugin.tracking.photos import subjects_of
 
 PAID_PAIRS, FREE_PAIRS = 500, 100_000
 _SAFETY = 0.9
@@ -26,6 +30,8 @@ _SAFETY = 0.9
 
 @dataclass(frozen=True)
 class Calibration:
+    """The distances within and between labelled people, and the thresholds that they suggest."""
+
     provider: str
     people: int
     faces: int
@@ -35,6 +41,8 @@ class Calibration:
     closest_strangers: tuple[str, str] | None
     skipped: list[Skipped]
     ledger: Ledger
+    block_size: int
+    """The smallest of 20, 40, 80 and so on whose bound has room for the sample."""
     stopped: str | None
     largest_allowed: float
 
@@ -61,6 +69,7 @@ class Calibration:
             "format": 1,
             "kind": "calibrate",
             "provider": self.provider,
+            "block_size": self.block_size,
             "partial": self.stopped is not None,
             "counts": {"people": self.people, "faces": self.faces},
             "paper_threshold": self.paper_threshold,
@@ -82,58 +91,53 @@ def calibrate(
     *,
     pairs: int | None = None,
     seed: int = 0,
-    **reading: Any,
+    fps: float = DEFAULT_FPS,
+    exclude: Folders = (),
+    workers: int | None = None,
+    executor: Executor | None = None,
+    progress: Progress | None = None,
 ) -> Calibration:
     """Measure a seeded sample of pairs. Each source's top folder names its person.
 
     `pairs` defaults to the oracle's `max_calls`, or else to 500 if calls are paid and to 100,000
-    if they aren't.
+    if they aren't. The inputs are read as by `load_faces`.
     """
     require_at_least(2, pairs=pairs)
     oracle = as_oracle(oracle)
-    loaded = load_faces(inputs, oracle, **{"keep_folders": True, **reading})
-    people = _people(loaded, oracle)
+    reading = Reading(
+        fps=fps,
+        exclude=exclude,
+        workers=workers,
+        executor=executor,
+        progress=progress,
+        keep_folders=True,
+    )
+    loaded, people = read_faces(inputs, oracle, reading), []
+    if loaded:
+        people = oracle.meter.run(_people(free_block(oracle, loaded[0], loaded.ledger), loaded))
     if len(people) < 2 or all(len(faces) < 2 for faces in people):
         raise InputError(
             "calibrating needs a folder for each of two or more people, some with two faces"
         )
     sample = _sample(people, pairs or planned_pairs(oracle), random.Random(seed))
-    distances, ledger, stopped = measure_pairs(oracle, sample)
-    oracle.stores.save()
-    measured = [(d, pair) for d, pair in zip(distances, sample, strict=False) if d < math.inf]
-    strangers = [(d, (a.id, b.id)) for d, (a, b) in measured if _person(a) != _person(b)]
+    measured = measure_pairs(oracle, list(itertools.chain(*people)), sample)
+    oracle.stores.tape.save()
+    distances = measured.distances.items()
+    strangers = [(d, (a.id, b.id)) for (a, b), d in distances if _person(a) != _person(b)]
     limits = oracle.provider.thresholds
     return Calibration(
         provider=oracle.provider.name,
         people=len(people),
         faces=sum(map(len, people)),
-        same=[distance for distance, (a, b) in measured if _person(a) == _person(b)],
+        same=[distance for (a, b), distance in distances if _person(a) == _person(b)],
         different=[distance for distance, _ in strangers],
         closest_strangers=min(strangers)[1] if strangers else None,
         skipped=loaded.skipped,
-        ledger=ledger,
-        stopped=stopped,
+        ledger=Ledger.total([loaded.ledger, measured.ledger]),
+        block_size=measured.block_size,
+        stopped=measured.stopped,
         largest_allowed=limits.max_duplicate if limits else math.inf,
     )
-
-
-def measure_pairs(oracle: Oracle, pairs: list[Pair]) -> tuple[list[float], Ledger, str | None]:
-    """The distances of as many pairs as the caps allow, their cost, and why it stopped early."""
-    distances: list[float] = []
-    ledgers, stopped = [], None
-    step = 200 if oracle.provider.free else 10
-    for start in range(0, len(pairs), step):
-        part = pairs[start : start + step]
-        block = oracle.block(list(dict.fromkeys(itertools.chain(*part))), 2 * step)
-        ledgers.append(block.ledger)
-        try:
-            distances += block.distances(part)
-        except BudgetSpent as spent:
-            stopped = str(spent)
-            break
-        finally:
-            block.finish()
-    return distances, Ledger.total(ledgers), stopped
 
 
 def planned_pairs(oracle: Oracle) -> int:
@@ -146,16 +150,17 @@ def _person(face: Face) -> str:
     return face.folder.partition("/")[0]
 
 
-def _people(faces: Sequence[Face], oracle: Oracle) -> list[list[Face]]:
-    """Each person's trusted faces, without bystanders or second copies."""
+def _people(block: Block, faces: Sequence[Face]) -> Asking[list[list[Face]]]:
+    """Each person's sound faces, without bystanders or second copies."""
     pictures: dict[str, dict[object, list[Face]]] = {}
-    for face in faces:
-        if _person(face) and not oracle.is_poor(face):
+    for face in (yield Embed(block, faces)).sound:
+        if _person(face):
             scene = (face.source, face.time) if face.origin else face.id
             pictures.setdefault(_person(face), {}).setdefault(scene, []).append(face)
     people = []
     for photos in (list(scenes.values()) for scenes in pictures.values()):
-        people.append(list({face.key: face for face in subjects_of(photos, oracle)}.values()))
+        subjects = yield from subjects_of(block, photos)
+        people.append(list({face.key: face for face in subjects}.values()))
     return people
 
 

@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import itertools
-import math
 import random
 import statistics
 from collections.abc import Sequence
 from typing import Any, get_args
 
-from owca_plugin.api import by_folder, select
+from owca_plugin.api.oracle import Oracle
+from owca_plugin.api.select import by_folder, select
 from owca_plugin.errors import BudgetSpent, InputError
 from owca_plugin.face import Face
-from owca_plugin.oracle.oracle import Oracle
-from owca_plugin.selection.selector import StrategyName
-from owca_plugin.studies.calibration import measure_pairs
+from owca_plugin.selection.thinning import StrategyName
 from owca_plugin.studies.evaluation import evaluate
+from owca_plugin.studies.sampling import measure_pairs
 
 PUBLISHED = {
     "threshold": 0.11,
@@ -87,9 +86,9 @@ def reproduce_owca(
 def _threshold_as_published(people: list[list[Face]], oracle: Oracle) -> float:
     """The mean same-person distance of the first five people."""
     pairs = [pair for faces in people[:5] for pair in itertools.combinations(faces[:10], 2)]
-    distances, _, stopped = measure_pairs(oracle, pairs)
-    if stopped:
-        raise BudgetSpent(stopped)
-    if not (distances := [distance for distance in distances if distance < math.inf]):
+    measured = measure_pairs(oracle, list(itertools.chain(*people[:5])), pairs)
+    if measured.stopped:
+        raise BudgetSpent(measured.stopped)
+    if not (distances := measured.distances.values()):
         raise InputError("the threshold needs a folder for each person, with two faces or more")
     return round(statistics.fmean(distances), 3)

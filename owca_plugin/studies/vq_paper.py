@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from owca_plugin.api import group
+from owca_plugin.api.group import group
+from owca_plugin.api.oracle import Oracle
 from owca_plugin.errors import BudgetSpent, InputError
 from owca_plugin.face import Track
-from owca_plugin.oracle.oracle import Oracle
 from owca_plugin.studies.evaluation import evaluate
 
 PUBLISHED = [

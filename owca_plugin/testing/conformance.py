@@ -11,12 +11,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from owca_plugin.api.oracle import Oracle, ProviderLike
 from owca_plugin.errors import NoFace, ProviderError
 from owca_plugin.face import Face
 from owca_plugin.files import PathLike
-from owca_plugin.oracle.oracle import Oracle, ProviderLike
 from owca_plugin.plugins.answers import checked_distances
-from owca_plugin.plugins.contracts import Comparer, Detector, Thresholds
+from owca_plugin.plugins.contracts import Comparer
+from owca_plugin.plugins.detection import Detector
+from owca_plugin.thresholds import Thresholds
 
 
 def check_provider(
@@ -82,7 +84,7 @@ def check_provider(
     if isinstance(first.provider, Comparer) and first.provider.faces_per_call > 1:
         with open_oracle(detector=detector or "none") as oracle:
             items = [*same, other] if faceless is None else [*same, other, faceless]
-            faces = [face for item in items if (face := _largest_face(oracle, item))]
+            faces = [face for item in items if (face := _subject(oracle, item))]
             _check_many(first.provider, faces, near=distances[0], far=distances[1])
 
 
@@ -92,7 +94,7 @@ def _check_thresholds(limits: Thresholds | None) -> None:
         _require(in_order and limits.duplicate <= limits.max_duplicate, "thresholds out of order")
 
 
-def _largest_face(oracle: Oracle, item: Any) -> Face | None:
+def _subject(oracle: Oracle, item: Any) -> Face | None:
     faces = oracle.reader.faces_in(item, "a picture")
     return max(faces, key=lambda face: face.size, default=None)
 

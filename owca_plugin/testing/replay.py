@@ -5,15 +5,18 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
+from owca_plugin.api.oracle import Oracle, following_the_environment
+from owca_plugin.blocks import Block
 from owca_plugin.face import digest
 from owca_plugin.files import write_atomically
-from owca_plugin.oracle.block import Block
-from owca_plugin.oracle.ledger import Ledger
-from owca_plugin.oracle.oracle import Oracle, following_the_environment
+from owca_plugin.ledger import Ledger
 from owca_plugin.plugins.hooks import hookimpl
 from owca_plugin.plugins.registry import registry
+from owca_plugin.stores.stores import Tape
 
 
 def recording_path(module: Path, node_id: str) -> Path:
@@ -24,24 +27,33 @@ def recording_path(module: Path, node_id: str) -> Path:
     return module.parent / "recordings" / module.stem / f"{unique}.jsonl"
 
 
+class _Watched(NamedTuple):
+    oracle: Oracle
+    tape: Tape
+    before: Ledger
+
+
 class Replay:
+    """The oracles of one test, which all record to one file or replay from it."""
+
     def __init__(self, path: Path, draft: Path | None) -> None:
         self.path = path
         self._draft = draft
-        self._oracles: list[Oracle] = []
+        self._watched: list[_Watched] = []
         self._blocks: list[Ledger] = []
 
     @property
     def ledger(self) -> Ledger:
-        """The sum over every oracle that records or replays."""
-        return Ledger.total(oracle.ledger for oracle in self._oracles)
+        """What every oracle that records or replays was asked during the test."""
+        return Ledger.total(each.oracle.ledger.since(each.before) for each in self._watched)
 
     def assert_calls(self, *, at_most: int) -> None:
+        """The test takes no more paid calls than this. It counts as if the cache were empty."""
         __tracebackhide__ = True
-        if not self._oracles:
+        if not self._watched:
             raise AssertionError("there is no Oracle in this process")
-        if self.ledger.calls > at_most:
-            raise AssertionError(f"{self.ledger.calls} calls were made, more than {at_most}")
+        if (calls := sum(each.tape.paid_calls for each in self._watched)) > at_most:
+            raise AssertionError(f"{calls} calls were made, more than {at_most}")
 
     def assert_within_bound(self) -> None:
         """Eq. 5 holds for the whole test, counting what was asked outside any block too."""
@@ -54,8 +66,8 @@ class Replay:
 
     @hookimpl
     def owca_oracle_opened(self, oracle: Oracle) -> None:
-        if oracle.stores.replay or oracle.stores.recording:
-            self._oracles.append(oracle)
+        if oracle.stores.tape.is_on:
+            self._watched.append(_Watched(oracle, oracle.stores.tape, replace(oracle.ledger)))
 
     @hookimpl
     def owca_block_finished(self, block: Block) -> None:
@@ -66,17 +78,17 @@ class Replay:
         """Take in the oracles that exist, such as one built on import, and those to come."""
         with ExitStack() as stack:
             for oracle in list(following_the_environment):
-                replay = None if self._draft else self.path
-                stack.enter_context(oracle.rewired(record=self._draft, replay=replay))
-                self._oracles.append(oracle)
-            earlier = len(self._oracles)
+                tape = Tape(self._draft, None if self._draft else self.path)
+                stack.enter_context(oracle.stores.playing(tape))
+                self.owca_oracle_opened(oracle)
+            earlier = len(self._watched)
             registry().manager.register(self)
             try:
                 yield
             finally:
                 registry().manager.unregister(self)
-                for oracle in self._oracles[earlier:]:
-                    oracle.close()
+                for each in self._watched[earlier:]:
+                    each.oracle.close()
 
     def keep_draft(self) -> None:
         if self._draft and self._draft.exists():

@@ -15,6 +15,7 @@ class Rows(Embedder):
     free = True
     stored = False
     reads_pixels = False
+    rows_are_vectors = True
     detector = "none"
 
     def embed(self, face: Face) -> Floats:

@@ -11,6 +11,12 @@ from owca_plugin.face import Floats, Ints
 
 
 class Metric(ABC):
+    """A way to measure vectors, with a count of the distances that it has ranked."""
+
+    def __init__(self) -> None:
+        self.computed = 0
+        """Code that works on the rows by itself adds its own distances here."""
+
     @abstractmethod
     def prepare(self, vectors: Floats) -> Floats:
         """The form that the other methods take."""
@@ -61,6 +67,7 @@ class Cosine(Metric):
         return np.asarray(np.minimum(np.vecdot(gaps, gaps) / 4, 1))
 
     def closeness(self, a: Floats, b: Floats) -> Floats:
+        self.computed += len(a) * len(b)
         return a @ b.T
 
     def distance(self, closeness: Floats) -> Floats:
@@ -68,6 +75,8 @@ class Cosine(Metric):
 
 
 class Euclidean(Metric):
+    """The straight line between two points."""
+
     def length(self, distance: float) -> float:
         return distance
 
@@ -81,6 +90,7 @@ class Euclidean(Metric):
         return np.asarray(np.linalg.norm(a - b, axis=1))
 
     def closeness(self, a: Floats, b: Floats) -> Floats:
+        self.computed += len(a) * len(b)
         a, b = a - a[0], b - a[0]  # far from the origin, the sum below would lose its digits
         return np.asarray(2 * a @ b.T - np.vecdot(a, a)[:, None] - np.vecdot(b, b))
 
@@ -88,7 +98,7 @@ class Euclidean(Metric):
         return np.sqrt(np.maximum(-closeness, 0))
 
 
-METRICS: dict[str, Metric] = {"cosine": Cosine(), "euclidean": Euclidean()}
+METRICS: dict[str, type[Metric]] = {"cosine": Cosine, "euclidean": Euclidean}
 
 
 def highest(scores: Floats, count: int) -> tuple[Ints, Floats]:

@@ -1,0 +1,1 @@
+"""The public layer, where reading, the oracle and the algorithms are joined."""

@@ -1,0 +1,51 @@
+"""A backend's recent answers, joined to an oracle: what `Gate` and `owca serve` both stand on."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+from owca_plugin.api.oracle import Oracle
+from owca_plugin.blocks import DEFAULT_BLOCK_SIZE, Block
+from owca_plugin.errors import MissingAnswer, OwcaError
+from owca_plugin.face import Face, Retention
+from owca_plugin.gating.recent import DEFAULT_REMEMBER, Recent, Turn
+
+
+class RecentAnswers:
+    """Nothing about the faces that it is shown reaches the cache. Its methods may block."""
+
+    def __init__(
+        self,
+        oracle: Oracle,
+        threshold: float | None,
+        remember: int = DEFAULT_REMEMBER,
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self.oracle, self.ledger = oracle, oracle.new_ledger()
+        self._recent = Recent(oracle.threshold("duplicate", threshold), remember, clock)
+
+    def __len__(self) -> int:
+        return len(self._recent)
+
+    def faces_in(self, picture: Any) -> list[Face]:
+        reader = self.oracle.new_reader(self.ledger, retention=Retention.NOTHING)
+        return reader.faces_in(picture, "the picture")
+
+    def turn(self, faces: Sequence[Face], context: Hashable) -> Turn:
+        """Look for answers to reuse, among those that were given for an equal `context`."""
+        if not 0 < len(faces) <= DEFAULT_BLOCK_SIZE:
+            return Turn(self._recent)
+        block = Block(self.oracle.meter.terms(faces[0], ledger=self.ledger), faces)
+        try:
+            return self.oracle.meter.run(self._recent.look_up(block, context))
+        except MissingAnswer:
+            raise  # a replay must not quietly go another way than its recording
+        except OwcaError:
+            return Turn(self._recent)  # in doubt, or out of calls, the backend is asked
+        finally:
+            block.finish()
+
+    def forget(self) -> None:
+        self._recent.forget()

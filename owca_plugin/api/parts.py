@@ -1,0 +1,68 @@
+"""Builds an oracle's provider, detector and guides from what the user named."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from owca_plugin.errors import UsageError
+from owca_plugin.inputs.analysis import WholePicture
+from owca_plugin.plugins.contracts import Embedder, Provider
+from owca_plugin.plugins.detection import Detector
+from owca_plugin.plugins.functions import provider_class
+from owca_plugin.plugins.registry import registry
+
+ProviderLike: TypeAlias = str | Provider | type[Provider] | Callable[..., Any]
+
+DEFAULT_PROVIDER = DEFAULT_GUIDE = "sface"
+
+
+def build_provider(
+    wanted: ProviderLike,
+    options: Mapping[str, Any] | None,
+    models: Path | None,
+    *,
+    fingerprint: str | None = None,
+    free: bool = False,
+) -> Provider:
+    """`fingerprint` and `free` describe a plain function."""
+    if isinstance(wanted, Provider):
+        if options:
+            raise UsageError("give options to the provider's own constructor")
+        return wanted
+    if isinstance(wanted, str):
+        wanted = registry().provider(wanted)
+    elif not callable(wanted):
+        raise UsageError(f"a {type(wanted).__name__} can't be a provider")
+    elif not (isinstance(wanted, type) and issubclass(wanted, Provider)):
+        wanted = provider_class(wanted, fingerprint=fingerprint, free=free)
+    return wanted(options, models)
+
+
+def build_detector(
+    wanted: str | Detector | None, provider: Provider, models: Path | None
+) -> Detector:
+    """The detector runs on the provider's device."""
+    if isinstance(wanted, Detector):
+        return wanted
+    name = wanted or provider.detector
+    detector = WholePicture if name == WholePicture.name else registry().detector(name)
+    shared = {"device"} & provider.settings.keys() & detector.options.keys()
+    return detector({key: provider.settings[key] for key in shared}, models)
+
+
+def build_guides(
+    wanted: ProviderLike | None, provider: Provider, detector: Detector, models: Path | None
+) -> list[Embedder]:
+    """The guides in order of preference. An embedder guides itself where no other guide can."""
+    if wanted == "none":
+        return []
+    itself = [provider] if isinstance(provider, Embedder) else []
+    if provider.free and wanted in (None, provider.name, provider):
+        return itself
+    guide = build_provider(wanted or DEFAULT_GUIDE, None, models, free=True)
+    if not (isinstance(guide, Embedder) and guide.free):
+        raise UsageError(f"a guide must be a free embedding provider, and {guide.name} is not")
+    is_blind = isinstance(detector, WholePicture) and not guide.reads_tables
+    return itself if is_blind else [guide, *itself]

@@ -1,0 +1,105 @@
+"""`select`: selection on a whole collection."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from concurrent.futures import Executor
+from typing import Any
+
+from owca_plugin.api.oracle import Oracle, ProviderLike, as_oracle
+from owca_plugin.api.reading import Folders, Progress, is_loaded, read_faces
+from owca_plugin.api.selector import selection, terms_for
+from owca_plugin.blocks import DEFAULT_BLOCK_SIZE
+from owca_plugin.errors import BudgetSpent
+from owca_plugin.face import Face
+from owca_plugin.inputs.reader import DEFAULT_FPS, Reading
+from owca_plugin.selection.decisions import Decisions
+from owca_plugin.selection.result import Selection
+from owca_plugin.selection.thinning import Settings, StrategyName, Thinning
+
+
+def select(
+    inputs: Any,
+    oracle: Oracle | ProviderLike | None = None,
+    *,
+    threshold: float | None = None,
+    strategy: StrategyName = "frugal",
+    block_size: int = DEFAULT_BLOCK_SIZE,
+    remember: int | None = None,
+    per_folder: bool = False,
+    on_decided: Callable[[int, int], None] | None = None,
+    fps: float = DEFAULT_FPS,
+    exclude: Folders = (),
+    workers: int | None = None,
+    executor: Executor | None = None,
+    progress: Progress | None = None,
+) -> Selection:
+    """The few faces that stand for all of them. If a cap is spent, the result is `partial`.
+
+    >>> result = select([[0, 0], [1, 0], [2, 0], [9, 9]], "euclidean", threshold=1)
+    >>> [face.id for face in result.kept]
+    ['2', '4']
+
+    Args:
+        inputs, fps, exclude, workers, executor, progress: As for `load_faces`. Faces are taken as
+            they are.
+        oracle, threshold, strategy, block_size: As for `Selector`.
+        remember: How many kept faces later ones are matched against. The default is all of them.
+        per_folder: Thin each folder by itself.
+        on_decided: Called with the number of faces decided so far, and their total.
+    """
+    oracle = as_oracle(oracle)
+    threshold = oracle.threshold("duplicate", threshold)
+    settings = Settings(threshold, strategy, block_size, math.inf if remember is None else remember)
+    reading = Reading(
+        fps=fps,
+        exclude=exclude,
+        workers=workers,
+        executor=executor,
+        progress=progress,
+        keep_folders=per_folder,
+    )
+    faces = inputs
+    if not is_loaded(inputs, Face):
+        faces = read_faces(inputs, oracle, reading, guided=settings.uses_guide)
+    result = _thinned(faces, oracle, settings, per_folder, on_decided)
+    result.add_reading(faces, is_own=faces is not inputs)
+    oracle.stores.tape.save()
+    return result
+
+
+def by_folder(faces: list[Face]) -> list[list[Face]]:
+    folders: dict[str, list[Face]] = {}
+    for face in faces:
+        folders.setdefault(face.folder, []).append(face)
+    return list(folders.values())
+
+
+def _thinned(
+    faces: list[Face],
+    oracle: Oracle,
+    settings: Settings,
+    per_folder: bool,
+    on_decided: Callable[[int, int], None] | None,
+) -> Selection:
+    if not faces:
+        return selection(oracle, settings, [], None, 0)
+    decided, stopped = 0, None
+
+    def on_block(decisions: Decisions) -> None:
+        nonlocal decided
+        decided += len(decisions.block.faces)
+        decisions.block.finish()
+        if on_decided:
+            on_decided(decided, len(faces))
+
+    collections = by_folder(faces) if per_folder else [faces]
+    thinning = Thinning(collections, terms_for(oracle, settings, faces[0]), settings)
+    try:
+        oracle.meter.run(thinning.run(on_block))
+    except BudgetSpent as spent:
+        stopped = str(spent)
+    for decisions in thinning.blocks:
+        decisions.block.finish()
+    return selection(oracle, settings, thinning.blocks, stopped, thinning.forgotten)

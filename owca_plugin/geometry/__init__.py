@@ -1,0 +1,1 @@
+"""Distances between vectors, and the search for the nearest ones."""

@@ -1,0 +1,53 @@
+"""Packs a round's pairs into few calls, for a provider that compares one face with many."""
+
+from __future__ import annotations
+
+import heapq
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from owca_plugin.face import Face
+from owca_plugin.ledger import Ledger
+
+
+class Question(NamedTuple):
+    """One pair, with the ledger of the block that asked for it."""
+
+    a: Face
+    b: Face
+    ledger: Ledger
+
+    @property
+    def key(self) -> str:
+        """The same in either order."""
+        a, b = self.a.key, self.b.key
+        return f"{a} {b}" if a < b else f"{b} {a}"
+
+
+def pack(questions: Iterable[Question], faces_per_call: int) -> list[list[Question]]:
+    """Each distinct pair once, in calls whose questions all have the same face as `b`.
+
+    The face that is in the most pairs takes them all, and so on until no pair is left.
+    """
+    distinct = {q.key: q for q in questions if q.a.key != q.b.key}.values()
+    if faces_per_call == 1:
+        return [[question] for question in distinct]
+    by_face: dict[str, dict[str, Question]] = defaultdict(dict)
+    for a, b, ledger in distinct:
+        by_face[b.key][a.key], by_face[a.key][b.key] = (
+            Question(a, b, ledger),
+            Question(b, a, ledger),
+        )
+    busiest = sorted((-len(own), key) for key, own in by_face.items())
+    calls = []
+    while busiest:
+        count, key = heapq.heappop(busiest)
+        own = list(by_face[key].values())
+        if len(own) < -count:  # another face has taken some of its pairs since
+            heapq.heappush(busiest, (-len(own), key))
+            continue
+        calls += [own[start : start + faces_per_call] for start in range(0, -count, faces_per_call)]
+        for question in own:
+            del by_face[question.a.key][key]
+    return calls

@@ -1,0 +1,95 @@
+"""Runs a strategy over blocks, and gathers their decisions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, get_args
+
+from owca_plugin.asking import Asking, together
+from owca_plugin.blocks import Terms, check_block_size
+from owca_plugin.errors import UsageError, require_at_least
+from owca_plugin.face import Face, Skipped
+from owca_plugin.selection.decisions import Decisions, Strategy
+from owca_plugin.selection.frugal import frugal
+from owca_plugin.selection.paper import Paper
+from owca_plugin.selection.result import Cluster, Member, gather
+
+StrategyName = Literal["frugal", "paper"]
+
+_AT_ONCE = 32
+"""How many independent blocks ask in step. It is fixed, so that even a partial result doesn't
+depend on the concurrency."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    """How to thin. `remember` may be infinite."""
+
+    threshold: float
+    strategy: StrategyName
+    block_size: int
+    remember: float
+
+    def __post_init__(self) -> None:
+        check_block_size(self.block_size)
+        require_at_least(0, remember=self.remember)
+        if self.strategy not in get_args(StrategyName):
+            raise UsageError(f"there is no strategy {self.strategy!r}; choose from frugal, paper")
+
+    @property
+    def uses_guide(self) -> bool:
+        return self.strategy == "frugal"
+
+    def new_strategy(self, terms: Terms) -> Strategy:
+        if self.strategy == "paper":
+            return Paper(self.threshold)
+        return frugal(terms, self.threshold, self.remember)
+
+
+def decide(strategy: Strategy, decisions: Decisions) -> Asking[None]:
+    """Decide one block."""
+    if faces := (yield from decisions.sound_faces()):
+        yield from strategy.decide(decisions, faces)
+
+
+class Thinning:
+    """Thins several collections, each by itself. Its decisions stand if a cap stops it."""
+
+    def __init__(
+        self, collections: Sequence[Sequence[Face]], terms: Terms, settings: Settings
+    ) -> None:
+        runs = [[Decisions(block) for block in terms.cut(faces)] for faces in collections]
+        self.blocks = [decisions for run in runs for decisions in run]
+        if settings.strategy == "paper":  # its blocks share nothing, so all can ask side by side
+            runs = [[decisions] for decisions in self.blocks]
+        self.forgotten = 0
+        self._runs, self._terms, self._settings = runs, terms, settings
+
+    def run(self, on_block: Callable[[Decisions], None]) -> Asking[None]:
+        def one_after_another(blocks: list[Decisions]) -> Asking[None]:
+            strategy = self._settings.new_strategy(self._terms)
+            try:
+                for decisions in blocks:
+                    yield from decide(strategy, decisions)
+                    on_block(decisions)
+            finally:
+                self.forgotten += strategy.forgotten
+
+        if len(self._runs) == 1:
+            return one_after_another(self._runs[0])
+        return together(map(one_after_another, self._runs), _AT_ONCE)
+
+
+def outcome(blocks: Sequence[Decisions]) -> tuple[list[Cluster], list[Skipped]]:
+    """The clusters, and the faces that the provider turned out not to see."""
+    unseen = {key: reason for decisions in blocks for key, reason in decisions.unseen.items()}
+    members, skipped = [], []
+    for member in (member for decisions in blocks for member in decisions.members):
+        if member.face.key in unseen:
+            skipped.append(Skipped(member.face.id, unseen[member.face.key]))
+        elif member.behind and member.behind.key in unseen:  # what stood for it has vanished
+            members.append(Member(member.face, undecided=True))
+        else:  # a kept face's weight grows with its cluster, so each result needs its own
+            members.append(member if member.behind else replace(member))
+    return gather(members), skipped

@@ -1,0 +1,77 @@
+"""Measures a chosen sample of pairs, under the bound of the faces that they are drawn from."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from owca_plugin.api.oracle import Oracle
+from owca_plugin.asking import Asking, Compare, Faceless
+from owca_plugin.blocks import DEFAULT_BLOCK_SIZE, LARGEST_BLOCK_SIZE, Block, Pair, eq5_bound
+from owca_plugin.errors import BudgetSpent, UsageError
+from owca_plugin.face import Face
+from owca_plugin.ledger import Ledger
+
+_CALLS_A_ROUND, _FREE_PAIRS_A_ROUND = 10, 10_000
+"""A round that a cap cuts short gives no answers, so paid rounds are small."""
+
+
+class Measured(NamedTuple):
+    """The distances of as many pairs as the caps allowed, without those that had no face."""
+
+    distances: dict[Pair, float]
+    ledger: Ledger
+    block_size: int
+    stopped: str | None
+
+
+def measure_pairs(oracle: Oracle, faces: Sequence[Face], pairs: Sequence[Pair]) -> Measured:
+    """Each pair is charged to the block of one of its two faces."""
+    if not pairs:
+        return Measured({}, Ledger(), DEFAULT_BLOCK_SIZE, None)
+    size, payers = _fit(faces, pairs)
+    ledger, stopped = oracle.new_ledger(), None
+    terms = oracle.meter.terms(faces[0], size, ledger=ledger, guided=False)
+    blocks = terms.cut(faces)
+    step = _FREE_PAIRS_A_ROUND if oracle.provider.free else _CALLS_A_ROUND * terms.faces_per_call
+    distances: dict[Pair, float] = {}
+    try:
+        oracle.meter.run(_measure(pairs, [blocks[place] for place in payers], step, distances))
+    except BudgetSpent as spent:
+        stopped = str(spent)
+    for block in blocks:
+        block.finish()
+    return Measured(distances, ledger, size, stopped)
+
+
+def _fit(faces: Sequence[Face], pairs: Sequence[Pair]) -> tuple[int, list[int]]:
+    """The smallest block size with room for the pairs, and the place of each pair's block."""
+    places = {face: place for place, face in enumerate(faces)}
+    size = DEFAULT_BLOCK_SIZE
+    while size <= LARGEST_BLOCK_SIZE:
+        starts = range(0, len(faces), size)
+        room = [eq5_bound(min(size, len(faces) - start), size) for start in starts]
+        payers = []
+        for a, b in pairs if sum(room) >= len(pairs) else ():
+            payers.append(max(places[a] // size, places[b] // size, key=room.__getitem__))
+            room[payers[-1]] -= 1
+        if payers and min(room) >= 0:
+            return size, payers
+        size *= 2
+    raise UsageError(f"{len(pairs):,} pairs are too many for {len(faces):,} faces: lower `pairs`")
+
+
+def _measure(
+    pairs: Sequence[Pair], payers: list[Block], step: int, distances: dict[Pair, float]
+) -> Asking[None]:
+    for start in range(0, len(pairs), step):
+        shares: dict[Block, list[Pair]] = defaultdict(list)
+        for pair, block in zip(
+            pairs[start : start + step], payers[start : start + step], strict=True
+        ):
+            shares[block].append(pair)
+        requests = [Compare(block, own[: block.affordable(own)]) for block, own in shares.items()]
+        for request, answers in zip(requests, (yield [*requests]), strict=True):
+            answered = zip(request.pairs, answers, strict=True)
+            distances |= {pair: each for pair, each in answered if not isinstance(each, Faceless)}
