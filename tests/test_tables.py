@@ -1,9 +1,17 @@
 """Tables as people save them."""
 
-import numpy as np
-import pytest
+import csv
+import json
+import subprocess
+import sys
 
-from owca_plugin import InputError, evaluate, load_faces, select
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+
+from owca_plugin import InputError, Oracle, UsageError, evaluate, group, load_faces, select
+from support import ORL_EMBEDDINGS
 
 POINTS = [[0.5, 1.25], [-2.0, 3.5], [10.75, 0.0]]
 NAMES = ["é", "b", "c"]
@@ -30,6 +38,7 @@ def read(tmp_path, content, provider="euclidean", name="table.csv"):
         "Survey,2024\nx,y\n0.5,1.25\n-2,3.5\n10.75,0\n",
         "# id x y\n1 0.5 1.25\n2 -2 3.5\n3 10.75 0\n",
         "PointID,x,y,note\n1,0.5,1.25,\n2,-2,3.5,odd one\n3,10.75,0,\n",
+        "x,y,id\nm,m,-\n0.5,1.25,1\n-2,3.5,2\n10.75,0,3\n",
         "ID,x,y\n1,0.5,1.25\n2,-2,3.5\n3,10.75,0\n",
     ],
 )
@@ -64,22 +73,32 @@ def test_repeated_ids_stay_apart(tmp_path):
     ("content", "message"),
     [
         ("1,0.5,1.25\n2,-2,3.5\n3,10.75,0\n", "row 1: column 1 may be ids"),
-        ("frame,x,y\n17,0.5,1.2\n4,-2,3.5\n90,10.7,0\n", "row 2: column 1 may be ids"),
+        ("frame,x,y\n17,0.5,1.2\n4,-2,3.5\n90,10.7,0\n", "the vector may be frame or x,y"),
         ("0,1\n0.5,1.25\n-2.5,3.5\n", "row 1: it may be a header"),
         ("x,y\n1,2\n\nnan,3\n", "row 4: it has a NaN"),
         ("x,y\n1,2\n0,0\n", "row 3: it is a zero vector"),
         ("1,2\n3,4\n5\n6,7\n", "row 3: it has 1 values"),
         ("1,2,9\n3,4\n5,1\n6,7\n", "row 1: it has 3 values"),
-        ("x,y\n1,2\n,4\n", "row 3: in column 1, the cell is empty"),
-        ("x,y\n1,2\n3,four\n", "row 3: in column 2, 'four' is not a number"),
-        ("x\ty\n1,234\t2\n5\t6\n", "row 2: the comma in '1,234'"),
+        ("x,y\n1,2\n,4\n", "row 3: in column x, the cell is empty"),
+        ("x,y\n1,2\n3,four\n", "row 3: in column y, 'four' is not a number"),
+        ("x\ty\n1,234\t2\n5\t6\n", "row 2: in column x, the comma in '1,234'"),
         ("a,1,2\nb,3,4\nTotal,4,6\n", "row 3: 'Total' may sum up"),
-        ("n,x,y\n1,0.5,1.2\n2,-2,3.5\n3,10.7,1\n", "column 1 may be ids"),
-        ("file,face,x,y\na,1,0.5,1.2\nb,2,-2,3.5\nc,3,1.7,1\n", "column 2 may be ids"),
+        ("n,x,y\n1,0.5,1.2\n2,-2,3.5\n3,10.7,1\n", "may be n or x,y"),
+        ("file,face,x,y\na,1,0.5,1.2\nb,2,-2,3.5\nc,3,1.7,1\n", "may be face or x,y"),
         ("image,0,1\na.jpg,0.5,1.5\nb.jpg,2.5,1.5\n", "row 1: it may be a header"),
-        ("x;y\n1,5;1 200,5\n2,5;1 300,5\n", "row 2: in column 2"),
+        ("x;y\n1,5;1 200,5\n2,5;1 300,5\n", "row 2: in column y"),
         ("1.5,20%\n2.5,30%\n", "row 1: in column 2"),
-        ("x;y\n1.200;350\n900;20\n", "row 2: the point in '1.200'"),
+        ("x;y\n1.200;350\n900;20\n", "row 2: in column x, the point in '1.200'"),
+        ("1,four\n3,4\n5,6\n", "row 1: in column 2, 'four'"),
+        ("1,2\nn/a,n/a\n3,4\n5,6\n", "row 2: in column 1, 'n/a'"),
+        ("x,y,score\n0.5,1.2,0.9\n2.5,3.5,0.8\n", "may be x,y or score: choose with vector_column"),
+        ("a,v=[0.5,1.5,2.5]\nb,v=[1.5,2.5,2.5]\n", r"'2.5\]' is not a number"),
+        ('id,embedding\na,"[1, 2]"\nb,"[1, 2, 3]"\n', "row 3: .* 3 values where the first has 2"),
+        ('id,embedding\na,"[1, 2]"\nb,\n', "row 3: in column embedding, the cell is empty"),
+        ("id,embedding\na,[0.1 0.2 ... 0.9]\n", "row 2: in column embedding, '...' is not"),
+        ("id,embedding,x,y\na,AAAB,1,2\nb,AAAC,3,4\n", "in column embedding, 'AAAB' is not"),
+        ("x,y\n1.5,2\n(2.25),3\n", r"row 3: in column x, '\(2.25\)' is not"),
+        ("#DIV/0!,1.5\n2.5,3\n4.5,1\n", "row 1: in column 1, '#DIV/0!' is not"),
         ("x,y\n", "no rows of numbers"),
         (b"\x00\x01\x81\x8d\x00", "not a text table"),
     ],
@@ -97,6 +116,207 @@ def test_npy_is_read_but_never_unpickled(tmp_path):
     np.save(tmp_path / "objects.npy", np.array([{}], dtype=object))
     with pytest.raises(InputError, match="plain numbers"):
         load_faces(tmp_path / "objects.npy", "euclidean")
+
+
+IDS = ["ann/1.jpg", "bo, b [2].jpg", "007"]
+VECTORS = np.random.default_rng(0).normal(0, 0.1, (3, 32)).round(5)
+LISTS = VECTORS.tolist()
+BOXES = [[850, 636, 192, 139], [307, 40, 96, 83], [12, 700, 55, 61]]
+RECORDS = [
+    {"embedding": vector, "box": box, "score": 0.99, "file": name, "area": {"w": box[2]}}
+    for name, vector, box in zip(IDS, LISTS, BOXES, strict=True)
+]
+FRAME = pd.DataFrame(RECORDS)
+WIDE = pd.concat(
+    [
+        pd.DataFrame(BOXES, IDS, ["x", "y", "w", "h"]).assign(confidence=0.99),
+        pd.DataFrame(VECTORS, IDS).add_prefix("v"),
+    ],
+    axis=1,
+)
+
+
+def ids_and_vectors(table):
+    faces = load_faces(table, "cosine")
+    return [face.id for face in faces], [face.vector.tolist() for face in faces]
+
+
+def as_text(text):
+    return lambda path: path.write_text(text)
+
+
+def as_json(document):
+    return as_text(json.dumps(document))
+
+
+def as_lines(form, header=""):
+    rows = zip(IDS, LISTS, strict=True)
+    return as_text(header + "".join(form(name, vector) + "\n" for name, vector in rows))
+
+
+def with_cells(spell):
+    return FRAME.assign(embedding=list(map(spell, VECTORS))).to_csv
+
+
+WRITERS = {
+    "lists.csv": FRAME.to_csv,
+    "semicolons.csv": lambda path: FRAME.to_csv(path, sep=";"),
+    "numpy.csv": with_cells(str),
+    "repr.csv": with_cells(repr),
+    "scalars.csv": with_cells(lambda vector: str(list(vector))),
+    "batch.csv": with_cells(lambda vector: str([vector.tolist()])),
+    "postgres.csv": with_cells(lambda vector: "{" + ",".join(map(str, vector)) + "}"),
+    "spaces.csv": with_cells(lambda vector: " ".join(map(str, vector))),
+    "commas.csv": with_cells(lambda vector: ",".join(map(str, vector))),
+    "wide.csv": WIDE.to_csv,
+    "wide-and-box.csv": WIDE.assign(box=BOXES).to_csv,
+    "unnamed.csv": WIDE.rename(columns=lambda title: title.removeprefix("v")).to_csv,
+    "series.csv": pd.Series(LISTS, IDS).to_csv,
+    "unquoted.csv": as_lines(lambda name, vector: f'"{name}",{vector}'),
+    "tabs.tsv": as_lines(lambda name, vector: f"{name}\t0.99\t{vector}"),
+    "psql.txt": as_lines(
+        lambda name, vector: f" {name} | {vector}" + "\n(3 rows)" * (name == "007"),
+        " id | face\n----+-----\n",
+    ),
+    "records.json": as_json(RECORDS),
+    "wrapped.json": as_json({"model": "sface", "faces": RECORDS}),
+    "nested.json": as_json([{"id": record["file"], "face": record} for record in RECORDS]),
+    "by-id.json": as_json(dict(zip(IDS, LISTS, strict=True))),
+    "records-by-id.json": as_json({r["file"]: {**r, "file": "other"} for r in RECORDS}),
+    "columns.json": as_json({"ids": IDS, "embeddings": LISTS, "metadatas": [{"a": 1}] * 3}),
+    "pandas.json": FRAME.to_json,
+    "lines.jsonl": lambda path: FRAME.to_json(path, orient="records", lines=True),
+    "named.npz": lambda path: np.savez(path, boxes=BOXES, X=VECTORS, names=IDS, model="sface"),
+    "bytes.npz": lambda path: np.savez_compressed(path, VECTORS[:, None], np.array(IDS, "S")),
+    "by-id.npz": lambda path: np.savez(path, **dict(zip(IDS, VECTORS, strict=True))),
+    "lists.parquet": FRAME.to_parquet,
+    "wide.parquet": WIDE.to_parquet,
+}
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_embeddings_as_other_tools_save_them(tmp_path, name):
+    WRITERS[name](tmp_path / name)
+    assert ids_and_vectors(tmp_path / name) == (IDS, LISTS)
+
+
+@pytest.mark.parametrize(
+    "table",
+    [FRAME, WIDE, RECORDS, pd.DataFrame(VECTORS, IDS), pd.Series(list(VECTORS), IDS)],
+    ids=["lists", "wide", "records", "unnamed", "series"],
+)
+def test_tables_in_memory(table):
+    assert ids_and_vectors(table) == (IDS, LISTS)
+
+
+def test_an_index_of_numbers_names_the_rows():
+    assert ids_and_vectors(pd.DataFrame(VECTORS).iloc[[2, 0]])[0] == ["2", "0"]
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("lists.txt", "\n".join(map(str, LISTS))),
+        ("printed.txt", "\n".join(map(str, VECTORS))),
+        ("lists.json", str(LISTS)),
+        ("lists.jsonl", "\n".join(map(str, LISTS))),
+    ],
+)
+def test_bare_lists(tmp_path, name, text):
+    assert read(tmp_path, text, name=name) == (["1", "2", "3"], LISTS)
+
+
+def test_one_record_is_one_face(tmp_path):
+    assert read(tmp_path, json.dumps(RECORDS[0]), name="one.jsonl") == (IDS[:1], LISTS[:1])
+
+
+@pytest.mark.parametrize(
+    ("table", "header", "message"),
+    [
+        (WIDE, False, "column 2:6 may be ids, a box or a score"),
+        (WIDE.iloc[:, 4:], False, "column 2 may be"),
+        (WIDE.iloc[:, :4] + 0.5, True, "may be x,y or w,h"),
+        (WIDE.join(WIDE.iloc[:, 5:].add_prefix("clip_")), True, "be v0:v31 or clip_v0:clip_v31"),
+        (FRAME.assign(normed_embedding=LISTS), True, "may be embedding or normed_embedding"),
+    ],
+)
+def test_doubt_names_the_columns(tmp_path, table, header, message):
+    with pytest.raises(InputError, match=f"{message}.*vector_column"):
+        read(tmp_path, table.to_csv(header=header))
+
+
+def test_real_embeddings_are_not_in_doubt(tmp_path):
+    rows = [row[1:] for row in csv.reader(ORL_EMBEDDINGS.read_text().splitlines()[1:])]
+    for start in range(0, 400, 10):
+        some = rows[start : start + 1 + start // 10 % 10]
+        assert len(read(tmp_path, "\n".join(map(",".join, some)))[0]) == len(some)
+
+
+@pytest.mark.parametrize("ending", ["", "\n\n", "\n,,\n"])
+def test_a_long_table_reads_as_a_short_one(tmp_path, ending):
+    rows = "\n".join(f'{n:03}, "a, {n}",{n}.5,-{n}.25' for n in range(300))
+    text = f"Title\nid,note,x,y\n{rows}{ending}"
+    expected = [f"{n:03}" for n in range(300)], [[n + 0.5, -n - 0.25] for n in range(300)]
+    assert read(tmp_path, text) == read(tmp_path, text.replace(', "a,', ',"a,')) == expected
+    for fault, message in [("nan", "it has a NaN"), ("?", "in column x"), ("1,2", "it has 5")]:
+        with pytest.raises(InputError, match=f"row 253: {message}"):
+            read(tmp_path, text.replace(', "a,', ',"a,').replace("250.5", fault))
+
+
+def test_keys_are_hashes_of_the_values_in_their_own_type(tmp_path):
+    """Paid answers are cached under these keys, so they must never change."""
+    np.save(tmp_path / "single.npy", np.float32(POINTS))
+    (tmp_path / "double.csv").write_text("x,y\n0.5,1.25\n")
+    single = [tmp_path / "single.npy", pd.DataFrame(np.float32(POINTS))]
+    assert {load_faces(table, "euclidean")[0].key for table in single} == {
+        "b7bc18a9ac0b68e6ef0e41c6a026de67"
+    }
+    assert (
+        load_faces(tmp_path / "double.csv", "euclidean")[0].key
+        == "a5b5692b0b89faca349e357f548607b6"
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("faces.pkl", b"\x80\x04N.", "faces.pkl is in a format that isn't read: save it as CSV"),
+        ("faces.npz", b"PK\x03\x04 cut short", "faces.npz is not arrays"),
+        ("faces.parquet", b"PAR1", "can't be read as Parquet"),
+        ("faces.json", '[{"embedding": [1, 2]', "not valid JSON .*line 1"),
+        ("faces.json", "[]", "has no column of numbers"),
+        ("faces.json", '[{"embedding": [1, 2]}, {"embedding": null}]', "row 2: .* is empty"),
+        ("faces.json", '[{"embedding": [1, 2]}, {"embedding": [1, NaN]}]', "row 2: it has a NaN"),
+        ("faces.json", '{"ids": ["a"], "embeddings": [[1, 2], [3, 4]]}', "1 ids for 2 vectors"),
+    ],
+)
+def test_faulty_files(tmp_path, name, content, message):
+    with pytest.raises(InputError, match=message):
+        read(tmp_path, content, name=name)
+
+
+@pytest.mark.parametrize("table", [VECTORS, FRAME])
+def test_vectors_are_not_taken_for_a_picture(table):
+    with pytest.raises(
+        UsageError, match="holds vectors, and not pictures: use the provider cosine"
+    ):
+        group(table, "pixels")
+
+
+def test_json_beside_named_pictures_is_a_sidecar(tmp_path):
+    Image.new("L", (40, 40), 99).save(tmp_path / "a.png")
+    (tmp_path / "a.png.json").write_text('{"title": "a.png"}')
+    faces = load_faces(sorted(tmp_path.glob("a.*")), Oracle("pixels", detector="none"))
+    assert ([face.id for face in faces], faces.skipped, faces.ignored) == (["a.png"], [], 1)
+
+
+def test_plain_tables_import_no_table_library(tmp_path):
+    np.save(tmp_path / "rows.npy", VECTORS)
+    code = (
+        "import sys, owca_plugin; [owca_plugin.select(f, 'cosine') for f in sys.argv[1:]];"
+        "assert not {'pandas', 'pyarrow'} & set(sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", code, tmp_path / "rows.npy", ORL_EMBEDDINGS], check=True)
 
 
 @pytest.fixture

@@ -8,16 +8,29 @@ import numpy as np
 
 from owca_plugin.errors import InputError
 from owca_plugin.face import Face, digest
+from owca_plugin.inputs.formats import open_sheet
 from owca_plugin.inputs.points import read_points
 from owca_plugin.inputs.sources import Source
 from owca_plugin.plugins.contracts import Embedder, Provider
 
 
-def faces_of_table(source: Source, provider: Provider) -> list[Face]:
-    names, values = read_points(source.content, directions=_needs_directions(provider))
+def faces_of_table(
+    source: Source,
+    provider: Provider,
+    *,
+    vector_column: str | None = None,
+    id_column: str | None = None,
+) -> list[Face]:
+    sheet = open_sheet(source.content, source.name)
+    ids, values = read_points(sheet, vector_column, id_column)
     if values.dtype.kind != "f":
         values = values.astype(float)
-    ids = names or map(str, range(1, len(values) + 1))
+    # Row sums find both faults without a mask as large as the table.
+    squares = np.einsum("ij,ij->i", values, values, dtype=float)
+    if not (finite := np.isfinite(squares)).all():
+        raise sheet.error(int(finite.argmin()), "it has a NaN, infinite or missing value")
+    if _needs_directions(provider) and not squares.all():
+        raise sheet.error(int(squares.argmin()), "it is a zero vector, which has no cosine")
     return [Face(id, digest(row.data), id, row) for id, row in zip(ids, values, strict=True)]
 
 

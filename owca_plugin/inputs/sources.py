@@ -16,9 +16,12 @@ from owca_plugin.errors import InputError, UsageError
 from owca_plugin.face import Face, Track
 from owca_plugin.files import PathLike
 from owca_plugin.imaging import kinds
+from owca_plugin.inputs.formats import TABLE_SUFFIXES, holds_vectors, is_table_in_memory
 
 MANIFEST = ".owca-manifest.json"
 """Marks a folder that owca wrote, which is never read back as part of another."""
+
+NEEDS_TABLE_PROVIDER = "use the provider cosine for embeddings, or euclidean for points"
 
 Kind = Literal["picture", "video", "table", "row", "face", "unreadable", "ignored"]
 
@@ -29,7 +32,6 @@ def _suffixes(names: str) -> frozenset[str]:
 
 _PICTURES = _suffixes("jpg jpeg jpe jfif png webp tif tiff bmp pgm ppm pnm avif heic heif gif jp2")
 _VIDEOS = _suffixes("mp4 m4v mov mkv webm avi mpg mpeg ts mts m2ts wmv flv 3gp ogv")
-_TABLES = _suffixes("csv tsv txt npy")
 _UNSUPPORTED = _suffixes("cr2 cr3 nef arw dng orf raf rw2 pef srw jxl psd")
 _SIDECARS = _suffixes("xmp aae json thm lrv xml ico")
 _CLUTTER = frozenset({".DS_Store", "Thumbs.db", "desktop.ini", "@eaDir", "__MACOSX", "#recycle"})
@@ -52,10 +54,11 @@ def list_sources(
     """
     if isinstance(inputs, Mapping):
         raise UsageError("a mapping is not an input: give its values")
-    if hasattr(inputs, "__array__"):  # a data frame or a tensor
+    if (table := _table_in_memory(inputs, tables=tables)) is not None:
+        return [table]
+    if hasattr(inputs, "__array__"):  # a tensor, or a series of paths or pictures
         inputs = np.asarray(inputs)
-    if tables and isinstance(inputs, np.ndarray) and inputs.ndim == 2 and inputs.dtype != np.uint8:
-        return [Source("the array", "table", inputs)]
+        inputs = list(inputs) if inputs.ndim == 1 and inputs.dtype.kind in "OUT" else inputs
     folders = [exclude] if isinstance(exclude, str | os.PathLike) else exclude
     is_stack = isinstance(inputs, np.ndarray) and inputs.ndim == 4
     if not is_stack and (_is_single(inputs) or not isinstance(inputs, Iterable)):
@@ -65,7 +68,8 @@ def list_sources(
     everything = itertools.chain(first, items)
     if not isinstance(inputs, Sequence) and first and not _is_path(first[0]):
         return (source_of(item, str(number)) for number, item in enumerate(everything, 1))
-    return _named_apart(list(everything), {Path(path).resolve() for path in folders}, keep_folders)
+    excluded = {Path(path).resolve() for path in folders}
+    return _without_json_sidecars(_named_apart(list(everything), excluded, keep_folders))
 
 
 def source_of(item: Any, name: str) -> Source:
@@ -82,7 +86,7 @@ def source_of(item: Any, name: str) -> Source:
     if hasattr(item, "read"):
         return Source(name, "picture", item.read())
     if isinstance(item, np.ndarray) and item.ndim > 1:
-        return Source(name, "picture", item)
+        return Source(name, "table" if holds_vectors(item) else "picture", item)
     if isinstance(item, int | float | list | tuple | np.ndarray | np.number):
         return Source(name, "row", item)
     raise UsageError(f"a {type(item).__name__} is not a path, picture, vector or face")
@@ -97,6 +101,26 @@ def natural(name: str) -> tuple[list[Any], str]:
 def is_clutter(name: str) -> bool:
     """Whether a system or a file server made this file or folder for itself."""
     return name in _CLUTTER
+
+
+def _table_in_memory(inputs: Any, *, tables: bool) -> Source | None:
+    table = Source("the table", "table", inputs) if is_table_in_memory(inputs) else None
+    if table is None and hasattr(inputs, "__array__"):
+        array = np.asarray(inputs)
+        is_table = array.ndim == 2 and array.dtype != np.uint8 if tables else holds_vectors(array)
+        table = Source("the array", "table", array) if is_table else None
+    if table and not tables:
+        raise UsageError(f"{table.name} holds vectors, and not pictures: {NEEDS_TABLE_PROVIDER}")
+    return table
+
+
+def _without_json_sidecars(sources: list[Source]) -> list[Source]:
+    """A JSON file that is named beside pictures, as by photos/*, is a sidecar and no table."""
+    if any(source.kind in ("picture", "video") for source in sources):
+        for source in sources:
+            if source.kind == "table" and source.name.lower().endswith(".json"):
+                source.kind = "ignored"
+    return sources
 
 
 def _is_path(item: Any) -> bool:
@@ -178,7 +202,8 @@ class _Walk:
 
 def _file(path: Path, name: str, *, named: bool) -> Source:
     suffix = path.suffix.lower()
-    if path.name in _CLUTTER or path.name.startswith("._") or suffix in _SIDECARS:
+    is_sidecar = suffix in _SIDECARS and not (named and suffix in TABLE_SUFFIXES)
+    if path.name in _CLUTTER or path.name.startswith("._") or is_sidecar:
         return Source(name, "ignored")
     if suffix in _UNSUPPORTED:
         return Source(name, "unreadable", f"{suffix} files aren't read: export it as a JPEG")
@@ -189,7 +214,7 @@ def _file(path: Path, name: str, *, named: bool) -> Source:
             header = file.read(kinds.HEADER_BYTES)
     except OSError as error:
         return Source(name, "unreadable", error.strerror)
-    if named and suffix in _TABLES:
+    if named and suffix in TABLE_SUFFIXES:
         return Source(name, "table", path)
     return Source(name, _kind(path, suffix, header, named), path)
 
