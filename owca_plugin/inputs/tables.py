@@ -105,18 +105,21 @@ def read_text_sheet(path: Path) -> Sheet:
     else:
         cells, numbers = _read_rows(table, itertools.chain(sample, rest), typical, width)
     titles = header or [str(position) for position in range(1, width + 1)]
-    columns = [Column(*column, is_titled=bool(header)) for column in zip(titles, cells, strict=True)]
+    columns = [
+        Column(*column, is_titled=bool(header)) for column in zip(titles, cells, strict=True)
+    ]
     return Sheet(path.name, columns, lines=numbers, decimal_mark=mark)
 
 
 def _read_fast(lines: list[str], delimiter: str, typical: list[str]) -> list[Any] | None:
     """The columns by NumPy's reader, or None unless each line is a tidy row with fractions."""
     types = ["f8" if is_number(cell) and "." in cell else "O" for cell in typical]
-    if len(lines) > SAMPLE_ROWS and types.count("f8") > 1:
+    has_padded_quotes = any(' "' in line for line in lines)  # NumPy would keep them in the cell
+    if len(lines) > SAMPLE_ROWS and types.count("f8") > 1 and not has_padded_quotes:
         with suppress(ValueError):
             rows = np.loadtxt(lines, ",".join(types), None, delimiter, quotechar='"')
             if len(rows) == len(lines):
-                columns = [rows[name] for name in rows.dtype.names]
+                columns = [rows[name] for name in rows.dtype.names or ()]
                 return [c if c.dtype.kind == "f" else list(map(str.strip, c)) for c in columns]
     return None
 

@@ -1,0 +1,97 @@
+"""Sidecars, as the real exiftool reads them back."""
+
+import json
+import shutil
+import subprocess
+
+import pytest
+from PIL import Image
+
+import toys
+from owca_plugin import load_faces
+from owca_plugin.output.xmp import write_sidecars
+
+pytestmark = pytest.mark.skipif(not shutil.which("exiftool"), reason="needs exiftool")
+
+UPRIGHT = toys.scene((toys.face(1, side=56), (16, 40)), (toys.face(2, side=84), (200, 130)))
+TO_STORED = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_90,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_270,
+}
+
+
+def exiftool(*arguments):
+    command = ["exiftool", "-json", "-struct", *map(str, arguments)]
+    return json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+
+
+def tag(folder, name="Ann"):
+    """Name the smaller face of each photo."""
+    faces = load_faces(folder, "toy")
+    return write_sidecars((face, name if face.size < 70 else None) for face in faces)
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "png", "tiff", "webp", "heic", "avif"])
+def test_regions_lie_on_the_stored_pixels(tmp_path, suffix):
+    pytest.importorskip("pillow_heif").register_heif_opener()
+    expected = {}
+    for turn in range(1, 9) if suffix in ("jpg", "tiff") else (6, 8):
+        stored = UPRIGHT.transpose(TO_STORED[turn]) if turn > 1 else UPRIGHT.copy()
+        exif = Image.Exif()
+        exif[0x0112] = turn
+        stored.save(tmp_path / f"{turn}.{suffix}", exif=exif.tobytes())
+        box = min((found.box for found in toys.ToyDetector().detect(Stored(stored))), key=width)
+        expected[f"{turn}.{suffix}.xmp"] = (*stored.size, *box)
+    tag(tmp_path)
+    found = {}
+    for sidecar in exiftool(*tmp_path.glob("*.xmp")):
+        size = sidecar["RegionInfo"]["AppliedToDimensions"]
+        (region,) = sidecar["RegionInfo"]["RegionList"]
+        area = region["Area"]
+        assert (region["Name"], region["Type"], area["Unit"]) == ("Ann", "Face", "normalized")
+        edges = [
+            (area[centre] + sign * area[side] / 2) * size[side]
+            for sign in (-1, 1)
+            for centre, side in ("XW", "YH")
+        ]
+        found[sidecar["FileName"]] = pytest.approx((size["W"], size["H"], *edges), abs=2.1)
+    assert found == expected
+
+
+class Stored:
+    def __init__(self, image):
+        self.image = image
+
+
+def width(box):
+    return box[2] - box[0]
+
+
+def test_a_name_stays_text(tmp_path):
+    UPRIGHT.save(tmp_path / "a.jpg")
+    (path,) = tag(tmp_path, 'Zoë <b>&amp; "O\'Neil" {0}\x07').written
+    (sidecar,) = exiftool("-validate", "-all", path)
+    assert sidecar["RegionInfo"]["RegionList"][0]["Name"] == 'Zoë <b>&amp; "O\'Neil" {0} '
+    assert sidecar["Validate"] == "OK"
+
+
+def test_only_our_own_untouched_sidecars_are_replaced(tmp_path):
+    for name in "abcd":
+        UPRIGHT.save(tmp_path / f"{name}.jpg")
+    (tmp_path / "a.jpg.xmp").write_text("digiKam's")
+    (tmp_path / "b.xmp").write_text("Lightroom's")
+    assert [path.name for path in tag(tmp_path).written] == ["c.jpg.xmp", "d.jpg.xmp"]
+    rate = ["exiftool", "-q", "-overwrite_original", "-Rating=5", tmp_path / "c.jpg.xmp"]
+    subprocess.run(rate, check=True)
+    theirs = {name: (tmp_path / name).read_bytes() for name in ("a.jpg.xmp", "b.xmp", "c.jpg.xmp")}
+
+    renamed = tag(tmp_path, "Anne")
+    assert [entry.source for entry in renamed.left_alone] == ["a.jpg", "b.jpg", "c.jpg"]
+    assert exiftool(*renamed.written)[0]["RegionInfo"]["RegionList"][0]["Name"] == "Anne"
+    assert tag(tmp_path, None).removed == [tmp_path / "d.jpg.xmp"]
+    assert {path.name: path.read_bytes() for path in tmp_path.glob("*.xmp")} == theirs
