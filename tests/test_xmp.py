@@ -78,6 +78,7 @@ def test_a_name_stays_text(tmp_path):
     (sidecar,) = exiftool("-validate", "-all", path)
     assert sidecar["RegionInfo"]["RegionList"][0]["Name"] == 'Zoë <b>&amp; "O\'Neil" {0} '
     assert sidecar["Validate"] == "OK"
+    assert b"O'Neil" in path.read_bytes()  # digiKam's reader loses an escaped apostrophe
 
 
 def test_only_our_own_untouched_sidecars_are_replaced(tmp_path):

@@ -114,7 +114,7 @@ def _write(photo: PhotoFile, path: Path, named: list[tuple[Face, str]]) -> None:
                 raise InputError(f"{spelling.name} was written or changed by another program")
     layout = _layout(photo.content())
     regions = "".join(
-        _REGION.format(*layout.area(face.box), name=html.escape(_NOT_IN_XML.sub(" ", name)))
+        _REGION.format(*layout.area(face.box), name=_as_text(name))
         for face, name in sorted(named, key=lambda entry: entry[0].box or ())
     )
     packet = _PACKET.format(width=layout.width, height=layout.height, regions=regions).encode()
@@ -122,6 +122,11 @@ def _write(photo: PhotoFile, path: Path, named: list[tuple[Face, str]]) -> None:
     # An untouched file keeps its date, so that photo managers and backups needn't read it again.
     if not path.exists() or path.read_bytes() != signed:
         write_atomically(path, signed)
+
+
+def _as_text(name: str) -> str:
+    # Exiv2, through which digiKam reads, would turn an escaped apostrophe into a space.
+    return html.escape(_NOT_IN_XML.sub(" ", name), quote=False)
 
 
 def _layout(content: bytes) -> _Layout:
