@@ -1,14 +1,17 @@
+import json
 import pickle
 import resource
 import signal
 import sqlite3
 import stat
+import subprocess
+import sys
 
 import diskcache
 import pytest
 from PIL import Image
 
-from owca_plugin import Comparer, Option, Oracle, StoreError
+from owca_plugin import Comparer, Option, Oracle, StoreError, select
 from support import clusters_of, put, run_process, some_of_orl, visible
 
 
@@ -139,3 +142,52 @@ def test_clearing_a_damaged_cache_removes_only_the_database(owca, tmp_path):
     put(tmp_path / "free/notes.txt", b"mine")
     assert owca("cache", "clear", "--cache", tmp_path).status == 0
     assert visible(tmp_path) == ["free/notes.txt"]
+
+
+PAID_RUN = """
+import json, sys, time
+from owca_plugin import Oracle, select
+
+def compare(a, b):
+    with open("requests", "a") as log:
+        log.write(".")
+    time.sleep(0.005)
+    return abs(a[0] - b[0])
+
+oracle = Oracle(compare, fingerprint="1", guide="none", concurrency=4, **json.loads(sys.argv[1]))
+print(flush=True)
+sys.stdin.read()  # so that all runs start together
+select(list(range(30)), oracle, threshold=2, strategy="paper")
+"""
+
+
+def requests_after(folder, runs, **settings):
+    command = [sys.executable, "-c", PAID_RUN, json.dumps(settings)]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    processes = [subprocess.Popen(command, cwd=folder, **pipes) for _ in range(runs)]
+    for process in processes:
+        process.stdout.readline()
+    for process in processes:
+        process.stdin.close()
+        process.stdout.close()
+    assert [process.wait() for process in processes] == [0] * runs
+    return (folder / "requests").stat().st_size
+
+
+@pytest.mark.parametrize("store", [{"cache": "cache"}, {"cache": False, "record": "run.jsonl"}])
+def test_three_equal_runs_at_once_pay_as_one(tmp_path, store):
+    alone = requests_after(tmp_path, 1, cache=False)
+    assert requests_after(tmp_path, 3, **store) - alone == alone > 50
+
+
+def test_a_recording_lets_a_capped_run_carry_on_without_a_cache(tmp_path):
+    def run(**settings):
+        with Oracle(
+            lambda a, b: abs(a[0] - b[0]), fingerprint="1", cache=False, **settings
+        ) as oracle:
+            result = select(list(range(30)), oracle, threshold=2, strategy="paper")
+        return result.ledger.calls, result.partial
+
+    whole, _ = run()
+    capped = [run(record=tmp_path / "run.jsonl", max_calls=whole - 10) for _ in range(3)]
+    assert capped == [(whole - 10, True), (10, False), (0, False)]

@@ -172,3 +172,12 @@ def test_a_report_replaces_only_a_report(album, tmp_path):
     with pytest.raises(UsageError, match="didn't write"):
         write_report(result, page)
     assert page.read_text() == mine
+
+
+@pytest.mark.parametrize("name", ["mine.html", "run.html", "link.html", "pipe.html"])
+def test_a_report_that_would_overwrite_something_is_refused_before_any_work(thin, album, out, name):
+    put(out / "mine.html", b"<!doctype html>Mine")
+    (out / "link.html").symlink_to("run.html")
+    os.mkfifo(out / "pipe.html")
+    assert thin(album, "--report", out / name, "--record", out / "run.html").refused(2, "report")
+    assert visible(out) == ["mine.html"]

@@ -84,6 +84,15 @@ def select(inputs: tuple[Path, ...], per_folder: bool, **given: Any) -> None:
 )
 @click.option("--sigma", type=float, metavar="X", help="σ for --proximity paper.")
 @options.block_size
+@click.option(
+    "--min-size",
+    type=click.IntRange(min=1),
+    default=2,
+    show_default=True,
+    metavar="N",
+    help="With --copy-to, people in fewer photos or tracks share the folder unsorted.",
+)
+@click.option("--only-best", is_flag=True, help="With --copy-to, copy only the --best faces.")
 @options.outputs
 @options.measuring
 def group(inputs: tuple[Path, ...], folder_tracks: bool, **given: Any) -> None:

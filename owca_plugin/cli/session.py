@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _ORACLE_OPTIONS = "options detector guide record replay models max_calls monthly_calls concurrency"
+_FILING_OPTIONS = ("min_size", "only_best")
 
 
 def open_oracle(given: dict[str, Any]) -> Oracle:
@@ -72,19 +74,23 @@ class Session:
         )
 
     def deliver(self, result: Selection | Grouping, summarise: Callable[[Any], None]) -> None:
-        """Print first: a fault in a file to write must not cost the result."""
+        """Copying names the people, so it comes first. A fault in it must not cost the result."""
         if not (getattr(result, "clusters", None) or getattr(result, "people", None)):
             _refuse_nothing(result.skipped)
-        if self.as_json:
-            result.write_json(sys.stdout.buffer)
-            sys.stdout.flush()
-        else:
-            summarise(result)
         notes = []
-        if folder := self._given["copy_to"]:
-            from owca_plugin.output.copies import copy_to
+        try:
+            if folder := self._given["copy_to"]:
+                from owca_plugin.output.copies import copy_to
 
-            notes.append(f"{terminal.count(copy_to(result, folder), 'picture')} in {folder}")
+                how = {name: self._given[name] for name in _FILING_OPTIONS if name in self._given}
+                copied = copy_to(result, folder, **how)
+                notes.append(f"{terminal.count(copied, 'picture')} in {folder}")
+        finally:
+            if self.as_json:
+                result.write_json(sys.stdout.buffer)
+                sys.stdout.flush()
+            else:
+                summarise(result)
         if path := self._given["report"]:
             from owca_plugin.output.report import write_report
 
@@ -108,12 +114,10 @@ def open_session(given: dict[str, Any], inputs: tuple[Path, ...]) -> Iterator[Se
 
         check_destination(folder, inputs)
         reading["exclude"] += (folder,)
-    if (
-        (report := given.get("report"))
-        and report.exists()
-        and report.suffix.lower() not in (".html", ".htm")
-    ):
-        raise UsageError(f"--report {report} would overwrite a file that isn't a page")
+    if report := given.get("report"):
+        from owca_plugin.output.pages import check_report
+
+        check_report(report, given["record"] or os.environ.get("OWCA_RECORD"))
     with ExitStack() as stack:
         oracle = stack.enter_context(open_oracle(given))
         if folder and not oracle.provider.reads_pixels:

@@ -38,7 +38,7 @@ def of_grouping(result: Grouping) -> None:
     lines = []
     for number, person in enumerate(result.people[: 2 * _MOST_LINES], 1):
         some = ", ".join(map(_where, person.tracks[:3])) + (", ..." if person.tracks[3:] else "")
-        lines.append(f"person {number}: {count(len(person.tracks), 'track')}: {some}")
+        lines.append(f"{result.label(number)}: {count(len(person.tracks), 'track')}: {some}")
     _list(lines, len(result.people))
     _left_out(result)
 
