@@ -1,16 +1,24 @@
 import hashlib
+import multiprocessing
 import os
 import shutil
+import subprocess
+import sys
+import threading
 
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
+from PIL import Image
 
 from owca_plugin import NotReady, Oracle, load_faces
 from owca_plugin.testing.server import Reply, StandIn
+from owca_providers.local.graphs import rewrite
+from owca_providers.local.runtime import runtime
 from owca_providers.local.weights import YUNET
-from support import run_process
+from support import blank, collage, encoded, run_process
+
+onnxruntime = runtime()  # with its telemetry off
 
 
 @pytest.mark.parametrize(
@@ -68,8 +76,143 @@ def test_a_missing_model_says_where_to_get_it_and_put_it(data, owca, tmp_path):
     "CUDAExecutionProvider" in onnxruntime.get_available_providers(), reason="has CUDA"
 )
 def test_cuda_says_why_it_cannot():
-    with pytest.raises(NotReady, match="onnxruntime-gpu"):
+    with pytest.raises(NotReady, match=r"onnxruntime-gpu\[cuda,cudnn\]"):
         Oracle("sface", options={"device": "cuda"})
+
+
+def test_cuda_is_started_as_onnxruntime_asks(data, monkeypatch, tmp_path):
+    """There is no GPU here, so the graph that is meant for it runs on the CPU."""
+    steps = []
+
+    class OnCpu(onnxruntime.InferenceSession):
+        def __init__(self, graph, options, providers, **keywords):
+            steps.append(providers)
+            steps.append(
+                "PRelu" in {node.op_type for node in onnx.load_from_string(graph).graph.node}
+            )
+            super().__init__(graph, options, ["CPUExecutionProvider"], **keywords)
+
+        def get_providers(self):
+            return ["CUDAExecutionProvider"]
+
+        def disable_fallback(self):
+            steps.append("no fallback")
+
+    (face,) = load_faces(data / "orl/s1/1.pgm", "arcface")
+    expected = Oracle("arcface").provider.embed(face)
+    monkeypatch.setattr("platformdirs.user_cache_path", lambda name: tmp_path)
+    monkeypatch.setattr(onnxruntime, "InferenceSession", OnCpu)
+    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: ["CUDAExecutionProvider"])
+    monkeypatch.setattr(onnxruntime, "preload_dlls", lambda: steps.append("libraries"))
+    vector = Oracle("arcface", options={"device": "cuda"}).provider.embed(face)
+    assert vector == pytest.approx(expected, abs=1e-3)
+    providers = [("CUDAExecutionProvider", {"cudnn_conv_algo_search": "HEURISTIC"})]
+    assert steps == ["libraries", providers, True, "no fallback"]
+
+
+@pytest.mark.parametrize("family", ["sface", "arcface"])
+def test_the_fast_detector_gives_exactly_the_published_graphs_values(data, family):
+    path = data.parent / "models" / family / "detector.onnx"
+    planes = np.random.default_rng(0).uniform(0, 9, (1, 3, 640, 640)).astype("f4")
+    fast = rewrite(path, any_size=True, for_cpu=True, integers=False)
+    theirs, ours = (
+        session.run(None, {session.get_inputs()[0].name: planes})
+        for session in map(onnxruntime.InferenceSession, (path, fast))
+    )
+    assert all(map(np.array_equal, theirs, ours))
+
+
+@pytest.mark.parametrize(("provider", "other"), [("sface", "arcface"), ("arcface", "sface")])
+def test_a_recogniser_of_the_other_family_gets_its_own_pixel_scaling(data, provider, other):
+    file = data.parent / "models" / other / "recognizer.onnx"
+    oracle = Oracle(provider, options={"recognizer": file}, detector="yunet")
+    for second in ("s1/2.pgm", "s2/1.pgm"):
+        pair = data / "orl/s1/1.pgm", data / "orl" / second
+        expected = Oracle(other, detector="yunet").compare(*pair)
+        assert oracle.compare(*pair) == pytest.approx(expected, abs=0.01)
+
+
+def small_recogniser(path, gain):
+    """One convolution, whose weights hold all the scaling that it does."""
+    kernel = np.random.default_rng(0).normal(0, 0.3 * gain, (2, 3, 4, 4)).astype("f4")
+    nodes = [
+        onnx.helper.make_node("Conv", ["pixels", "kernel"], ["features"], strides=[4, 4]),
+        onnx.helper.make_node("Flatten", ["features"], ["vector"]),
+    ]
+    ends = [
+        [onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape)]
+        for name, shape in [("pixels", (1, 3, 112, 112)), ("vector", None)]
+    ]
+    graph = onnx.helper.make_graph(
+        nodes, "", *ends, [onnx.numpy_helper.from_array(kernel, "kernel")]
+    )
+    opsets = [onnx.helper.make_opsetid("", 13)]
+    onnx.save(onnx.helper.make_model(graph, ir_version=8, opset_imports=opsets), path)
+    return Oracle("arcface", options={"recognizer": path}, detector="none"), kernel.sum(
+        axis=(1, 2, 3)
+    )
+
+
+@pytest.mark.parametrize(("gain", "white"), [(1, 1), (1 / 128, 255)])
+def test_scaling_that_is_folded_into_the_weights_is_found(tmp_path, gain, white):
+    oracle, sums = small_recogniser(tmp_path / "own.onnx", gain)
+    (face,) = load_faces(blank(shade=255), oracle)
+    assert oracle.provider.embed(face)[[0, -1]] == pytest.approx(white * sums, rel=1e-3)
+
+
+def test_a_file_whose_scaling_is_unclear_or_that_is_no_recogniser_is_refused(tmp_path):
+    with pytest.raises(NotReady, match="can't tell whether"):
+        load_faces(blank(), small_recogniser(tmp_path / "own.onnx", 1 / 14)[0])
+    (text := tmp_path / "text.onnx").write_text("hello")
+    with pytest.raises(NotReady, match="is not a recogniser"):
+        load_faces(blank(), Oracle("arcface", options={"recognizer": text}, detector="none"))
+
+
+@pytest.mark.parametrize("chosen", [None, "1"])
+def test_onnxruntime_stores_no_device_id_and_the_environment_is_as_it_was(tmp_path, chosen):
+    small_recogniser(tmp_path / "own.onnx", 1)
+    script = (
+        "import os, numpy; from owca_plugin import Oracle, load_faces;"
+        "oracle = Oracle('arcface', options={'recognizer': 'own.onnx'}, detector='none');"
+        "load_faces(numpy.zeros((50, 50, 3), 'u1'), oracle);"
+        "print(os.environ.get('ORT_DISABLE_TELEMETRY'))"
+    )
+    home = tmp_path / "home"
+    environment = {
+        "HOME": str(home),
+        "OWCA_CACHE": "cache",
+        "PYTHONPATH": os.pathsep.join(sys.path),
+    }
+    environment |= {"ORT_DISABLE_TELEMETRY": chosen} if chosen else {}
+    home.mkdir()
+    printed = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, env=environment)
+    assert printed.decode().strip() == str(chosen)
+    assert {path.parent.name for path in home.rglob("*") if path.is_file()} == {"graphs"}
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_child_forked_in_mid_work_finds_the_same_faces(portraits):
+    large = encoded(collage((5000, 3400), (Image.open(portraits[0][0]).resize((900, 900)), (0, 0))))
+    oracle, done = Oracle(cache=False), threading.Event()
+    (expected,) = load_faces(large, oracle)
+
+    def keep_busy():
+        while not done.is_set():
+            load_faces(portraits[1][0], oracle)
+
+    def check():
+        assert [face.box for face in load_faces(large, oracle)] == [expected.box]
+
+    (busy := threading.Thread(target=keep_busy)).start()
+    children = [
+        multiprocessing.get_context("fork").Process(target=check, daemon=True) for _ in "ab"
+    ]
+    for child in children:
+        child.start()
+    done.set()
+    for each in (busy, *children):
+        each.join(120)
+    assert [child.exitcode for child in children] == [0, 0]
 
 
 class Hub(StandIn):
@@ -77,12 +220,13 @@ class Hub(StandIn):
 
     def __init__(self, files):
         super().__init__()
-        self.files = files
+        self.files, self.paths = files, set()
 
     def answer(self, request):
-        data = self.files.get(request.path.rpartition("/")[2])
+        self.paths.add(request.path)
+        data = self.files.get(request.path.partition("/resolve/")[2].partition("/")[0])
         if data is None:
-            return Reply(403, b"")
+            return Reply(404, b"", {"X-Error-Code": "RevisionNotFound"})
         tags = {"X-Repo-Commit": "0" * 40, "ETag": f'"{hashlib.sha256(data).hexdigest()}"'}
         return Reply(200, data, tags)
 
@@ -93,18 +237,23 @@ def downloading_run(hub, home, *arguments):
     return run_process("select", *arguments, "--no-cache", env=environment)
 
 
-def test_a_model_is_downloaded_once(data, tmp_path):
+@pytest.mark.parametrize(
+    ("right", "wrong"), [(YUNET.revision, "main"), ("main", None), ("main", YUNET.revision)]
+)
+def test_a_model_is_downloaded_once_from_its_revision_or_else_main(data, tmp_path, right, wrong):
     job = (data / "orl/s1", "--provider", "pixels", "--json")
-    with Hub({YUNET.file: (data.parent / "models/sface/detector.onnx").read_bytes()}) as hub:
+    with Hub(
+        {right: (data.parent / "models/sface/detector.onnx").read_bytes(), wrong: b"x"}
+    ) as hub:
         assert downloading_run(hub, tmp_path, *job).json["counts"]["faces"] == 10
         requests = hub.requests
         assert downloading_run(hub, tmp_path, *job).status == 0
         assert hub.requests == requests > 0
+    # With telemetry on, the client also asks the hub for a list of programs to report.
+    assert all("/resolve/" in path for path in hub.paths)
 
 
-@pytest.mark.parametrize(
-    ("files", "cause"), [({}, "can't download"), ({YUNET.file: b"x"}, "SHA-256")]
-)
+@pytest.mark.parametrize(("files", "cause"), [({}, "can't download"), ({"main": b"x"}, "SHA-256")])
 def test_a_failed_download_stops_before_any_call(data, facepp, tmp_path, files, cause):
     with Hub(files) as hub:
         run = downloading_run(hub, tmp_path, data / "orl/s1", "--provider", "facepp")

@@ -1,5 +1,6 @@
 """Pictures as cameras and people really save them."""
 
+import io
 import struct
 import subprocess
 import sys
@@ -10,6 +11,7 @@ import pillow_heif
 import pytest
 from PIL import Image, ImageFilter
 
+import toys
 from owca_plugin import Oracle, load_faces, select
 from support import blank, central, collage, encoded, peak_megabytes, write_video
 
@@ -40,8 +42,6 @@ VARIANTS = {
     "12-bit": deep(4095, "TIFF"),
     "16-bit PGM": deep(65535, "PPM"),
     **{f: lambda p, f=f: encoded(p, f) for f in ("WEBP", "BMP", "AVIF", "HEIF", "GIF")},
-    **{f"untagged {a}": lambda p, a=a: encoded(p.rotate(a)) for a in (90, 180, 270)},
-    "large": lambda photo: encoded(photo.resize((1500, 1500))),
 }
 
 
@@ -50,11 +50,31 @@ def photos(data):
     return [Image.open(path).convert("RGB") for path in sorted(data.glob("wild/*/1.jpg"))[:20]]
 
 
+def as_read(picture):
+    """The grey pixels that owca sees, or None if it skips the picture."""
+    faces = load_faces(picture, Oracle("pixels", detector="none", cache=False))
+    return np.asarray(faces[0].cutout().portrait().convert("L"), float) if faces else None
+
+
+def shows(picture, original):
+    return np.abs(as_read(picture) - np.asarray(original.convert("L"))).mean() < 2
+
+
+def grainy(size=(400, 300)):
+    return Image.fromarray(np.random.default_rng(0).integers(0, 256, (*size[::-1], 3), np.uint8))
+
+
 @pytest.mark.parametrize("variant", VARIANTS)
-def test_a_variant_joins_its_clean_copy(photos, variant):
+def test_any_format_mode_and_orientation_gives_the_same_pixels(variant):
+    original = toys.scene((toys.face(1), (16, 32)))
+    assert shows(VARIANTS[variant](original), original)
+
+
+@pytest.mark.parametrize("angle", [90, 180, 270])
+def test_a_photo_on_its_side_without_a_tag_joins_its_upright_copy(photos, angle):
     joined = 0
     for photo in photos:
-        result = select([photo, VARIANTS[variant](photo)])
+        result = select([photo, encoded(photo.rotate(angle))])
         (clean,) = central(m.face for m in result.members if m.face.source == "1")
         (cluster,) = (c for c in result.clusters if clean in [m.face for m in c.members])
         joined += {member.face.source for member in cluster.members} == {"1", "2"}
@@ -62,10 +82,41 @@ def test_a_variant_joins_its_clean_copy(photos, variant):
 
 
 @pytest.mark.parametrize("orientation", UNDOING)
-def test_boxes_are_those_of_the_upright_picture(portraits, orientation):
-    scene = collage((2400, 1400), (Image.open(portraits[0][0]).resize((750, 750)), (1500, 100)))
-    (upright,), (turned,) = load_faces(scene), load_faces(oriented(orientation)(scene))
-    assert turned.box == pytest.approx(upright.box, abs=15)
+def test_boxes_are_those_of_the_upright_picture(orientation):
+    scene = toys.scene((toys.face(1, side=280), (900, 100)), size=(1300, 700))
+    (face,) = load_faces(oriented(orientation)(scene), "toy")
+    assert face.box == pytest.approx((900, 100, 1180, 380), abs=1)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"progressive": True}, {"restart_marker_blocks": 2}, {"subsampling": 0}],
+    ids=str,
+)
+class TestCutJpeg:
+    @pytest.mark.parametrize(
+        ("lacks", "trailer"),
+        [
+            (0, bytes(9)),
+            (2, b""),
+            (1, b""),
+            (40, b""),
+            (40, bytes(40)),
+            (2, b"\0\0\1\nSEFT"),
+            (2, b"\xff\xd8\xff"),
+        ],
+    )
+    def test_one_that_lacks_only_its_end_is_read(self, options, lacks, trailer):
+        whole = encoded(grainy(), **options)
+        assert shows(whole[: len(whole) - lacks] + trailer, Image.open(io.BytesIO(whole)))
+
+    @pytest.mark.parametrize("padded", [False, True])
+    @pytest.mark.parametrize("share", [0.05, 0.5])
+    def test_one_that_is_half_gone_is_skipped(self, options, share, padded):
+        whole = encoded(grainy(), **options)
+        cut = whole[: int(share * len(whole))].ljust(padded * len(whole), b"\0")
+        (skipped,) = load_faces(cut, "toy").skipped
+        assert skipped.reason.startswith("truncated picture")
 
 
 @pytest.mark.parametrize("provider", ["sface", "arcface"])
@@ -119,11 +170,11 @@ def test_a_leaning_head_matches_itself(portraits):
     assert np.median(distances) < 0.15
 
 
-def test_paths_bytes_arrays_and_images_give_the_same_face(portraits):
-    path = portraits[0][0]
+def test_paths_bytes_arrays_and_images_give_the_same_face(tmp_path):
+    toys.photo(1).save(path := tmp_path / "1.png")
     array = np.asarray(Image.open(path))
     forms = [path, str(path), path.read_bytes(), Image.open(path), array, array / 255]
-    assert {load_faces(form)[0].box for form in forms} == {load_faces(path)[0].box}
+    assert {load_faces(form, "toy")[0].box for form in forms} == {(24, 24, 136, 136)}
 
 
 @pytest.mark.parametrize("rotation", [90, -90, 180])
@@ -146,11 +197,33 @@ def test_48_megapixel_photos_are_read_in_under_1_gb(portraits, tmp_path):
     assert [len(c.members) for c in select([tmp_path, portraits[0][0]]).clusters] == [9]
 
 
-def test_a_picture_past_the_limit_is_refused_from_its_header(data):
+def claiming(size):
+    """A PNG whose header claims a size."""
     small = encoded(blank(), "PNG")
-    header = b"IHDR" + struct.pack(">II", 20_000, 20_000) + small[24:29]
-    huge = small[:12] + header + struct.pack(">I", zlib.crc32(header)) + small[33:]
-    assert "250 megapixels" in load_faces(huge).skipped[0].reason
+    header = b"IHDR" + struct.pack(">II", *size) + small[24:29]
+    return small[:12] + header + struct.pack(">I", zlib.crc32(header)) + small[33:]
+
+
+@pytest.mark.parametrize(
+    ("size", "limit"),
+    [((20_000, 20_000), "250 megapixels"), ((20_000_000, 1), "100,000 pixels a side")],
+)
+def test_a_picture_past_a_limit_is_refused_from_its_header(size, limit):
+    assert limit in load_faces(claiming(size), "toy").skipped[0].reason
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "TIFF"])
+def test_the_hosts_size_limit_is_neither_applied_nor_lifted(monkeypatch, format):
+    picture = encoded(toys.scene((toys.face(1), (16, 32)), size=(800, 600)), format)
+
+    class Guarded(type(Image)):
+        def __setattr__(self, name, value):
+            assert name != "MAX_IMAGE_PIXELS"
+            super().__setattr__(name, value)
+
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100_000)
+    monkeypatch.setattr(Image, "__class__", Guarded)
+    assert len(load_faces(picture, Oracle("toy", cache=False))) == 1
 
 
 @pytest.mark.parametrize(
@@ -163,11 +236,37 @@ def test_without_its_extra_a_file_is_skipped_with_the_install_line(data, module,
     assert f'pip install ".[{extra}]"' in subprocess.check_output(command, text=True)
 
 
-def test_damaged_metadata_does_not_lose_the_picture(portraits):
-    for format in ("JPEG", "PNG"):
-        assert (
-            len(load_faces(encoded(Image.open(portraits[0][0]), format, exif=b"Exif\0\0junk"))) == 1
+@pytest.mark.parametrize("format", ["JPEG", "PNG"])
+def test_damaged_metadata_does_not_lose_the_picture(format):
+    assert len(load_faces(encoded(toys.photo(1), format, exif=b"Exif\0\0junk"), "toy")) == 1
+
+
+@pytest.mark.parametrize("provider", ["sface", "arcface"])
+class TestWhoElseIsThere:
+    def test_a_crowd_behind_a_large_face(self, data, provider):
+        folder = data / "awkward/crowd"
+        alone, behind = (
+            load_faces(folder / n, provider) for n in ("rows.jpg", "rows-and-front.jpg")
         )
+        assert len(behind) == len(alone) + 1 >= 60
+
+    @pytest.mark.parametrize("size", [(4000, 3000), (6000, 4000)])
+    def test_a_few_far_faces_behind_a_large_one(self, photos, provider, size):
+        far = [
+            (p.resize((66, 66)), (2000 + 301 * n, 900 + 7 * n)) for n, p in enumerate(photos[1:6])
+        ]
+        scenes = collage(size, *far), collage(size, *far, (photos[0].resize((1500, 1500)), (0, 0)))
+        alone, behind = (
+            [face.box for face in load_faces(encoded(scene), provider) if face.box[0] > 1900]
+            for scene in scenes
+        )
+        assert len(behind) == len(alone) >= 5
+
+    def test_a_close_up_beside_a_small_face(self, portraits, provider):
+        large, small = (Image.open(photos[0]) for photos in portraits[:2])
+        close_up = large.crop((55, 55, 195, 195)).resize((650, 650))
+        scene = collage((640, 600), (close_up, (0, 0)), (small.resize((100, 100)), (540, 500)))
+        assert len(load_faces(scene, provider)) == 2
 
 
 @pytest.mark.parametrize(

@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import io
 import math
-import os
 import struct
-import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -18,11 +16,13 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 
 from owca_plugin.errors import InputError, missing_extra
 from owca_plugin.face import Floats
+from owca_plugin.forks import PerProcess
 from owca_plugin.imaging.kinds import is_heic
 
 T = TypeVar("T")
 
 MAX_PIXELS = 250_000_000
+MAX_SIDE = 100_000
 WORKING_SIDE = 1024
 """A picture is first looked at with its long side halved down to this or less."""
 
@@ -36,8 +36,11 @@ _TO_UPRIGHT = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
+_SIGNATURE_BYTES = 16
 _LARGE_PIXELS = 16_000_000
-_opening = threading.Lock()
+# A JPEG is decoded at a fraction of its size, so several fit in memory where one other does.
+_JPEG_THREADS = PerProcess(partial(ThreadPoolExecutor, 4, "owca-large"))
+_OTHER_THREADS = PerProcess(partial(ThreadPoolExecutor, 1, "owca-large"))
 
 
 class Picture:
@@ -50,11 +53,7 @@ class Picture:
         self._levels: dict[int, Image.Image] = {}
         with _decoding():
             header = self._open()
-            if header.width * header.height > MAX_PIXELS:
-                raise InputError(
-                    f"{header.width}x{header.height} pixels is over the limit of "
-                    f"{MAX_PIXELS // 10**6} megapixels"
-                )
+            _check_size(*header.size)
             self._scalable = isinstance(content, bytes) and header.format in ("JPEG", "MPO")
             self._large = header.width * header.height > _LARGE_PIXELS
             self._header, self._stored_size = header, header.size
@@ -68,8 +67,9 @@ class Picture:
         """
         if not self._large:
             return work(self)
+        threads = _JPEG_THREADS if self._scalable else _OTHER_THREADS
         try:
-            return _threads(4 if self._scalable else 1, os.getpid()).submit(work, self).result()
+            return threads.get().submit(work, self).result()
         finally:
             self._levels.clear()
 
@@ -115,12 +115,37 @@ class Picture:
 
     def _decode(self, factor: int) -> Image.Image:
         with _decoding():
-            image, self._unused = self._unused or self._open(), None
-            if self._scalable and factor > 1:
-                image.draft(None, (max(1, image.width // factor), max(1, image.height // factor)))
-            image.load()
+            try:
+                image = self._load(factor)
+            except OSError:
+                if not self._mend():
+                    raise
+                image = self._load(factor)
             turn = _TO_UPRIGHT.get(orientation(image))
             return _to_rgb(image if turn is None else image.transpose(turn))
+
+    def _load(self, factor: int) -> Image.Image:
+        image, self._unused = self._unused or self._open(), None
+        if self._scalable and isinstance(self._content, bytes) and self._content.endswith(b"\0\0"):
+            raise OSError("image file is truncated")  # `_mend` tells padding from a trailer
+        if self._scalable and factor > 1:
+            image.draft(None, (max(1, image.width // factor), max(1, image.height // factor)))
+        if image.format == "TIFF" and isinstance(self._content, bytes):
+            # Pillow checks a TIFF against its own size limit again, unless it has the memory.
+            tags = image.getexif()
+            stored_size = tags[ExifTags.Base.ImageWidth], tags[ExifTags.Base.ImageLength]
+            image.im = Image.new(image.mode, stored_size, None).im
+        image.load()
+        return image
+
+    def _mend(self) -> bool:
+        """Go on with a whole file, if this is a JPEG that lacks only its end."""
+        from owca_plugin.imaging.jpeg import mended
+
+        if self._scalable and isinstance(self._content, bytes) and (whole := mended(self._content)):
+            self._content = whole
+            return True
+        return False
 
 
 def orientation(image: Image.Image) -> int:
@@ -138,15 +163,32 @@ def warp(image: Image.Image, view: Floats, size: tuple[int, int]) -> Image.Image
 
 
 def open_header(file: Any, *, heic: bool = False) -> Image.Image:
-    """Identify a picture without decoding it."""
-    formats = [_heic_format()] if heic else _FORMATS
-    # Pillow's own limit is lower than ours, and is a global that belongs to the host program.
-    with _opening:
-        theirs, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
-        try:
-            return Image.open(file, formats=formats)
-        finally:
-            Image.MAX_IMAGE_PIXELS = theirs
+    """Identify a picture, given as a path or a binary file, without decoding it.
+
+    `Image.open` would apply Pillow's size limit, which is lower than ours and belongs to the
+    host program. So this goes to the readers that Pillow has registered.
+    """
+    if hasattr(file, "read"):
+        start = file.read(_SIGNATURE_BYTES)
+    else:
+        with open(file, "rb") as opened:  # noqa: PTH123
+            start = opened.read(_SIGNATURE_BYTES)
+    for name in [_heic_format()] if heic else _FORMATS:
+        if name not in Image.OPEN:
+            Image.preinit()
+        if name not in Image.OPEN:
+            Image.init()
+        read, accepts = Image.OPEN.get(name, (None, None))
+        if read and accepts and accepts(start) is True:
+            if hasattr(file, "seek"):
+                file.seek(0)
+            try:
+                return read(file, "")
+            except (SyntaxError, IndexError, TypeError, struct.error):
+                continue
+            except Image.DecompressionBombError as error:  # a few readers check for themselves
+                raise InputError(f"the picture is too large ({error})") from None
+    raise UnidentifiedImageError
 
 
 def from_array(array: np.ndarray[Any, Any]) -> Image.Image:
@@ -158,10 +200,14 @@ def from_array(array: np.ndarray[Any, Any]) -> Image.Image:
     return Image.fromarray(_to_8_bits(array))
 
 
-@cache
-def _threads(count: int, process: int) -> ThreadPoolExecutor:
-    """Keyed by the process too, since a fork inherits no threads."""
-    return ThreadPoolExecutor(count, "owca-large")
+def _check_size(width: int, height: int) -> None:
+    if width * height > MAX_PIXELS:
+        limit = f"{MAX_PIXELS // 10**6} megapixels"
+    elif max(width, height) > MAX_SIDE:
+        limit = f"{MAX_SIDE:,} pixels a side"
+    else:
+        return
+    raise InputError(f"{width}x{height} pixels is over the limit of {limit}")
 
 
 @cache

@@ -8,7 +8,7 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -34,7 +34,19 @@ _PICTURES = _suffixes("jpg jpeg jpe jfif png webp tif tiff bmp pgm ppm pnm avif 
 _VIDEOS = _suffixes("mp4 m4v mov mkv webm avi mpg mpeg ts mts m2ts wmv flv 3gp ogv")
 _UNSUPPORTED = _suffixes("cr2 cr3 nef arw dng orf raf rw2 pef srw jxl psd")
 _SIDECARS = _suffixes("xmp aae json thm lrv xml ico")
-_CLUTTER = frozenset({".DS_Store", "Thumbs.db", "desktop.ini", "@eaDir", "__MACOSX", "#recycle"})
+_CLUTTER = frozenset({".DS_Store", "Thumbs.db", "desktop.ini"})
+_TRASHED_FILES = (".trashed-", ".pending-")  # Android's deleted and half-written pictures
+_SYSTEM_FOLDERS = re.compile(
+    r"""
+    [#@$~] (syno|share|recently-)? (recycle([._ ]?bin)? | snap(shot)?s? | trash)  # NAS, Windows
+    | @eaDir | @__thumb | @Transcode | @GMT-[-.\d]+ | __MACOSX
+    | (?-i: RECYCLE[RD]) | Recycle[ ]Bin([ ]-[ ].*)? | System[ ]Volume[ ]Information
+    | Network[ ]Trash[ ]Folder | Backups\.backupdb | Recently[ ]Deleted | trashbox
+    | files_trashbin | files_versions                     # Nextcloud
+    """,
+    re.IGNORECASE | re.VERBOSE | re.DOTALL,
+)
+"""Trash, recycle bins, snapshots and thumbnails: read only if they are named as an input."""
 
 
 @dataclass(slots=True)
@@ -99,8 +111,10 @@ def natural(name: str) -> tuple[list[Any], str]:
 
 
 def is_clutter(name: str) -> bool:
-    """Whether a system or a file server made this file or folder for itself."""
-    return name in _CLUTTER
+    """Whether a system or a file server made this file or folder for itself, or as trash."""
+    return (
+        name in _CLUTTER or name.startswith(_TRASHED_FILES) or bool(_SYSTEM_FOLDERS.fullmatch(name))
+    )
 
 
 def _table_in_memory(inputs: Any, *, tables: bool) -> Source | None:
@@ -150,7 +164,7 @@ def _named_apart(items: list[Any], exclude: set[Path], keep_folders: bool) -> li
             if exclude and path.resolve() in exclude:
                 found.append((None, Source(path.name, "ignored")))
             elif path.is_dir():
-                found += [(path, source) for source in _Walk(path, exclude).folder(path, "")]
+                found += [(path, source) for source in _Walk(path, exclude)]
             else:
                 found.append((path.parent, source_of(path, "")))
     if len(given) < 2:
@@ -168,36 +182,63 @@ def _named_apart(items: list[Any], exclude: set[Path], keep_folders: bool) -> li
 
 
 class _Walk:
+    """Goes through a folder depth first. It keeps its own stack, so that any depth will do."""
+
     def __init__(self, root: Path, exclude: set[Path]) -> None:
-        self._root, self._exclude = root.resolve(), exclude
-        self._visited = {self._root}
+        self._root, self._real_root, self._exclude = root, root.resolve(), exclude
+        self._visited = {self._real_root}
 
-    def folder(self, folder: Path, prefix: str) -> Iterator[Source]:
-        try:
-            entries = sorted(os.scandir(folder), key=lambda entry: natural(entry.name))
-        except OSError as error:
-            yield Source(prefix or folder.name, "unreadable", error.strerror)
-            return
-        for entry in entries:
-            path, name = Path(entry.path), prefix + _printable(entry.name)
-            if not os.path.isdir(entry):  # noqa: PTH112 - also false for a link that loops
-                yield _file(path, name, named=False)
-            elif self._enters(path):
-                yield from self.folder(path, f"{name}/")
+    def __iter__(self) -> Iterator[Source]:
+        waiting: list[_Folder | Source] = [_Folder(self._root, self._real_root, "")]
+        while waiting:
+            item = waiting.pop()
+            if isinstance(item, Source):
+                yield item
+            elif item.name and not self._enters(item):
+                yield Source(item.name, "ignored")
             else:
-                yield Source(name, "ignored")
+                waiting += reversed(_contents(item))
 
-    def _enters(self, folder: Path) -> bool:
-        real = folder.resolve()
-        loops = folder.is_symlink() and (
-            real.is_relative_to(self._root) or self._root.is_relative_to(real)
-        )
-        clutter = folder.name in _CLUTTER or folder.name.startswith(".")
-        ours = real in self._exclude or os.path.lexists(folder / MANIFEST)
-        if loops or clutter or ours or real in self._visited:
+    def _enters(self, folder: _Folder) -> bool:
+        real, root = folder.real, self._real_root
+        loops = folder.is_link and (real.is_relative_to(root) or root.is_relative_to(real))
+        ours = real in self._exclude or os.path.lexists(folder.path / MANIFEST)
+        clutter = folder.path.name.startswith(".") or is_clutter(folder.path.name)
+        if loops or ours or clutter or real in self._visited:
             return False
         self._visited.add(real)
         return True
+
+
+class _Folder(NamedTuple):
+    path: Path
+    real: Path
+    """The path without links."""
+    name: str
+    is_link: bool = False
+
+
+def _contents(folder: _Folder) -> list[_Folder | Source]:
+    try:
+        entries = sorted(os.scandir(folder.path), key=lambda entry: natural(entry.name))
+    except OSError as error:
+        return [Source(folder.name or _printable(folder.path.name), "unreadable", error.strerror)]
+    prefix = f"{folder.name}/" if folder.name else ""
+    return [_entry(entry, folder, prefix + _printable(entry.name)) for entry in entries]
+
+
+def _entry(entry: os.DirEntry[str], parent: _Folder, name: str) -> _Folder | Source:
+    path = parent.path / entry.name
+    try:
+        if entry.is_dir(follow_symlinks=False):
+            return _Folder(path, parent.real / entry.name, name)
+        if entry.is_symlink() and os.path.isdir(path):  # noqa: PTH112 - false for a link that loops
+            return _Folder(path, path.resolve(), name, is_link=True)
+        if is_clutter(entry.name):
+            return Source(name, "ignored")
+        return _file(path, name, named=False)
+    except OSError as error:  # such as a path that is too long for the system
+        return Source(name, "unreadable", error.strerror)
 
 
 def _file(path: Path, name: str, *, named: bool) -> Source:

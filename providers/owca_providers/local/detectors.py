@@ -34,8 +34,8 @@ class GridDetector(Network, Detector):
         return [Detection(row[1:5].tolist(), row[5:].tolist()) for row in found]
 
     @abstractmethod
-    def look(self, rgb: NDArray[np.uint8]) -> Floats:
-        """A row for each cell that scores at least a hint: score, box, landmarks."""
+    def look(self, rgb: NDArray[np.uint8], least: float) -> Floats:
+        """A row for each cell that scores at least `least`: score, box, landmarks."""
 
 
 class YuNet(GridDetector):
@@ -44,16 +44,24 @@ class YuNet(GridDetector):
     name = "yunet"
     weights = YUNET
     habits = Habits(
-        hint=0.35, face=0.8, firm=0.88, sure=0.905, upright=0.915, overlap=0.3, stretches=False
+        glimmer=0.001,
+        enlarged=0.65,
+        hint=0.35,
+        face=0.8,
+        firm=0.88,
+        sure=0.905,
+        upright=0.915,
+        overlap=0.3,
+        stretches=False,
     )
 
-    def look(self, rgb: NDArray[np.uint8]) -> Floats:
+    def look(self, rgb: NDArray[np.uint8], least: float) -> Floats:
         outputs = self.run(to_planes(rgb[..., ::-1]))
         rows = []
         for level, stride in enumerate(_STRIDES):
             is_face, is_object, boxes, points = (output[0] for output in outputs[level::3])
             scores = np.sqrt(is_face * is_object).ravel()
-            hits = np.flatnonzero(scores >= self.habits.hint)
+            hits = np.flatnonzero(scores >= least)
             if len(hits):
                 cells = _cells(hits, rgb.shape[1] // stride)
                 centres, halves = cells + boxes[hits, :2], np.exp(boxes[hits, 2:]) / 2
@@ -67,9 +75,19 @@ class Scrfd(GridDetector):
 
     name = "scrfd"
     weights = SCRFD
-    habits = Habits(hint=0.2, face=0.5, firm=0.7, sure=0.79, upright=0, overlap=0.4, stretches=True)
+    habits = Habits(
+        glimmer=0.012,
+        enlarged=0.45,
+        hint=0.2,
+        face=0.5,
+        firm=0.7,
+        sure=0.79,
+        upright=0,
+        overlap=0.4,
+        stretches=True,
+    )
 
-    def look(self, rgb: NDArray[np.uint8]) -> Floats:
+    def look(self, rgb: NDArray[np.uint8], least: float) -> Floats:
         planes = to_planes(rgb)
         planes -= 127.5
         planes /= 128
@@ -77,7 +95,7 @@ class Scrfd(GridDetector):
         rows = []
         for level, stride in enumerate(_STRIDES):
             scores, edges, points = outputs[level::3]
-            hits = np.flatnonzero(scores >= self.habits.hint)
+            hits = np.flatnonzero(scores >= least)
             if len(hits):
                 cells = _cells(hits // 2, rgb.shape[1] // stride)  # two anchors a cell
                 corners = [cells - edges[hits, :2], cells + edges[hits, 2:]]

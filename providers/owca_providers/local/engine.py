@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import contextlib
-import functools
-import threading
+import sys
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import platformdirs
@@ -16,12 +15,30 @@ from numpy.typing import NDArray
 from owca_plugin import NotReady, Option
 from owca_plugin.face import Floats
 from owca_plugin.files import write_atomically
+from owca_plugin.forks import Lock, PerProcess
 from owca_plugin.plugins.contracts import Component
+from owca_providers.local.runtime import runtime
 from owca_providers.local.weights import Weights, file_hash
 
 _DEVICES = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}
-_REWRITE_VERSION = 1
-_loading = threading.Lock()
+# cuDNN's default is to time every algorithm for each new input size, and a detector sees many.
+_DEVICE_OPTIONS = {"cpu": {}, "cuda": {"cudnn_conv_algo_search": "HEURISTIC"}}
+_REWRITE_VERSION = 2
+
+
+class _Model(NamedTuple):
+    """A model file, and how it is to run."""
+
+    path: Path
+    sha256: str
+    device: str
+    any_size: bool
+    integers: bool
+
+
+# A forked child loads its own, since another thread may have held a session's locks at the fork.
+_sessions: PerProcess[dict[_Model, Any]] = PerProcess(dict)
+_loading = Lock()
 
 
 def _device(name: str) -> str:
@@ -35,6 +52,7 @@ class Network(Component):
 
     weights: ClassVar[Weights]
     any_size: ClassVar[bool] = False
+    _model: _Model | None = None
     options: ClassVar[Mapping[str, Option]] = {
         "device": Option(_device, "cpu", "cpu or cuda", changes_answers=False)
     }
@@ -56,23 +74,27 @@ class Network(Component):
         self.weights.check(self.models)
 
     def prepare(self) -> None:
-        self.path  # noqa: B018
+        self.fetch()
 
-    @functools.cached_property
-    def path(self) -> Path:
+    def fetch(self) -> Path:
+        """The model file, downloaded first if need be."""
         return self.weights.fetch(self.models)
 
     def run(self, batch: Floats) -> list[Floats]:
-        session = self.__dict__.get("_session")
-        if session is None:
-            with _loading:
-                path = self.path
-                session = _load(
-                    path, file_hash(path), self.settings["device"], self.any_size, self.integers
-                )
-            self._session = session
+        session = self._session()
         outputs: list[Floats] = session.run(None, {session.get_inputs()[0].name: batch})
         return outputs
+
+    def _session(self) -> Any:
+        if self._model is None:
+            path, device = self.fetch(), self.settings["device"]
+            self._model = _Model(path, file_hash(path), device, self.any_size, self.integers)
+        sessions = _sessions.get()
+        if self._model not in sessions:
+            with _loading:
+                if self._model not in sessions:
+                    sessions[self._model] = _load(self._model)
+        return sessions[self._model]
 
     def __getstate__(self) -> dict[str, Any]:
         """A worker on another machine finds and loads the model for itself."""
@@ -85,44 +107,50 @@ def to_planes(pixels: NDArray[np.uint8]) -> Floats:
 
 
 def _require_cuda() -> None:
-    import onnxruntime
-
-    if _DEVICES["cuda"] not in onnxruntime.get_available_providers():
+    if _DEVICES["cuda"] not in runtime().get_available_providers():
         raise NotReady(
             "device=cuda needs onnxruntime's CUDA build: pip uninstall onnxruntime, "
-            "then pip install onnxruntime-gpu"
+            'then pip install "onnxruntime-gpu[cuda,cudnn]"'
         )
 
 
-@functools.cache
-def _load(path: Path, sha256: str, device: str, any_size: bool, integers: bool) -> Any:
-    import onnxruntime
-
+def _load(model: _Model) -> Any:
+    onnxruntime = runtime()
+    if model.device == "cuda":
+        # This finds the CUDA and cuDNN that pip installed, and prints what it misses.
+        with contextlib.redirect_stdout(sys.stderr):
+            onnxruntime.preload_dlls()
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 3
     # Pictures run side by side, one a core, which beats splitting each across the cores.
     options.intra_op_num_threads = 1
     # A plan is kept for each input size, and a detector sees many.
-    options.enable_mem_pattern = not any_size
+    options.enable_mem_pattern = not model.any_size
+    providers = [(_DEVICES[model.device], _DEVICE_OPTIONS[model.device])]
     try:
-        graph = _fast_graph(path, sha256, any_size, integers)
-        session = onnxruntime.InferenceSession(graph, options, [_DEVICES[device]])
+        session = onnxruntime.InferenceSession(
+            _fast_graph(model), options, providers, enable_fallback=False
+        )
     except Exception as error:  # onnx and onnxruntime share no narrower base
         cause = str(error).partition("\n")[0]
-        raise NotReady(f"can't load the model {path}: {cause}") from None
-    if _DEVICES[device] not in session.get_providers():
+        raise NotReady(f"can't load the model {model.path}: {cause}") from None
+    session.disable_fallback()  # or a fault on the GPU would move the work to the CPU unseen
+    if _DEVICES[model.device] not in session.get_providers():
         raise NotReady("device=cuda didn't start: check the NVIDIA driver, CUDA and cuDNN")
     return session
 
 
-def _fast_graph(path: Path, sha256: str, any_size: bool, integers: bool) -> Path | bytes:
-    name = f"{sha256}-{_REWRITE_VERSION}{'-integers' if integers else ''}.onnx"
+def _fast_graph(model: _Model) -> Path | bytes:
+    kind = "integers" if model.integers else model.device
+    name = f"{model.sha256}-{_REWRITE_VERSION}-{kind}.onnx"
     stored = platformdirs.user_cache_path("owca") / "graphs" / name
     if stored.is_file() and stored.stat().st_size:  # a power cut can leave it empty
         return stored
     from owca_providers.local.graphs import rewrite
 
-    graph = rewrite(path, any_size=any_size, integers=integers)
+    graph = rewrite(
+        model.path, any_size=model.any_size, for_cpu=model.device == "cpu", integers=model.integers
+    )
     with contextlib.suppress(OSError):  # storing it only saves time
         write_atomically(stored, graph)
     return graph

@@ -8,23 +8,27 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-import onnxruntime
 from onnx import helper, numpy_helper
 
 from owca_plugin.face import Floats
+from owca_providers.local.runtime import runtime
 
 _LARGE_LAYER = 256 * 256
+_NARROW_LAYER = 32
 
 
-def rewrite(path: Path, *, any_size: bool, integers: bool) -> bytes:
+def rewrite(path: Path, *, any_size: bool, for_cpu: bool, integers: bool) -> bytes:
+    """The model as an ONNX file. For a GPU, only its input is changed, to take any size."""
     model = onnx.load(path)
     _make_weights_constant(model)
     if any_size:
         _free_height_and_width(model.graph)
-    model = _fold_constants(model)
-    if integers:
-        _quantise_large_layers(model)
-    _replace_prelu(model.graph)
+    if for_cpu:
+        model = _fold_constants(model)
+        if integers:
+            _quantise_large_layers(model)
+        _replace_prelu(model.graph)
+        _merge_narrow_convolutions(model)
     return bytes(model.SerializeToString())
 
 
@@ -47,6 +51,7 @@ def _free_height_and_width(graph: onnx.GraphProto) -> None:
 
 def _fold_constants(model: onnx.ModelProto) -> onnx.ModelProto:
     """Fold batch norms and int8 weights. The basic level adds nothing tied to this processor."""
+    onnxruntime = runtime()
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 3
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
@@ -105,6 +110,43 @@ def _scale_inputs(kernel: onnx.TensorProto, factors: Floats) -> None:
     groups = factors.reshape(-1, values.shape[1])
     by_output = groups.repeat(len(values) // len(groups), axis=0)
     kernel.CopyFrom(numpy_helper.from_array(values * by_output[:, :, None, None], kernel.name))
+
+
+def _merge_narrow_convolutions(model: onnx.ModelProto) -> None:
+    """Run convolutions that read one input and give few channels as one, and split the result.
+
+    onnxruntime computes up to 16 channels at a time, so a detector's separate layers for scores,
+    boxes and landmarks mostly compute padding. Each channel's value stays exactly the same.
+    """
+    graph = model.graph
+    weights = {tensor.name: tensor for tensor in graph.initializer}
+    alike = defaultdict(list)
+    for node in graph.node:
+        if node.op_type == "Conv" and len(node.input) == 3 and weights.keys() >= {*node.input[1:]}:
+            channels, *shape = weights[node.input[1]].dims
+            settings = {each.name: helper.get_attribute_value(each) for each in node.attribute}
+            if channels < _NARROW_LAYER and settings.get("group", 1) == 1:
+                alike[node.input[0], *shape, str(sorted(settings.items()))].append(node)
+    opset = next(entry.version for entry in model.opset_import if not entry.domain)
+    for first, *others in (nodes for nodes in alike.values() if len(nodes) > 1):
+        nodes, name = [first, *others], f"{first.output[0]}/merged"
+        sizes = [weights[node.input[1]].dims[0] for node in nodes]
+        split = helper.make_node("Split", [name], [node.output[0] for node in nodes], axis=1)
+        if opset < 13:
+            split.attribute.append(helper.make_attribute("split", sizes))
+        else:
+            graph.initializer.append(numpy_helper.from_array(np.array(sizes), f"{name}/sizes"))
+            split.input.append(f"{name}/sizes")
+        for place in (1, 2):  # the kernels, then the biases
+            parts = [numpy_helper.to_array(weights[node.input[place]]) for node in nodes]
+            first.input[place] = f"{name}/{place}"
+            graph.initializer.append(
+                numpy_helper.from_array(np.concatenate(parts), f"{name}/{place}")
+            )
+        first.output[0] = name
+        graph.node.insert(list(graph.node).index(first) + 1, split)
+        for node in others:
+            graph.node.remove(node)
 
 
 def _quantise_large_layers(model: onnx.ModelProto) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Mapping
 from pathlib import Path
 from typing import ClassVar
@@ -12,6 +11,7 @@ import numpy as np
 from owca_plugin import Embedder, Face, Option, Thresholds
 from owca_plugin.face import Floats
 from owca_providers.local.engine import Network, to_planes
+from owca_providers.local.scaling import AROUND_ZERO, AS_BYTES, Scaling, scaling_of
 from owca_providers.local.weights import ARCFACE, SFACE, file_hash
 
 _MOBILEFACENET = "87a470ccad92266f5cb1271f9076232df508e64d55f4daff1348c7540780d29e"
@@ -27,6 +27,8 @@ def _model_file(name: str) -> Path:
 
 
 class Recognizer(Network, Embedder):
+    """A network that turns an aligned 112x112 face into a vector."""
+
     free = True
     reads_tables = False
     options: ClassVar[Mapping[str, Option]] = {
@@ -36,23 +38,31 @@ class Recognizer(Network, Embedder):
     }
     measured_weights: ClassVar[tuple[str, ...]]
     """Hashes of the files that the default thresholds belong to."""
-    pixel_centre: ClassVar[float]
-    pixel_scale: ClassVar[float]
+    published_scaling: ClassVar[Scaling]
+    _scaling: Scaling | None = None
+    _sha256: str | None = None
 
     def version(self) -> str:
+        if not self._is_known:
+            return f"{self._hash()}/own scaling"
         return self._hash() + ("/integers" if self.integers else "")
 
     def _hash(self) -> str:
-        own = self.settings["recognizer"]
-        return file_hash(own) if own else super().version()
+        if self._sha256 is None:
+            own = self.settings["recognizer"]
+            self._sha256 = file_hash(own) if own else super().version()
+        return self._sha256
 
     def check(self) -> None:
         if not self.settings["recognizer"]:
             super().check()
 
-    @functools.cached_property
-    def path(self) -> Path:
-        return self.settings["recognizer"] or self.weights.fetch(self.models)
+    def prepare(self) -> None:
+        super().prepare()
+        self._pixel_scaling()
+
+    def fetch(self) -> Path:
+        return self.settings["recognizer"] or super().fetch()
 
     def caveat(self) -> str | None:
         return None if self._is_measured else "was measured on other weights"
@@ -61,13 +71,22 @@ class Recognizer(Network, Embedder):
         """The measured weights give short vectors to poor faces, and those all look alike."""
         return not self._is_measured or float(np.linalg.norm(vector)) >= _SHORTEST_VECTOR
 
-    @functools.cached_property
+    @property
     def _is_measured(self) -> bool:
         return self._hash() in self.measured_weights
 
+    @property
+    def _is_known(self) -> bool:
+        return self._is_measured or self._hash() == self.weights.sha256
+
     def embed(self, face: Face) -> Floats:
-        planes = to_planes(face.cutout().aligned())
-        return self.run((planes - self.pixel_centre) / self.pixel_scale)[0].ravel()
+        centre, spread = self._pixel_scaling()
+        return self.run((to_planes(face.cutout().aligned()) - centre) / spread)[0].ravel()
+
+    def _pixel_scaling(self) -> Scaling:
+        if self._scaling is None:
+            self._scaling = self.published_scaling if self._is_known else scaling_of(self.fetch())
+        return self._scaling
 
 
 class SFace(Recognizer):
@@ -77,7 +96,7 @@ class SFace(Recognizer):
     weights = SFACE
     thresholds = Thresholds(0.12, 0.275, max_duplicate=0.24, max_same_person=0.35)
     measured_weights = (_SFACE_INT8, SFACE.sha256)
-    pixel_centre, pixel_scale = 0.0, 1.0
+    published_scaling = AS_BYTES
 
     @property
     def integers(self) -> bool:
@@ -93,4 +112,4 @@ class ArcFace(Recognizer):
     detector = "scrfd"
     thresholds = Thresholds(0.16, 0.28, max_duplicate=0.24, max_same_person=0.35)
     measured_weights = (_MOBILEFACENET,)
-    pixel_centre, pixel_scale = 127.5, 127.5
+    published_scaling = AROUND_ZERO

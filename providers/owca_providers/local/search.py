@@ -14,13 +14,18 @@ from numpy.typing import NDArray
 from owca_plugin.face import Floats
 
 if TYPE_CHECKING:
+    from PIL import Image
+
     from owca_plugin.imaging.picture import Picture
 
 LOOKS_VERSION = 1
-"""Part of the detectors' fingerprints: raise it when a change here moves any box."""
+"""Part of the detectors' fingerprints: raise it when a change here moves any box.
+
+That changes the keys of faces, under which paid answers are cached, so avoid it.
+"""
 
 _TINY_PICTURE, _SMALL_PICTURE = 160, 640
-_BILINEAR = 2  # Pillow's constant, without its import
+_BILINEAR, _BICUBIC = 2, 3  # Pillow's constants, without its import
 _FAR_LEAN, _SETTLED_LEAN = 6 / 90, 2 / 90
 _EASY_SIZES = (40, 320)
 """Faces of these sizes, in a look's own pixels, get good landmarks."""
@@ -31,6 +36,10 @@ _LEAST_SIDES = (640, 256)
 """The first look at a large picture has at least this long side and this short side."""
 _HUGE_FACTOR = 8
 _FINEST_PIXELS = 13_000_000
+_PATCH, _ZOOM = 16, 3
+"""A glimmer is checked in a patch of this side, enlarged so that its face would be easy to see."""
+_PIXELS_A_GLIMMER = 5_000
+"""Only the strongest glimmers are checked, so that the check costs under half of the look."""
 
 # Every array of faces has a row for each: score, box (4 values), landmarks (10 values).
 _NONE = np.empty((0, 15))
@@ -38,8 +47,12 @@ _NONE = np.empty((0, 15))
 
 @dataclass(frozen=True)
 class Habits:
-    """What a search must know of its detector. The first five are scores."""
+    """What a search must know of its detector. The first seven are scores."""
 
+    glimmer: float
+    """Faces of 6 to 8 pixels, too small to be recognised as such, mostly reach this."""
+    enlarged: float
+    """Once enlarged, such faces reach this, and other glimmers seldom do."""
     hint: float
     """Worth a close look."""
     face: float
@@ -60,11 +73,12 @@ class Search:
     """One picture's search. `turns` counts the quarter turns that a look gives the picture."""
 
     def __init__(
-        self, picture: Picture, look: Callable[[NDArray[np.uint8]], Floats], habits: Habits
+        self, picture: Picture, look: Callable[[NDArray[np.uint8], float], Floats], habits: Habits
     ) -> None:
         self._picture, self._look, self._habits = picture, look, habits
         self._width, self._height = picture.size
         self._side = max(picture.size)
+        self._glimmers: dict[tuple[int, int], Floats] = {}  # by the look's factor and turns
         self._factor = picture.working_factor
         while self._factor > 1 and (
             self._side < _LEAST_SIDES[0] * self._factor
@@ -111,20 +125,50 @@ class Search:
             hints = np.vstack([hints, self._level(4 * factor, turns)])  # for the largest faces
         faces = self._settle(hints, factor, turns)
         if not len(faces):
-            return self._settle(self._framed(_CLOSE_SIDE, turns), self._side / 120, turns)
-        may_hide_more = factor >= _HUGE_FACTOR or _is_crowd(faces, factor)
+            faces = self._settle(self._framed(_CLOSE_SIDE, turns), self._side / 120, turns)
+            if not len(faces):
+                return faces
+        elif _EASY_SIZES[1] < self._side / factor <= 2 * _EASY_SIZES[1]:
+            faces = self._with_close_ups(faces, turns)
+        may_hide_more = factor >= _HUGE_FACTOR or self._hides_more(faces, factor, turns)
         return self._finer(faces, turns) if may_hide_more else faces
+
+    def _with_close_ups(self, faces: Floats, turns: int) -> Floats:
+        """Add a face that fills the picture, and so was too large for the first look."""
+        if self._picture.is_frame:
+            return faces
+        hints = self._framed(_GLANCE_SIDE, turns)
+        hints = hints[~_covered(hints, faces) & (_sizes(hints) > self._side / 3)]
+        large = self._settle(hints, self._side / 72, turns)
+        return np.vstack([faces, large[~_covered(large, faces)]])
 
     def _finer(self, faces: Floats, turns: int) -> Floats:
         """Look at twice the resolution, and again while faces at the limit of sight turn up."""
         factor = self._factor
-        while factor > 1 and self._width * self._height * (2 / factor) ** 2 <= _FINEST_PIXELS:
+        while self._can_refine(factor):
             factor //= 2
             hints = self._level(factor, turns)
             faces = np.vstack([faces, self._settle(hints[~_covered(hints, faces)], factor, turns)])
-            if not _is_crowd(faces, factor):
+            if not self._hides_more(faces, factor, turns):
                 break
         return faces
+
+    def _can_refine(self, factor: int) -> bool:
+        return factor > 1 and self._width * self._height * (2 / factor) ** 2 <= _FINEST_PIXELS
+
+    def _hides_more(self, faces: Floats, factor: int, turns: int) -> bool:
+        """Whether a look shows a face at the limit of sight, or a glimmer that proves to be one.
+
+        A finer look at everything costs four times as much, and most photos don't need it.
+        """
+        if _is_crowd(faces, factor):
+            return True
+        glimmers = self._glimmers.get((factor, turns), _NONE)
+        glimmers = glimmers[~_covered(glimmers, faces)]
+        if not len(glimmers):
+            return False
+        sheet = _enlarged(self._picture.reduced(factor), glimmers, factor)
+        return bool(len(self._look(np.rot90(sheet, turns), self._habits.enlarged)))
 
     def _turns_of(self, face: Floats) -> int:
         """The turn at which a doubtful face looks clearly better, or 0."""
@@ -167,12 +211,19 @@ class Search:
             stretch = _padded(self._side) / self._side
             size = int(image.width * stretch + 1e-6), int(image.height * stretch + 1e-6)
             image, scale = image.resize(size, _BILINEAR), factor / stretch
+        wants_glimmers = self._can_refine(factor) and not self._picture.is_frame
+        least = self._habits.glimmer if wants_glimmers else self._habits.hint
         found = []
         for (left, right), (top, bottom) in itertools.product(*map(_tiles, image.size)):
             pixels = np.rot90(np.asarray(image.crop((left, top, right, bottom))), turns)
             centre = complex(left + right, top + bottom) / 2 * scale
-            found.append(self._seen(pixels, _view(centre, scale, turns, pixels.shape)))
-        return np.vstack(found)
+            view = _view(centre, scale, turns, pixels.shape)
+            found.append(_placed(self._look(pixels, least), view))
+        hints = np.vstack(found)
+        if wants_glimmers:
+            self._glimmers[factor, turns] = hints[_sizes(hints) / factor < _EASY_SIZES[0]]
+            return hints[hints[:, 0] >= self._habits.hint]
+        return hints
 
     def _framed(self, side: int, turns: int) -> Floats:
         """Look at the whole picture with a margin, which a tightly cropped face needs."""
@@ -180,32 +231,48 @@ class Search:
         return self._square(centre, self._side * 4 / 3, _padded(side), turns)
 
     def _closely(self, hint: Floats, turns: float, side: int = _CLOSE_SIDE) -> Floats:
-        centre = complex(hint[1] + hint[3], hint[2] + hint[4]) / 2
         extent = 1.7 * max(1, float(_sizes(hint)))
         # Enlarging a small face only blurs it.
-        seen = self._square(
-            centre, extent, min(side, max(_GLANCE_SIDE, _padded(int(extent)))), turns
-        )
+        side = min(side, max(_GLANCE_SIDE, _padded(int(extent))))
+        seen = self._square(_centre(hint), extent, side, turns)
         seen = seen[_overlaps(hint, seen) > 0.3]
         return seen[seen[:, 0].argmax()] if len(seen) else np.zeros(15)
 
     def _square(self, centre: complex, extent: float, side: int, turns: float) -> Floats:
         view = _view(centre, extent / side, turns, (side, side))
-        return self._seen(np.asarray(self._picture.view(view, (side, side))), view)
+        pixels = np.asarray(self._picture.view(view, (side, side)))
+        return _placed(self._look(pixels, self._habits.hint), view)
 
-    def _seen(self, pixels: NDArray[np.uint8], view: Floats) -> Floats:
-        """One look, with its hints brought back to the picture's coordinates."""
-        hints = self._look(pixels)
-        # A box turns about its centre, and lies on its side after an odd number of turns.
-        halves = (hints[:, 3:5] - hints[:, 1:3]) / 2
-        hints[:, 1:3] = hints[:, 3:5] = hints[:, 1:3] + halves
-        points = (hints[:, 1:].reshape(-1, 7, 2) + 0.5) @ view[:, :2].T + view[:, 2] - 0.5
-        along, across = abs(view[0, 0]), abs(view[0, 1])
-        halves = (halves if along >= across else halves[:, ::-1]) * math.hypot(along, across)
-        points[:, 0] -= halves
-        points[:, 1] += halves
-        hints[:, 1:] = points.reshape(-1, 14)
-        return hints
+
+def _enlarged(level: Image.Image, glimmers: Floats, factor: int) -> NDArray[np.uint8]:
+    """What lies around each of the strongest glimmers, enlarged, side by side on one sheet."""
+    from PIL import Image
+
+    glimmers = glimmers[np.argsort(-glimmers[:, 0], kind="stable")]
+    centres = (glimmers[:, 1:3] + glimmers[:, 3:5]) / (2 * factor)
+    firsts = np.unique(centres // (_PATCH // 2), axis=0, return_index=True)[1]
+    chosen = centres[np.sort(firsts)[: level.width * level.height // _PIXELS_A_GLIMMER]]
+    columns = 2 * math.ceil(math.sqrt(len(chosen)) / 2)  # even, so that the side suits the network
+    rows = 2 * math.ceil(len(chosen) / columns / 2)
+    sheet = Image.new("RGB", (columns * _PATCH, rows * _PATCH))
+    for number, (x, y) in enumerate((chosen - _PATCH / 2).astype(int).tolist()):
+        corner = (number % columns * _PATCH, number // columns * _PATCH)
+        sheet.paste(level.crop((x, y, x + _PATCH, y + _PATCH)), corner)
+    return np.asarray(sheet.resize((sheet.width * _ZOOM, sheet.height * _ZOOM), _BICUBIC))
+
+
+def _placed(hints: Floats, view: Floats) -> Floats:
+    """Bring a look's hints back to the picture's coordinates."""
+    # A box turns about its centre, and lies on its side after an odd number of turns.
+    halves = (hints[:, 3:5] - hints[:, 1:3]) / 2
+    hints[:, 1:3] = hints[:, 3:5] = hints[:, 1:3] + halves
+    points = (hints[:, 1:].reshape(-1, 7, 2) + 0.5) @ view[:, :2].T + view[:, 2] - 0.5
+    along, across = abs(view[0, 0]), abs(view[0, 1])
+    halves = (halves if along >= across else halves[:, ::-1]) * math.hypot(along, across)
+    points[:, 0] -= halves
+    points[:, 1] += halves
+    hints[:, 1:] = points.reshape(-1, 14)
+    return hints
 
 
 def _view(centre: complex, scale: float, turns: float, shape: tuple[int, ...]) -> Floats:
@@ -223,6 +290,10 @@ def _tiles(length: int) -> list[tuple[int, int]]:
     count = max(1, math.ceil((length - _TILE_OVERLAP) / (_TILE - _TILE_OVERLAP)))
     size = _padded(math.ceil((length + (count - 1) * _TILE_OVERLAP) / count))
     return [(i * (size - _TILE_OVERLAP), i * (size - _TILE_OVERLAP) + size) for i in range(count)]
+
+
+def _centre(face: Floats) -> complex:
+    return complex(face[1] + face[3], face[2] + face[4]) / 2
 
 
 def _best(faces: Floats) -> float:
