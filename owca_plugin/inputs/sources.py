@@ -86,6 +86,8 @@ def list_sources(
 
 def source_of(item: Any, name: str) -> Source:
     """One thing to read. A file goes by its own name."""
+    if isinstance(item, Source):
+        return item
     if isinstance(item, Face | Track):
         return Source(item.id, "face", item)
     if _is_path(item):
@@ -102,6 +104,11 @@ def source_of(item: Any, name: str) -> Source:
     if isinstance(item, int | float | list | tuple | np.ndarray | np.number):
         return Source(name, "row", item)
     raise UsageError(f"a {type(item).__name__} is not a path, picture, vector or face")
+
+
+def source_within(root: Path, path: Path) -> Source:
+    """A file that was found under `root`, by its name from there."""
+    return _file(path, _printable("/".join(path.parts[len(root.parts) :])), named=False)
 
 
 def natural(name: str) -> tuple[list[Any], str]:
