@@ -1,12 +1,13 @@
 import io
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
-from PIL import Image
 
-from owca_plugin import Gate, Oracle, load_faces
-from support import blank, central, collage, encoded, shuffled, wait_until
+import toys
+from owca_plugin import Gate, MissingAnswer, Oracle, load_faces
+from support import blank, central, encoded, shuffled, wait_until
 
 
 class Clock:
@@ -28,7 +29,13 @@ def test_there_are_no_chains():
 
 @pytest.mark.parametrize(
     ("answer", "seconds"),
-    [("Ann", 60), ({"name": "Ann"}, 60), (None, 1), ([], 1), ({"name": "Unknown"}, 1)],
+    [
+        *((answer, 60) for answer in ("Ann", ("Ann", None), {"name": "Ann", "email": None})),
+        ({"result": [{"subject": "Ann", "tags": []}]}, 60),
+        *((answer, 1) for answer in (None, [], (None, 0.2), {"matches": [], "request": "x"})),
+        *(({"name": name, "camera": "door"}, 1) for name in (None, "Unknown")),
+        (SimpleNamespace(name=None, distance=0.4), 1),
+    ],
 )
 def test_answers_expire_and_reuse_does_not_prolong_them(answer, seconds):
     clock = Clock()
@@ -93,21 +100,20 @@ def test_a_paid_oracle_that_runs_out_only_forwards_more():
 
 
 @pytest.mark.parametrize("kind", ["no face", "damaged", "tiny", "two faces"])
-def test_doubtful_pictures_are_always_forwarded(portraits, kind):
-    ann, bob = portraits[0][0], portraits[1][0]
+def test_doubtful_pictures_are_always_forwarded(kind):
     picture = {
         "no face": blank(),
         "damaged": b"\xff\xd8",
-        "tiny": Image.open(ann).resize((36, 36)),
-        "two faces": collage((500, 250), (ann, (0, 0)), (bob, (250, 0))),
+        "tiny": toys.photo(1, side=16),
+        "two faces": toys.scene((toys.face(1), (10, 10)), (toys.face(2), (160, 10))),
     }[kind]
-    gate = Gate(lambda picture: "Ann")
+    gate = Gate(lambda picture: "Ann", "toy")
     assert (gate(picture), gate(picture), gate.forwarded) == ("Ann", "Ann", 2)
 
 
-def test_the_backend_gets_the_picture_unread_and_nothing_reaches_the_disk(portraits, tmp_path):
-    photo = encoded(Image.open(portraits[0][0]))
-    gate = Gate(lambda file: len(file.read()), Oracle(cache=tmp_path))
+def test_the_backend_gets_the_picture_unread_and_nothing_reaches_the_disk(tmp_path):
+    photo = encoded(toys.photo(1))
+    gate = Gate(lambda file: len(file.read()), Oracle("toy", cache=tmp_path))
     assert [gate(io.BytesIO(photo)) for _ in range(2)] == [len(photo)] * 2
     assert (gate.forwarded, list(tmp_path.iterdir())) == (1, [])
 
@@ -133,10 +139,38 @@ def test_callers_cannot_edit_each_others_answers():
     assert [gate(0)["names"].pop() for _ in range(3)] == ["Ann"] * 3
 
 
-def test_a_file_that_the_camera_overwrites_leaves_no_answer(portraits, tmp_path):
-    ann, bob, latest = portraits[0][0], portraits[1][0], tmp_path / "latest.jpg"
-    latest.write_bytes(ann.read_bytes())
+def test_a_file_that_the_camera_overwrites_leaves_no_answer(tmp_path):
+    ann, bob, latest = encoded(toys.photo(1)), encoded(toys.photo(2)), tmp_path / "latest.jpg"
+    latest.write_bytes(ann)
     gate = Gate(
-        lambda path: latest.write_bytes(bob.read_bytes()) and ("Bob" if path == latest else "Ann")
+        lambda path: latest.write_bytes(bob) and ("Bob" if path == latest else "Ann"), "toy"
     )
     assert (gate(latest), gate(ann), gate("http://camera/snapshot")) == ("Bob", "Ann", "Ann")
+
+
+def test_a_much_closer_view_goes_to_the_backend_and_a_farther_one_does_not():
+    gate = Gate(lambda picture: picture.width - 48, "toy")
+    assert [gate(toys.photo(1, side=side)) for side in (60, 66, 150, 140)] == [60, 60, 150, 150]
+    assert (gate(toys.photo(1, side=50)), gate.forwarded) in [(60, 2), (150, 2)]
+
+
+@pytest.mark.parametrize("guide", ["toy", "none"])
+def test_a_gate_records_and_replays(tmp_path, guide):
+    calls = []
+
+    def provider(a, b):
+        calls.append(1)
+        return toys.distance(a, b)
+
+    def gate(**stores):
+        oracle = Oracle(provider, detector="toy", guide=guide, **stores)
+        return Gate(lambda picture: "Ann", oracle, threshold=0.12)
+
+    live = gate(record=tmp_path / "tape")
+    pictures = [toys.photo(1, view) for view in range(4)]
+    assert [live(picture) for picture in pictures] == ["Ann"] * 4
+    replayed = gate(replay=tmp_path / "tape", monthly_calls=0, models=tmp_path)
+    assert [replayed(picture) for picture in pictures] == ["Ann"] * 4
+    assert (len(calls), live.reused, replayed.reused, replayed.ledger.calls) == (3, 3, 3, 3)
+    with pytest.raises(MissingAnswer):
+        replayed(toys.photo(2))

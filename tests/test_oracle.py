@@ -7,6 +7,8 @@ import pytest
 from owca_plugin import (
     BoundExceeded,
     BudgetSpent,
+    Detection,
+    Detector,
     NoFace,
     Oracle,
     ProviderError,
@@ -17,6 +19,7 @@ from owca_plugin import (
 )
 from owca_plugin.asking import Compare
 from owca_plugin.blocks import Block
+from support import blank
 
 
 def gap(a, b):
@@ -130,6 +133,31 @@ def test_monthly_calls_hold_across_oracles(tmp_path):
 def test_wrong_settings_are_refused_at_once(settings, words):
     with pytest.raises(UsageError, match=words):
         Oracle(**settings)
+
+
+def test_a_given_concurrency_holds_over_the_users_threads():
+    at_once, peaks = [], []
+
+    def slow(a, b):
+        at_once.append(1)
+        time.sleep(0.005)
+        peaks.append(len(at_once))
+        return at_once.pop()
+
+    oracle = Oracle(slow, concurrency=2)
+    with ThreadPoolExecutor(8) as threads:
+        list(threads.map(lambda n: oracle.compare([0], [n]), range(1, 25)))
+    assert max(peaks) <= 2
+
+
+def test_a_box_with_no_area_is_no_face():
+    class Outside(Detector):
+        name = "outside"
+
+        def detect(self, picture):
+            return [Detection((10, 300, 90, 400))]
+
+    assert not load_faces(blank((100, 192)), Oracle("toy", detector=Outside()))
 
 
 def test_a_plain_function_needs_a_threshold():

@@ -4,7 +4,14 @@ import sys
 
 import pytest
 
-from support import blank, some_of_orl
+import toys
+from owca_plugin.testing import FaceppStandIn
+from support import blank, some_of_orl, write_video
+
+
+@pytest.fixture
+def facepp_scorer():
+    return "toy"
 
 
 @pytest.fixture
@@ -27,17 +34,20 @@ def without_costs(document):
 @pytest.mark.parametrize("command", ["select", "group"])
 @pytest.mark.parametrize(
     "options",
-    [("facepp",), ("facepp", "--guide", "none"), ("facepp", "--detector", "none"), ("sface",)],
+    [
+        ("facepp", *toys.TOY_PARTS),
+        ("facepp", "--detector", "toy", "--guide", "none"),
+        ("facepp", "--detector", "none"),
+        ("toy",),
+    ],
     ids=" ".join,
 )
-def test_replay_needs_no_key_model_or_cache(
-    data, facepp, owca, offline, tmp_path, command, options
-):
-    folder, recording = some_of_orl(data, tmp_path / "in", people=3), tmp_path / "run.jsonl"
+def test_replay_needs_no_key_or_cache(facepp, owca, offline, tmp_path, command, options):
+    folder, recording = toys.album(tmp_path / "in", people=3, each=5), tmp_path / "run.jsonl"
     blank().save(folder / "blank.png")
     (folder / "broken.jpg").write_bytes(b"\xff\xd8")
-    gif = data / "video/face-demographics-walking-and-pause.gif"
-    job = (command, folder, gif, "--fps", 1, "--json", "--provider", *options)
+    write_video(folder / "clip.mp4", [toys.photo(1 + n // 4, 20 + n) for n in range(8)])
+    job = (command, folder, "--json", "--provider", *options)
     cold = owca(*job).json
     requests = facepp.requests
     owca(*job, "--record", recording)  # every answer now comes from the cache
@@ -52,8 +62,22 @@ def test_replay_needs_no_key_model_or_cache(
     assert not (tmp_path / "untouched").exists()
 
 
-def test_a_recording_is_sorted_stable_and_private(data, facepp, owca, tmp_path):
-    job = ("select", some_of_orl(data, tmp_path / "in"), "--provider", "facepp", "--no-cache")
+@pytest.mark.parametrize("provider", ["facepp", "sface"])
+def test_replay_needs_no_model(data, owca, offline, monkeypatch, tmp_path, provider):
+    gif = data / "video/face-demographics-walking-and-pause.gif"
+    job = ("group", some_of_orl(data, tmp_path / "in", people=2), gif, "--fps", 1, "--json")
+    with FaceppStandIn("arcface") as server:
+        for name, value in server.environment.items():
+            monkeypatch.setenv(name, value)
+        live = owca(*job, "--provider", provider, "--record", tmp_path / "run").json
+    offline()
+    replayed = owca(*job, "--provider", provider, "--replay", tmp_path / "run").json
+    assert without_costs(replayed) == without_costs(live)
+
+
+def test_a_recording_is_sorted_stable_and_private(facepp, owca, tmp_path):
+    job = ("select", toys.album(tmp_path / "in"), "--provider", "facepp", "--no-cache")
+    job += toys.TOY_PARTS
     owca(*job, "--record", tmp_path / "a")
     owca(*job, "--record", tmp_path / "b", "--concurrency", 1)
     text = (tmp_path / "a").read_text()
@@ -61,15 +85,15 @@ def test_a_recording_is_sorted_stable_and_private(data, facepp, owca, tmp_path):
     assert text == (tmp_path / "b").read_text()
     assert header == {"owca_recording": 1}
     assert [a[:2] for a in answers] == sorted(a[:2] for a in answers)
-    assert {label for label, _, _ in answers} == {"facepp", "yunet", "sface rankings"}
+    assert {label for label, _, _ in answers} == {"facepp", "toy", "toy rankings"}
     assert not any(secret in text for secret in facepp.environment.values())
 
 
-def test_a_missing_answer_names_both_faces(owca, facepp, data, tmp_path):
-    job = ("select", data / "orl/s1", "--provider", "facepp", "--detector", "none")
+def test_a_missing_answer_names_both_faces(owca, facepp, tmp_path):
+    job = ("select", toys.album(tmp_path / "in", 1), "--provider", "facepp", "--detector", "none")
     owca(*job, "--record", tmp_path / "run")
     run = owca(*job, "--replay", tmp_path / "run", "--strategy", "paper")
-    assert run.refused(1, "lacks the distance between", ".pgm and ", "--record")
+    assert run.refused(1, "lacks the distance between", ".png and ", "--record")
 
 
 @pytest.mark.parametrize(
@@ -90,12 +114,13 @@ def provider(a, b):
     assert os.environ["SERVICE"] == "up"
     return abs(a[0] - b[0])
 
-built_on_import = Oracle(provider)
+built_on_import = Oracle(provider, fingerprint="cached")
 
 @pytest.mark.parametrize("name", ["a/b", "a:b"])
 def test_thinning(owca_replay, name):
-    oracle = built_on_import if name == "a/b" else Oracle(provider)
+    oracle = built_on_import if name == "a/b" else Oracle(provider, fingerprint="cached")
     assert len(select([0, 1, 9], oracle, threshold=2).kept) == 2
+    assert len(select([0, 1, 9], "euclidean", threshold=2).kept) == 2  # which is free
     owca_replay.assert_within_bound()
     owca_replay.assert_calls(at_most=int(os.environ["MOST"]))
 """
@@ -109,10 +134,13 @@ def test_the_fixture_records_replays_and_holds_a_budget(pytester, monkeypatch):
     pytester.runpytest_subprocess("--owca-record").assert_outcomes(passed=2)
     assert len(list(pytester.path.glob("recordings/test_thin/*.jsonl"))) == 2
     monkeypatch.setenv("SERVICE", "down")
+    monkeypatch.setenv("MOST", "1")
+    for recording in [(), ("--owca-record",)]:  # the second has every answer from the cache
+        pytester.runpytest_subprocess(*recording).stdout.fnmatch_lines(["*2 calls were made, m*"])
+    monkeypatch.setenv("MOST", "2")
+    monkeypatch.setenv("OWCA_CACHE", str(pytester.path / "empty"))
     pytester.runpytest_subprocess("--owca-record").assert_outcomes(failed=2)
     pytester.runpytest_subprocess().assert_outcomes(passed=2)
-    monkeypatch.setenv("MOST", "1")
-    pytester.runpytest_subprocess().stdout.fnmatch_lines(["*2 calls were made, more than 1"])
 
 
 def test_the_plugin_and_the_package_import_nothing_heavy():

@@ -113,7 +113,8 @@ class Recent:
         limit = math.inf
         if guide := block.terms.guide:
             self._cutoff = self._cutoff or Cutoff(guide, self._threshold)
-            limit = self._cutoff.limit
+            # A guide of unknown scale can't rule a face out, so its nearest is always tried.
+            limit = self._cutoff.limit if guide.thresholds or guide.is_provider else math.inf
             nearest = yield from context.memory.nearest(block, block.faces, _CANDIDATES)
         else:
             nearest = [[Neighbour(face, 0.0)] for face in context.entries][-len(block.faces) :]
