@@ -181,6 +181,9 @@ WRITERS = {
     "records.json": as_json(RECORDS),
     "wrapped.json": as_json({"model": "sface", "faces": RECORDS}),
     "nested.json": as_json([{"id": record["file"], "face": record} for record in RECORDS]),
+    "pairs.json": as_json(list(zip(IDS, LISTS, strict=True))),
+    "photos.json": as_json([{"id": r["file"], "w": 9, "faces": [r]} for r in RECORDS]),
+    "faces-by-id.json": as_json({record["file"]: [record] for record in RECORDS}),
     "by-id.json": as_json(dict(zip(IDS, LISTS, strict=True))),
     "records-by-id.json": as_json({r["file"]: {**r, "file": "other"} for r in RECORDS}),
     "columns.json": as_json({"ids": IDS, "embeddings": LISTS, "metadatas": [{"a": 1}] * 3}),
@@ -224,6 +227,17 @@ def test_an_index_of_numbers_names_the_rows():
 )
 def test_bare_lists(tmp_path, name, text):
     assert read(tmp_path, text, name=name) == (["1", "2", "3"], LISTS)
+
+
+def test_numbers_before_lists_are_ids_and_no_header(tmp_path):
+    text = "\n".join(f"{number}|{vector}" for number, vector in enumerate(LISTS))
+    assert read(tmp_path, text) == (["0", "1", "2"], LISTS)
+
+
+def test_a_spoilt_first_list_is_no_title(tmp_path):
+    text = "\n".join(map(str, LISTS)).replace(" ", "")
+    with pytest.raises(InputError, match="row 1"):
+        read(tmp_path, text.replace(",", ",about ", 1))
 
 
 def test_one_record_is_one_face(tmp_path):

@@ -24,7 +24,7 @@ VECTOR_TITLE = re.compile(r"(.*[\W_])?(emb|embedding|vector|encoding|descriptor)
 
 _NUMBER = re.compile(r"[-+\u2212]?([.,]*\d[\d.,]*(e[-+]?\d+)?|nan|inf(inity)?)", re.I)
 # A number, or a spoilt one such as 20%, 1 200 or 0.5], which is a fault and no name.
-_NUMERAL = re.compile(r"[-+\[({]*[$€£]?\d[\d.,'\s]*([eE][-+]\d+)?[-%€$\])}]*")
+_NUMERAL = re.compile(r"[-+\[({]*[$€£]?\d[\d.,'\s]*([eE][-+]\d+)?[-%€$\])}]*|.*\[-?\d\.\d+")
 _LIST = re.compile(r"(array\(|tensor\()?[\[({][\s\[]*([-+.\d]|nan|np\.).*[\])}]", re.S)
 _PYTHON_WORDS = re.compile(r"np\.\w+\(|array|tensor|,\s*(dtype|device)=.*|\)")
 _BARE_LIST = re.compile(r"[-+.\deE\s,;]+")

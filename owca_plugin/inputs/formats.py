@@ -6,6 +6,7 @@ import json
 import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -131,10 +132,24 @@ def _indexed(sheet: Sheet, title: str, keys: Iterable[Any]) -> Sheet:
 
 
 def _of_rows(name: str, rows: Iterable[Any]) -> Sheet:
-    """Records, or bare vectors."""
-    records = [_flattened(row) if isinstance(row, Mapping) else {"vector": row} for row in rows]
+    """Records, lists such as [name, vector], or bare vectors."""
+    records = list(map(_as_record, rows))
+    # A record for each photo, with a list of its faces, gives a row for each face.
+    if faces := next((t for r in records for t, cell in r.items() if _lists_faces(cell)), None):
+        records = [
+            record | _flattened({faces: face})
+            for record in records
+            for face in (record[faces] if isinstance(record.get(faces), list) else [])
+        ]
     titles = dict.fromkeys(title for record in records for title in record)
-    return Sheet(name, [Column(t, [record.get(t) for record in records]) for t in titles])
+    columns = [Column(str(t), [r.get(t) for r in records], isinstance(t, str)) for t in titles]
+    return Sheet(name, columns)
+
+
+def _as_record(row: Any) -> dict[Any, Any]:
+    if isinstance(row, list) and row and isinstance(row[0], str):
+        return dict(enumerate(row, 1))
+    return _flattened(row) if isinstance(row, Mapping) else {"vector": row}
 
 
 def _flattened(record: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
@@ -154,8 +169,11 @@ def _of_mapping(name: str, content: dict[str, Any]) -> Sheet:
         columns = {title: cells for title, cells in content.items() if isinstance(cells, dict)}
         rows = ({title: cells.get(key) for title, cells in columns.items()} for key in vectors)
         return _indexed(_of_rows(name, rows), "", vectors)
-    if vectors is None and {"x", "y"} - set(content) and all(map(_is_one_face, content.values())):
-        return _indexed(_of_rows(name, content.values()), "id", content)
+    is_by_id = all(_has_vector(value) or _lists_faces(value) for value in content.values())
+    is_wrapped = len(content) == 1 and _lists_faces(*content.values())
+    if vectors is None and {"x", "y"} - set(content) and content and is_by_id and not is_wrapped:
+        sheet = _of_rows(name, ({"id": key, "face": value} for key, value in content.items()))
+        return replace(sheet, ids=sheet.columns[0])
     lists = {k: v for k, v in content.items() if isinstance(v, list) or getattr(v, "shape", None)}
     records = [value for value in lists.values() if len(value) and isinstance(value[0], dict)]
     if vectors is None and len(records) == 1:  # {"faces": [...]}
@@ -163,9 +181,14 @@ def _of_mapping(name: str, content: dict[str, Any]) -> Sheet:
     return Sheet(name, list(map(Column, lists, lists.values())))
 
 
-def _is_one_face(value: Any) -> bool:
-    cells = _flattened(value).values() if isinstance(value, dict) else [value]
+def _has_vector(value: Any) -> bool:
+    cells = _flattened(value).values() if isinstance(value, Mapping) else [value]
     return any(map(list_length, cells))
+
+
+def _lists_faces(value: Any) -> bool:
+    first = value[0] if isinstance(value, list) and value else None
+    return isinstance(first, Mapping) and any(map(VECTOR_TITLE.fullmatch, _flattened(first)))
 
 
 _READERS: dict[str, Callable[[Path], Sheet]] = {

@@ -39,7 +39,7 @@ def read_points(sheet: Sheet, vector_column: str | None, id_column: str | None) 
         cause = f"column {spelled(strays)} may be ids, a box or a score, or part of the vector"
         raise sheet.error(0, f"{cause} {spelled(vector)}: {_ADVICE}")
 
-    naming = [c for c in sheet.columns if c.kind == "name" and c not in vector]
+    naming = [c for c in sheet.columns if c not in vector and _may_name_rows(c)]
     ids = ids or max(naming, key=lambda column: _fitness_as_ids(column, len(values)), default=None)
     names = ids.texts() if ids else [""] * len(values)
     if len(names) != len(values):
@@ -92,6 +92,12 @@ def _strays(columns: list[Column], values: Floats) -> list[Column]:
         signs = np.sum([among_fractions, (steps == 1).all(axis=0), [count > 2] * count], axis=0)
         stray[[0, -1]] |= (whole & steps.all(axis=0) & (signs >= 2))[[0, -1]]
     return [column for column, is_stray in zip(columns, stray, strict=True) if is_stray]
+
+
+def _may_name_rows(column: Column) -> bool:
+    is_first_with_no_header = column.title == "1" and not column.is_titled
+    is_serial = is_first_with_no_header and all(map(str.isdigit, column.texts(SAMPLE_ROWS)))
+    return column.kind == "name" or is_serial
 
 
 def _fitness_as_ids(column: Column, rows: int) -> tuple[bool, bool, int, bool]:

@@ -39,6 +39,7 @@ class Sheet:
         for name in [names.lower()] if names.lower() in titles else names.lower().split(","):
             first, _, last = (name := name.strip()).partition(":")
             found = [n for n, t in enumerate(titles) if t == name or fnmatchcase(t, name)]
+            found = found or [n for n, title in enumerate(titles) if title.endswith(f".{name}")]
             if not found and first in titles and last in titles:
                 found = list(range(titles.index(first), titles.index(last) + 1))
             if not found:

@@ -14,7 +14,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from owca_plugin.errors import InputError
-from owca_plugin.inputs.columns import NAMING_TITLE, SAMPLE_ROWS, Column, is_number, list_length
+from owca_plugin.inputs.columns import (
+    EMBEDDING_LENGTH,
+    NAMING_TITLE,
+    SAMPLE_ROWS,
+    Column,
+    is_number,
+    list_length,
+)
 from owca_plugin.inputs.sheets import Sheet
 
 MAX_TABLE_BYTES = 2**30
@@ -183,7 +190,8 @@ def _without_comment_mark(row: Row, delimiter: str | None) -> list[str]:
 def _is_faulty_data(row: Row, below: Row) -> bool:
     """Whether a row with too many words is data all the same, which must not pass for a title."""
     values = 0 if row.cells[0].split(" ")[0] == "#" else _count_values(row)
-    return values > 0 and (row.width == below.width or values > _count_words(row))
+    has_vector = len(re.findall(r"\d\.\d", " ".join(row.cells))) >= EMBEDDING_LENGTH
+    return has_vector or (values > 0 and (row.width == below.width or values > _count_words(row)))
 
 
 def _numbers_the_columns(table: Table, row: Row, below: list[Row]) -> bool:
@@ -193,6 +201,8 @@ def _numbers_the_columns(table: Table, row: Row, below: list[Row]) -> bool:
     if not (below and numbers) or numbers != [str(first + n) for n in range(len(numbers))]:
         return False
     words = [cell for cell in row.cells[: row.width] if not is_number(cell)]
+    if any(map(list_length, words)):
+        return False
     if any(not word or NAMING_TITLE.fullmatch(word) for word in words):
         return True
     stands_out = not any(cell.lstrip("-").isdigit() for other in below for cell in other.cells)
