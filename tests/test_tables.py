@@ -91,8 +91,11 @@ def test_repeated_ids_stay_apart(tmp_path):
         ("x;y\n1.200;350\n900;20\n", "row 2: in column x, the point in '1.200'"),
         ("1,four\n3,4\n5,6\n", "row 1: in column 2, 'four'"),
         ("1,2\nn/a,n/a\n3,4\n5,6\n", "row 2: in column 1, 'n/a'"),
-        ("x,y,score\n0.5,1.2,0.9\n2.5,3.5,0.8\n", "may be x,y or score: choose with vector_column"),
-        ("a,v=[0.5,1.5,2.5]\nb,v=[1.5,2.5,2.5]\n", r"'2.5\]' is not a number"),
+        (
+            "x,y,score\n0.5,1.2,0.9\n2.5,3.5,0.8\n",
+            "may be x,y or score: choose with `vector_column`",
+        ),
+        ("a,v=[0.5,1.5,2.5]\nb,v=[1.5,2.5,2.5]\n", "row 1: in column 2, .* is not a number"),
         ('id,embedding\na,"[1, 2]"\nb,"[1, 2, 3]"\n', "row 3: .* 3 values where the first has 2"),
         ('id,embedding\na,"[1, 2]"\nb,\n', "row 3: in column embedding, the cell is empty"),
         ("id,embedding\na,[0.1 0.2 ... 0.9]\n", "row 2: in column embedding, '...' is not"),
@@ -257,6 +260,33 @@ def test_one_record_is_one_face(tmp_path):
 def test_doubt_names_the_columns(tmp_path, table, header, message):
     with pytest.raises(InputError, match=f"{message}.*vector_column"):
         read(tmp_path, table.to_csv(header=header))
+
+
+@pytest.mark.parametrize(
+    ("header", "vector_column", "id_column"),
+    [(True, "V0:v31", "file"), (True, "v*", "file"), (False, "7:38", "1")],
+)
+def test_named_columns_settle_the_doubt(owca, tmp_path, header, vector_column, id_column):
+    table = WIDE.join(WIDE.iloc[:, 5:].add_prefix("clip_")).assign(id=["p", "q", "r"])
+    table.to_csv(path := tmp_path / "faces.csv", header=header, index_label="file")
+    columns = {"vector_column": vector_column, "id_column": id_column}
+    for faces in (
+        load_faces(path, "cosine", **columns),
+        select(path, "cosine", **columns).kept,
+        [person.best[0] for person in group(path, "cosine", **columns).people],
+    ):
+        assert {face.id: face.vector.tolist() for face in faces} == dict(
+            zip(IDS, LISTS, strict=True)
+        )
+    command = ("select", path, "--provider", "cosine", "--json")
+    assert "choose with --vector-column and --id-column" in owca(*command).err
+    chosen = owca(*command, "--vector-column", vector_column, "--id-column", id_column)
+    assert [cluster["kept"] for cluster in json.loads(chosen.out)["clusters"]] == IDS
+
+
+def test_a_wrong_column_is_answered_with_the_right_ones():
+    with pytest.raises(InputError, match=r"no column emb, only .*x,y,w,h,confidence,v0:v31"):
+        load_faces(WIDE, "cosine", vector_column="emb")
 
 
 def test_real_embeddings_are_not_in_doubt(tmp_path):

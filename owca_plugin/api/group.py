@@ -104,6 +104,8 @@ def group(
     repulsion: bool = True,
     fps: float = DEFAULT_FPS,
     exclude: Folders = (),
+    vector_column: str | None = None,
+    id_column: str | None = None,
     workers: int | None = None,
     executor: Executor | None = None,
     progress: Progress | None = None,
@@ -133,6 +135,8 @@ def group(
     reading = Reading(
         fps=fps,
         exclude=exclude,
+        vector_column=vector_column,
+        id_column=id_column,
         workers=workers,
         executor=executor,
         progress=progress,

@@ -28,6 +28,8 @@ def load_faces(
     keep_folders: bool = False,
     fps: float = DEFAULT_FPS,
     exclude: Folders = (),
+    vector_column: str | None = None,
+    id_column: str | None = None,
     workers: int | None = None,
     executor: Executor | None = None,
     progress: Progress | None = None,
@@ -42,6 +44,9 @@ def load_faces(
         keep_folders: Name the files of several inputs from their common folder.
         fps: How many frames of a video to look at in a second.
         exclude: Folders to leave out.
+        vector_column: The column of a table that holds the vector, or several: "x,y", "v0:v127"
+            or "v*". It is needed only where a message says so.
+        id_column: The column that names a table's rows.
         workers: How many pictures are read at once. The default is the number of cores.
         executor: Reads and embeds the pictures in place of this process's threads.
         progress: Called with the number of files read, and their total if it is known.
@@ -49,6 +54,8 @@ def load_faces(
     reading = Reading(
         fps=fps,
         exclude=exclude,
+        vector_column=vector_column,
+        id_column=id_column,
         workers=workers,
         executor=executor,
         progress=progress,
@@ -64,6 +71,8 @@ def load_tracks(
     folder_tracks: bool = False,
     fps: float = DEFAULT_FPS,
     exclude: Folders = (),
+    vector_column: str | None = None,
+    id_column: str | None = None,
     workers: int | None = None,
     executor: Executor | None = None,
     progress: Progress | None = None,
@@ -75,6 +84,8 @@ def load_tracks(
     reading = Reading(
         fps=fps,
         exclude=exclude,
+        vector_column=vector_column,
+        id_column=id_column,
         workers=workers,
         executor=executor,
         progress=progress,

@@ -31,6 +31,8 @@ def select(
     on_decided: Callable[[int, int], None] | None = None,
     fps: float = DEFAULT_FPS,
     exclude: Folders = (),
+    vector_column: str | None = None,
+    id_column: str | None = None,
     workers: int | None = None,
     executor: Executor | None = None,
     progress: Progress | None = None,
@@ -42,8 +44,8 @@ def select(
     ['2', '4']
 
     Args:
-        inputs, fps, exclude, workers, executor, progress: As for `load_faces`. Faces are taken as
-            they are.
+        inputs, fps, exclude, vector_column, id_column, workers, executor, progress: As for
+            `load_faces`. Faces are taken as they are.
         oracle, threshold, strategy, block_size: As for `Selector`.
         remember: How many kept faces later ones are matched against. The default is all of them.
         per_folder: Thin each folder by itself.
@@ -55,6 +57,8 @@ def select(
     reading = Reading(
         fps=fps,
         exclude=exclude,
+        vector_column=vector_column,
+        id_column=id_column,
         workers=workers,
         executor=executor,
         progress=progress,

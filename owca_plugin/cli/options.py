@@ -81,6 +81,12 @@ measuring = _together(
     ),
     click.option("--exclude", type=ANY_PATH, multiple=True, help="A folder to leave out."),
     click.option(
+        "--vector-column",
+        metavar="TITLE",
+        help="Take a table's vectors from this column, or from several: x,y or v0:v127.",
+    ),
+    click.option("--id-column", metavar="TITLE", help="Name a table's rows by this column."),
+    click.option(
         "--fps", default=5.0, show_default=True, metavar="N", help="Frames to sample a second."
     ),
     click.option(

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _ORACLE_OPTIONS = "options detector guide record replay models max_calls monthly_calls concurrency"
+_READING_OPTIONS = ("fps", "workers", "exclude", "vector_column", "id_column")
 _FILING_OPTIONS = ("min_size", "only_best")
 
 
@@ -105,7 +106,7 @@ class Session:
 @contextmanager
 def open_session(given: dict[str, Any], inputs: tuple[Path, ...]) -> Iterator[Session]:
     """Everything that can be found wrong before a call is, here."""
-    reading = {name: given[name] for name in ("fps", "workers", "exclude")}
+    reading = {name: given[name] for name in _READING_OPTIONS}
     Reading(**reading)
     if missing := [path for path in given["exclude"] if not path.exists()]:
         raise UsageError(f"--exclude {missing[0]} doesn't exist")

@@ -19,7 +19,7 @@ from owca_plugin.inputs.columns import EMBEDDING_LENGTH, ID_TITLE, SAMPLE_ROWS, 
 from owca_plugin.inputs.sheets import Sheet, spelled
 
 _SUMMARY = re.compile(r"((grand |sub)?totals?|sum|mean|average):?", re.I)
-_ADVICE = "choose with vector_column and id_column (--vector-column, --id-column)"
+_ADVICE = "choose with `vector_column` and `id_column`"
 
 
 class Points(NamedTuple):

@@ -15,6 +15,7 @@ from owca_plugin.face import Face, Loaded, Retention, Skipped, Track, renamings
 from owca_plugin.files import PathLike
 from owca_plugin.inputs import origins
 from owca_plugin.inputs.analysis import Job
+from owca_plugin.inputs.formats import FORMATS
 from owca_plugin.inputs.pipeline import core_count, run_in_order
 from owca_plugin.inputs.rows import face_of_row, faces_of_table
 from owca_plugin.inputs.scenes import Embeddings, Finder, Scene
@@ -35,6 +36,8 @@ class Reading:
     workers: int | None = None
     executor: Executor | None = None
     exclude: Collection[PathLike] | PathLike = ()
+    vector_column: str | None = None
+    id_column: str | None = None
     keep_folders: bool = False
     """Name the files of several inputs from their common folder, even if no names clash."""
     progress: Callable[[int, int | None], None] | None = None
@@ -149,11 +152,10 @@ class Reader:
         """A source's scenes. The last has no `moment`, and says what went wrong, if anything."""
         if source.kind in ("picture", "video") and not self._provider.reads_pixels:
             raise UsageError(
-                f"{self._provider.name} reads tables (CSV or .npy), and {source.name} is a "
-                f"{source.kind}"
+                f"{self._provider.name} reads tables ({FORMATS}), and {source.name} is not one"
             )
         if source.kind not in ("picture", "video"):
-            yield self._without_pixels(source), None
+            yield self._without_pixels(source, reading), None
             return
         try:
             if source.kind == "picture":
@@ -163,7 +165,7 @@ class Reader:
         except InputError as error:
             yield Scene(source, problem=str(error)), None
 
-    def _without_pixels(self, source: Source) -> Scene:
+    def _without_pixels(self, source: Source, reading: Reading) -> Scene:
         content = source.content
         match source.kind:
             case "face":
@@ -171,7 +173,8 @@ class Reader:
             case "row":
                 return Scene(source, [face_of_row(source.name, content, self._provider)])
             case "table" if self._provider.reads_tables:
-                return Scene(source, faces_of_table(source, self._provider))
+                columns = reading.vector_column, reading.id_column
+                return Scene(source, faces_of_table(source, self._provider, *columns))
             case "table":
                 return Scene(source, problem="a table needs the `provider` cosine or euclidean")
         return Scene(source, problem=content if source.kind == "unreadable" else None)

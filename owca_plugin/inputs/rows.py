@@ -17,9 +17,8 @@ from owca_plugin.plugins.contracts import Embedder, Provider
 def faces_of_table(
     source: Source,
     provider: Provider,
-    *,
-    vector_column: str | None = None,
-    id_column: str | None = None,
+    vector_column: str | None,
+    id_column: str | None,
 ) -> list[Face]:
     sheet = open_sheet(source.content, source.name)
     ids, values = read_points(sheet, vector_column, id_column)

@@ -32,11 +32,12 @@ class Sheet:
     def error(self, row: int, cause: str) -> InputError:
         return InputError(f"{self.name}, row {self.lines[row] if self.lines else row + 1}: {cause}")
 
-    def named(self, names: str) -> list[Column]:
+    def named(self, names: str | int) -> list[Column]:
         """The columns for a title, or for titles, ranges (v0:v127) and patterns (v*) in a list."""
         titles = [column.title.lower() for column in self.columns]
         places: list[int] = []
-        for name in [names.lower()] if names.lower() in titles else names.lower().split(","):
+        names = str(names).lower()
+        for name in [names] if names in titles else names.split(","):
             first, _, last = (name := name.strip()).partition(":")
             found = [n for n, t in enumerate(titles) if t == name or fnmatchcase(t, name)]
             found = found or [n for n, title in enumerate(titles) if title.endswith(f".{name}")]

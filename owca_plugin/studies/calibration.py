@@ -93,6 +93,8 @@ def calibrate(
     seed: int = 0,
     fps: float = DEFAULT_FPS,
     exclude: Folders = (),
+    vector_column: str | None = None,
+    id_column: str | None = None,
     workers: int | None = None,
     executor: Executor | None = None,
     progress: Progress | None = None,
@@ -107,6 +109,8 @@ def calibrate(
     reading = Reading(
         fps=fps,
         exclude=exclude,
+        vector_column=vector_column,
+        id_column=id_column,
         workers=workers,
         executor=executor,
         progress=progress,

@@ -20,7 +20,7 @@ class Rows(Embedder):
 
     def embed(self, face: Face) -> Floats:
         if face.vector is None:
-            raise UsageError(f"{self.name} reads tables (CSV or .npy), and {face.id} is a picture")
+            raise UsageError(f"{self.name} reads tables, and {face.id} is a picture")
         return face.vector
 
     def embed_all(self, faces: Sequence[Face]) -> Floats:
@@ -33,7 +33,7 @@ class Rows(Embedder):
 
 
 class Euclidean(Rows):
-    """Points from a CSV or .npy file, in their own units."""
+    """Points from a table, in their own units."""
 
     name = "euclidean"
     metric = "euclidean"
@@ -41,7 +41,7 @@ class Euclidean(Rows):
 
 
 class Cosine(Rows):
-    """Ready-made embeddings from a CSV or .npy file."""
+    """Ready-made embeddings from a table."""
 
     name = "cosine"
     thresholds = Thresholds(0.12, 0.275, max_duplicate=0.4, max_same_person=0.4)
