@@ -97,6 +97,11 @@ class Face:
         return max(self.box[2] - self.box[0], self.box[3] - self.box[1]) if self.box else 0
 
     @property
+    def area(self) -> int:
+        """Pixels in the box, or 0 without one."""
+        return (self.box[2] - self.box[0]) * (self.box[3] - self.box[1]) if self.box else 0
+
+    @property
     def folder(self) -> str:
         """The folder of its source, or "" at the top of the input."""
         return self.source.rpartition("/")[0]

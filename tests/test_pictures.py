@@ -1,6 +1,7 @@
 """Pictures as cameras and people really save them."""
 
 import io
+import json
 import struct
 import subprocess
 import sys
@@ -12,8 +13,9 @@ import pytest
 from PIL import Image, ImageFilter
 
 import toys
-from owca_plugin import Oracle, load_faces, select
-from support import blank, central, collage, encoded, peak_megabytes, write_video
+from owca_plugin import Oracle, group, load_faces, select
+from owca_plugin.face import digest
+from support import blank, central, collage, encoded, peak_megabytes, put, visible, write_video
 
 pillow_heif.register_heif_opener()
 
@@ -195,6 +197,96 @@ def test_48_megapixel_photos_are_read_in_under_1_gb(portraits, tmp_path):
         scene.save(tmp_path / f"{number}.png", compress_level=1)
     assert peak_megabytes("select", tmp_path, "--workers", 8) < 1000
     assert [len(c.members) for c in select([tmp_path, portraits[0][0]]).clusters] == [9]
+
+
+def tiff_of(*pages, kinds=(), **options):
+    """`kinds` gives each page's NewSubfileType, where 1 is a preview."""
+    pages = [page.copy() for page in pages]
+    for page, kind in zip(pages, kinds, strict=False):
+        page.encoderinfo = {"tiffinfo": {254: kind}}
+    first = {"tiffinfo": {254: kinds[0]}} if kinds else {}
+    file = io.BytesIO()
+    pages[0].save(file, "TIFF", save_all=True, append_images=pages[1:], **first, **options)
+    return file.getvalue()
+
+
+@pytest.mark.parametrize("options", [{}, {"compression": "tiff_lzw"}, {"big_tiff": True}], ids=str)
+def test_every_full_size_page_of_a_tiff_is_read(tmp_path, options):
+    pages = toys.photo(1, side=20), toys.photo(1), blank(), toys.photo(2), toys.photo(1, 1)
+    album = tiff_of(*pages, kinds=[1, 0, 0, 0, 0], **options)
+    for name in ("a.tif", "b.tif"):
+        put(tmp_path / name, album)
+    result = group(tmp_path, "toy")
+    assert [sorted(track.id for track in person.tracks) for person in result.people] == [
+        ["a.tif@page1", "a.tif@page4", "b.tif@page1", "b.tif@page4"],
+        ["a.tif@page3", "b.tif@page3"],
+    ]
+    assert result.skipped == []
+    assert len(load_faces(album, "toy")) == 3
+    assert Oracle("toy").compare(album, toys.photo(1)) == pytest.approx(0, abs=1e-6)
+
+
+def test_a_tiff_that_lost_its_last_page_gives_the_others():
+    faces = load_faces(tiff_of(*map(toys.photo, range(3)))[:-30_000], "toy")
+    assert [face.id for face in faces] == ["1@page1", "1@page2"]
+    assert [entry.reason[:17] for entry in faces.skipped] == ["page 3: truncated"]
+
+
+def test_a_page_is_copied_as_a_picture_and_a_photo_with_a_preview_as_it_is(owca, tmp_path):
+    put(tmp_path / "in/album.tif", tiff_of(toys.photo(1), toys.photo(2)))
+    scan = put(
+        tmp_path / "in/scan.tif", tiff_of(toys.photo(3, side=20), toys.photo(3), kinds=[1, 0])
+    )
+    out = tmp_path / "out"
+    owca("select", tmp_path / "in", "--provider", "toy", "--copy-to", out)
+    assert visible(out) == ["album.tif@page1.jpg", "album.tif@page2.jpg", "scan.tif"]
+    assert (out / "scan.tif").read_bytes() == scan.read_bytes()
+    assert Oracle("toy").compare(out / "album.tif@page2.jpg", toys.photo(2)) < 0.02
+
+
+@pytest.mark.parametrize(("folder", "count"), [("tiff_pages", 4), ("jpeg_ends", 4), ("deleted", 2)])
+def test_files_from_real_tools(data, folder, count):
+    faces = load_faces(data / "awkward" / folder)
+    assert (sum(not face.poor for face in faces), faces.skipped) == (count, [])
+
+
+def test_compare_takes_the_subject_and_not_a_half_face_at_the_edge():
+    half = toys.face(2, side=150).crop((80, 0, 150, 150))
+    picture = toys.scene((half, (0, 40)), (toys.face(1, side=98), (110, 70)))
+    assert Oracle("toy").compare(picture, toys.photo(1)) < 0.02
+
+
+def test_a_much_larger_face_is_the_subject_wherever_it_is():
+    picture = toys.scene((toys.face(2, side=126), (0, 0)), (toys.face(1, side=56), (132, 92)))
+    assert Oracle("toy").compare(picture, toys.photo(2)) < 0.02
+
+
+@pytest.mark.parametrize("provider", ["sface", "arcface"])
+def test_the_subject_of_a_news_photo_is_the_person_that_it_is_filed_under(data, provider):
+    oracle = Oracle(provider)
+    for path in (data / "wild/p043/3.jpg", data / "wild/p061/1.jpg"):
+        (face,) = central(load_faces(path, oracle))
+        assert oracle.compare(path, face) == 0
+
+
+@pytest.mark.parametrize(("size", "found"), [((320, 240), 1), ((640, 480), 2)])
+def test_an_older_cache_does_not_keep_a_face_of_a_large_photo_hidden(tmp_path, size, found):
+    picture = encoded(
+        toys.scene((toys.face(1), (0, 0)), (toys.face(2), (200, 0)), size=size), "PNG"
+    )
+    with Oracle("toy", cache=tmp_path) as oracle:
+        first, _ = load_faces(picture, oracle)
+        shelf = oracle.stores.shelf(oracle.detector)
+        shelf.put(digest(picture), json.dumps(json.loads(shelf.get(digest(picture)))[:1]))
+    faces = load_faces(picture, Oracle("toy", cache=tmp_path))
+    assert (len(faces), faces[0].key) == (found, first.key)
+
+
+def test_a_crowd_of_2000_is_read_in_little_memory(photos, tmp_path):
+    heads = [photo.crop((60, 50, 190, 200)).resize((40, 46)) for photo in photos]
+    placed = [(heads[n % 20], (n % 50 * 40, n // 50 * 46)) for n in range(2000)]
+    collage((2000, 1840), *placed).save(tmp_path / "crowd.jpg", quality=92)
+    assert peak_megabytes("select", tmp_path, "--provider", "pixels", "--threshold", 0) < 600
 
 
 def claiming(size):

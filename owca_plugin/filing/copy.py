@@ -43,7 +43,7 @@ class Copy:
         origin, file = self.face.origin, io.BytesIO()
         try:
             if isinstance(origin, PhotoFile):
-                return origin.content()
+                return origin.file()
             if isinstance(origin, PictureOrigin):
                 image = picture_of(origin.content()).image
             else:

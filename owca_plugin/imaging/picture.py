@@ -81,6 +81,11 @@ class Picture:
         return (height, width) if orientation(self._header) in (5, 6, 7, 8) else (width, height)
 
     @property
+    def longer_side(self) -> int:
+        """Known from the header alone."""
+        return max(self._stored_size)
+
+    @property
     def image(self) -> Image.Image:
         """The whole picture at full size."""
         return self.reduced(1)

@@ -13,6 +13,7 @@ import numpy as np
 
 from owca_plugin.errors import InputError
 from owca_plugin.face import KEY_LENGTH, Box, Face, Landmarks, digest
+from owca_plugin.imaging import tiff
 from owca_plugin.inputs.video import frame_at
 
 if TYPE_CHECKING:
@@ -118,12 +119,27 @@ class InMemory(PictureOrigin):
 class PhotoFile(PictureOrigin):
     path: Path
     key: str
+    start: int | None = None
+    """Where the picture starts, in a TIFF that opens at another one."""
 
     def content(self) -> bytes:
+        return tiff.opening_at(self.file(), self.start)
+
+    def file(self) -> bytes:
         data = read_file(self.path)
         if digest(data) != self.key:
             raise InputError("the file changed after it was read")
         return data
+
+
+@dataclass(frozen=True, slots=True)
+class Page(PictureOrigin):
+    """One of a TIFF's several pages, for which the whole file can't stand."""
+
+    photo: PhotoFile
+
+    def content(self) -> bytes:
+        return self.photo.content()
 
 
 @dataclass(frozen=True, slots=True)

@@ -13,6 +13,8 @@ from typing import Any
 from owca_plugin.errors import InputError, NoFace, UsageError, require_at_least
 from owca_plugin.face import Face, Loaded, Retention, Skipped, Track, renamings
 from owca_plugin.files import PathLike
+from owca_plugin.imaging import tiff
+from owca_plugin.imaging.subject import subject_of
 from owca_plugin.inputs import origins
 from owca_plugin.inputs.analysis import Job
 from owca_plugin.inputs.formats import FORMATS
@@ -94,7 +96,9 @@ class Reader:
             source_had_faces |= bool(scene.faces)
             if scene.faces or scene.moment:
                 yield scene
-            if scene.moment:
+            if scene.page and scene.problem:
+                left_out.skipped.append(Skipped(scene.source.name, _problem_of(scene)))
+            if scene.moment or scene.page:
                 continue
             if scene.source.kind == "ignored":
                 left_out.ignored += 1
@@ -111,23 +115,29 @@ class Reader:
         """
         if isinstance(picture, Face):
             return self._retained([picture])
+        scenes = self._scenes_in(picture, name, rename)
+        return self._retained([face for scene in scenes for face in scene.faces])
+
+    def subject(self, picture: Any, name: str) -> Face:
+        """The face that a picture is of. A TIFF is of its first page that shows a face."""
+        if isinstance(picture, Face):
+            return self._retained([picture])[0]
+        for scene in self._scenes_in(picture, name, rename=False):
+            if faces := self._retained(scene.faces):
+                return faces[_subject_place(scene)]
+        raise NoFace(f"{NO_FACE} in {scene.source.name}")
+
+    def _scenes_in(self, picture: Any, name: str, rename: bool) -> Iterator[Scene]:
         source = source_of(picture, name)
         if rename:
             source.name = os.fsencode(name).decode(errors="backslashreplace")
         if source.kind in ("video", "table", "ignored"):
             raise InputError(f"{source.name} is not a picture")
-        ((scene, job),) = self._begin(source, Reading(), {})
-        self._finder.finish(scene, self._finder.analyst([job])[0] if job else None, {})
-        if scene.problem:
-            raise InputError(f"{source.name}: {scene.problem}")
-        return self._retained(scene.faces)
-
-    def subject(self, picture: Any, name: str) -> Face:
-        """The face that a picture is of."""
-        faces = self.faces_in(picture, name)
-        if not faces:
-            raise NoFace(f"{NO_FACE} in {source_of(picture, name).name}")
-        return max(faces, key=lambda face: face.size)
+        for scene, job in self._begin(source, Reading(), {}):
+            self._finder.finish(scene, self._finder.analyst([job])[0] if job else None, {})
+            if scene.problem:
+                raise InputError(f"{source.name}: {_problem_of(scene)}")
+            yield scene
 
     def _retained(self, faces: list[Face]) -> list[Face]:
         """Rows and ready-made faces don't come through the finder, which marks the others."""
@@ -149,7 +159,7 @@ class Reader:
     def _begin(
         self, source: Source, reading: Reading, photos: dict[str, Scene]
     ) -> Iterator[tuple[Scene, Job | None]]:
-        """A source's scenes. The last has no `moment`, and says what went wrong, if anything."""
+        """A source's scenes. The last has no `moment` or `page`, and says what went wrong."""
         if source.kind in ("picture", "video") and not self._provider.reads_pixels:
             raise UsageError(
                 f"{self._provider.name} reads tables ({FORMATS}), and {source.name} is not one"
@@ -159,7 +169,7 @@ class Reader:
             return
         try:
             if source.kind == "picture":
-                yield self._finder.begin_photo(source, photos)
+                yield from self._finder.begin_photo(source, photos)
             else:
                 yield from self._finder.begin_video(source, reading.fps)
         except InputError as error:
@@ -180,6 +190,17 @@ class Reader:
         return Scene(source, problem=content if source.kind == "unreadable" else None)
 
 
+def _problem_of(scene: Scene) -> str:
+    return f"page {scene.page}: {scene.problem}" if scene.page else str(scene.problem)
+
+
+def _subject_place(scene: Scene) -> int:
+    boxes = [face.box for face in scene.faces if face.box]
+    if len(boxes) < 2 or not scene.origin:
+        return 0
+    return subject_of(boxes, origins.picture_of(scene.origin.content()).size)
+
+
 def unopened_face(picture: Any, name: str, provider: Provider) -> Face:
     """A whole picture as one face, hashed but not decoded: a stored answer needs no more."""
     if isinstance(picture, Face):
@@ -191,4 +212,6 @@ def unopened_face(picture: Any, name: str, provider: Provider) -> Face:
         raise InputError(f"{source.name} is not a picture")
     is_file = isinstance(source.content, Path)
     content = origins.read_file(source.content) if is_file else origins.snapshot(source.content)
+    if isinstance(content, bytes):
+        content = tiff.opening_at(content, tiff.pages(content)[0])
     return Face(source.name, origins.key_of(content), source.name, origin=origins.InMemory(content))

@@ -5,11 +5,13 @@ from __future__ import annotations
 import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
 from owca_plugin.errors import InputError
 from owca_plugin.face import Embedding, Face, Retention, digest
+from owca_plugin.imaging import tiff
 from owca_plugin.inputs import origins
 from owca_plugin.inputs.analysis import Analyst, Findings, Job, Spot, WholePicture
 from owca_plugin.inputs.sources import Source
@@ -24,6 +26,10 @@ SMALLEST_FACE = 24
 LEAST_SHARPNESS = 0.075
 """About that of a face 20 pixels high, enlarged. Clear photos have 0.15 to 0.6."""
 
+# Stored detections that don't end with this mark come from a search in which one face could hide
+# another, in any photo longer than this. Such a photo is searched again; its faces keep their keys.
+_MARK, _LONGEST_UNMARKED = "\n", 320
+
 
 @dataclass(slots=True)
 class Scene:
@@ -36,6 +42,8 @@ class Scene:
     key: str | None = None
     """Set while its faces are still to be found."""
     origin: origins.PictureOrigin | None = None
+    page: int | None = None
+    """From 1, in a TIFF that has several."""
 
 
 class Embeddings(Protocol):
@@ -64,17 +72,31 @@ class Finder:
         self._embeddings, self._stores, self._retention = embeddings, stores, retention
         self._is_prepared = False
 
-    def begin_photo(self, source: Source, photos: dict[str, Scene]) -> tuple[Scene, Job | None]:
-        if isinstance(source.content, Path):
-            content = origins.read_file(source.content)
-            key = digest(content)
-            scene = Scene(source, key=key, origin=origins.PhotoFile(source.content, key))
-            if photos.setdefault(key, scene) is not scene:
-                return scene, None
-        else:
-            content = origins.snapshot(source.content)
-            scene = Scene(source, key=origins.key_of(content), origin=origins.InMemory(content))
-        return scene, self._job(scene, lambda: content)
+    def begin_photo(
+        self, source: Source, photos: dict[str, Scene]
+    ) -> Iterator[tuple[Scene, Job | None]]:
+        """The photo's scene. A TIFF with several pages has one for each, and an empty one last."""
+        path = source.content if isinstance(source.content, Path) else None
+        content = origins.read_file(path) if path else origins.snapshot(source.content)
+        key = origins.key_of(content)
+        starts = tiff.pages(content) if isinstance(content, bytes) else [None]
+        for number, start in enumerate(starts, 1):
+            page = number if len(starts) > 1 else None
+            scene = Scene(source, key=key if start is None else f"{key}@page{number}", page=page)
+            opened = partial(tiff.opening_at, content, start)
+            if path:
+                photo = origins.PhotoFile(path, key, start)
+                scene.origin = origins.Page(photo) if page else photo
+            else:
+                scene.origin = origins.InMemory(opened())
+            is_twin = path and photos.setdefault(str(scene.key), scene) is not scene
+            try:
+                job = None if is_twin else self._job(scene, opened)
+            except InputError as error:
+                scene.problem, job = str(error), None
+            yield scene, job
+        if len(starts) > 1:
+            yield Scene(source), None
 
     def begin_video(self, source: Source, fps: float) -> Iterator[tuple[Scene, Job | None]]:
         path = source.content
@@ -101,6 +123,8 @@ class Finder:
         """Fill the scene from the stores, and return the work that is left."""
         assert scene.key
         stored = self._detections.get(scene.key)
+        if isinstance(stored, str) and not (scene.moment or stored.endswith(_MARK)):
+            stored = self._renewed(scene.key, stored, content())
         spots = None
         if isinstance(stored, str):
             spots = [Spot(tuple(b), m and tuple(m), s) for b, m, s in json.loads(stored)]
@@ -114,6 +138,15 @@ class Finder:
             raise self._stores.tape.replay.missing(f"the faces of {scene.source.name}")
         return Job(scene.source.name, content(), scene.moment is not None, spots)
 
+    def _renewed(self, key: str, stored: str, content: Any) -> str | None:
+        """A photo's unmarked detections, if they still hold. In a replay they always do."""
+        if self._stores.tape.replay:
+            return stored
+        if origins.picture_of(content).longer_side > _LONGEST_UNMARKED:
+            return None
+        self._detections.put(key, stored + _MARK)
+        return stored
+
     def finish(
         self, scene: Scene, outcome: Findings | InputError | None, photos: dict[str, Scene]
     ) -> None:
@@ -122,7 +155,8 @@ class Finder:
         if isinstance(outcome, InputError):
             scene.faces, scene.problem = [], str(outcome)
         elif outcome:
-            self._detections.put(scene.key, json.dumps(outcome.spots, separators=(",", ":")))
+            stored = json.dumps(outcome.spots, separators=(",", ":"))
+            self._detections.put(scene.key, stored + _MARK)
             scene.faces = self._faces(scene, outcome.spots)
             for face, embeddings in zip(scene.faces, outcome.embeddings, strict=True):
                 for each, embedding in zip(self._embeddings, embeddings, strict=True):
@@ -145,7 +179,7 @@ class Finder:
         assert scene.key
         faces = []
         for number, (box, landmarks, sharpness) in enumerate(spots, 1):
-            is_whole_photo = landmarks is None and scene.moment is None
+            is_whole_photo = landmarks is None and "@" not in scene.key
             tiny = max(box[2] - box[0], box[3] - box[1]) < SMALLEST_FACE
             faces.append(
                 Face(
@@ -177,5 +211,6 @@ class Finder:
 
 
 def _id(scene: Scene, number: int, count: int) -> str:
-    when = f"@{scene.moment.time:.3f}" if scene.moment else ""
+    when = f"@page{scene.page}" if scene.page else ""
+    when = f"@{scene.moment.time:.3f}" if scene.moment else when
     return scene.source.name + when + (f"#{number}" if count > 1 else "")

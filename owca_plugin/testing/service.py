@@ -47,7 +47,7 @@ class FaceService(StandIn):
         with self._lock:
             faces = self._seen.get(key)
         if faces is None:
-            faces = sorted(self.oracle.reader.faces_in(picture, key), key=_area, reverse=True)
+            faces = sorted(self.oracle.reader.faces_in(picture, key), key=lambda face: -face.area)
             with self._lock:
                 self._seen[key] = faces
         return faces
@@ -65,8 +65,3 @@ def size_of(picture: bytes) -> tuple[int, int] | None:
     except (OSError, ValueError):
         return None
     return image.size
-
-
-def _area(face: Face) -> int:
-    left, top, right, bottom = box_of(face)
-    return (right - left) * (bottom - top)

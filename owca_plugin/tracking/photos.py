@@ -38,7 +38,7 @@ def folder_tracks(block: Block, folders: dict[str, list[list[Face]]]) -> Asking[
 def subjects_of(block: Block, photos: list[list[Face]]) -> Asking[list[Face]]:
     """A face from each photo: that of the person whom most show, or with no guide the largest."""
     if not block.terms.guide or all(len(faces) == 1 for faces in photos):
-        return [max(faces, key=lambda face: face.size) for faces in photos]
+        return [max(faces, key=lambda face: face.area) for faces in photos]
 
     def choose(space: Space) -> list[int]:
         some = photos[:_WITNESSES]

@@ -341,6 +341,6 @@ def _strongest(hints: Floats, overlap: float) -> Floats:
     hints = hints[np.argsort(-hints[:, 0], kind="stable")]
     kept = []
     while len(hints):
-        kept.append(hints[0])
+        kept.append(hints[0].copy())  # a view would keep each shorter array in memory
         hints = hints[1:][_overlaps(hints[0], hints[1:]) <= overlap] if len(hints) > 1 else _NONE
     return np.array(kept) if kept else _NONE
