@@ -23,6 +23,8 @@ class Ledger:
     """Comparisons or embeddings that the provider computed, or that a recording replayed."""
     paid_calls: int = 0
     """The calls that were really sent to a provider that isn't free."""
+    replayed_calls: int = 0
+    """The calls that a recording answered."""
     cost: float = 0.0
     """The paid calls times the provider's `price` option, or 0 without one."""
     cache_hits: int = 0

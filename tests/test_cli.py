@@ -4,16 +4,39 @@ import subprocess
 
 import pytest
 
+import toys
+from owca_plugin import Oracle, UsageError
 from support import ORL_EMBEDDINGS, OWCA, blank, run_process
 
 COSINE = (ORL_EMBEDDINGS, "--provider", "cosine", "--threshold", 0.12)
 
 
-def test_the_summary_shows_calls_against_the_bound(owca):
+@pytest.fixture
+def facepp_scorer():
+    return "toy"
+
+
+def test_the_summary_starts_with_the_faces_and_ends_with_the_bound(owca):
     lines = owca("select", *COSINE).out.splitlines()
-    assert "of 400 faces" in lines[0]
-    assert "bound of 4,180" in lines[2]
-    assert lines[4].endswith("of 209")
+    assert lines[0].endswith("of 400 faces in 400 rows.")
+    assert lines[-3] == "Paid calls: none."
+    assert lines[-1].endswith("bound of 4,180.")
+
+
+@pytest.mark.parametrize("command", ["select", "group"])
+def test_the_summary_shows_money_apart_from_free_work(owca, facepp, tmp_path, command):
+    job = (command, toys.album(tmp_path / "in", 2, 3), "--provider", "facepp", *toys.TOY_PARTS)
+    first, *_, paid, free, _ = owca(*job, "-o", "price=0.25").out.splitlines()
+    assert first.endswith("in 6 photos.")
+    assert paid == f"Paid calls: {facepp.requests} to facepp, costing {facepp.requests / 4:g}."
+    assert free.startswith("Free work: 6 faces read by toy")
+    assert "Paid calls: none." in owca(*job).out
+
+
+def test_a_message_names_a_flag_here_and_a_keyword_in_python(owca):
+    assert owca("select", ORL_EMBEDDINGS, "--max-calls", -1).refused(2, "--max-calls must be")
+    with pytest.raises(UsageError, match="`max_calls` must be"):
+        Oracle(max_calls=-1)
 
 
 def test_the_json_has_the_promised_fields(owca):
@@ -68,9 +91,9 @@ def test_a_mistake_gets_one_clear_line(
     assert owca(command, *arguments).refused(status, words)
 
 
-def test_no_usable_face_is_a_failure(data, owca, tmp_path):
+def test_no_usable_face_is_a_failure(owca, tmp_path):
     blank().save(tmp_path / "wall.png")
-    assert owca("select", tmp_path).refused(1, "wall.png: no face found")
+    assert owca("select", tmp_path, "--provider", "toy").refused(1, "wall.png: no face found")
 
 
 def test_names_cannot_drive_the_terminal(owca, tmp_path):

@@ -18,7 +18,7 @@ FAILED, WRONG_USAGE, BUDGET_SPENT, INTERRUPTED = 1, 2, 3, 130
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
 @click.version_option(package_name="owca")
 def owca() -> None:
-    """Pick the few faces that stand for all of them, and group tracks into people."""
+    """Thin out, sort and identify faces with as few paid calls as possible."""
 
 
 for module in (runs, studies, serve, admin):

@@ -30,21 +30,41 @@ def _key_values(context: object, parameter: object, values: tuple[str, ...]) -> 
     return dict(value.split("=", 1) for value in values)
 
 
-as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
-cache = click.option("--cache", type=FOLDER, metavar="DIR", help="The cache. [env: OWCA_CACHE]")
+as_json = click.option(
+    "--json", "as_json", is_flag=True, help="Print the whole result as one JSON document."
+)
+cache = click.option(
+    "--cache", type=FOLDER, metavar="DIR", help="Keep answers in this folder. [env: OWCA_CACHE]"
+)
 models = click.option(
-    "--models", type=FOLDER, metavar="DIR", help="Model files. [env: OWCA_MODELS]"
+    "--models",
+    type=FOLDER,
+    metavar="DIR",
+    help="Use the model files in this folder, and download none. [env: OWCA_MODELS]",
 )
 threshold = click.option(
-    "--threshold", type=float, metavar="X", help="A distance. [default: the provider's]"
+    "--threshold",
+    type=float,
+    metavar="X",
+    help="Two faces match if they are at most this far apart. Lower is stricter. [default: "
+    "chosen for the provider]",
 )
 block_size = click.option(
-    "--block-size", default=20, show_default=True, metavar="B", help="B of Eq. 5."
+    "--block-size",
+    default=20,
+    show_default=True,
+    metavar="B",
+    help="Decide this many faces or tracks together. A larger block may ask for more distances.",
 )
 inputs = click.argument("inputs", nargs=-1, required=True, type=ANY_PATH, metavar="INPUT...")
 
 provider = _together(
-    click.option("--provider", metavar="NAME", help="See `owca providers`. [default: sface]"),
+    click.option(
+        "--provider",
+        metavar="NAME",
+        help="Compare faces with this model or service. `owca providers` lists them. [default: "
+        "sface, which is local and free]",
+    ),
     click.option(
         "-o",
         "--option",
@@ -52,21 +72,37 @@ provider = _together(
         multiple=True,
         callback=_key_values,
         metavar="KEY=VALUE",
-        help="An option of the provider.",
+        help="Set an option of the provider, such as price=0.001 to see what a run costs.",
     ),
     click.option(
-        "--detector", metavar="yunet|scrfd|none", help="With none, a picture is one face."
+        "--detector",
+        metavar="yunet|scrfd|none",
+        help="Find faces with this detector. With none, each picture is taken as one face.",
     ),
     click.option(
         "--guide",
         metavar="NAME|none",
-        help="Ranks candidates for a paid provider. [default: sface]",
+        help="Use this free model to choose the pairs that are worth a call. With none, nothing is "
+        "ranked for free. [default: sface, or the provider itself if that is free]",
     ),
-    click.option("--max-calls", type=int, metavar="N", help="The most paid attempts in this run."),
     click.option(
-        "--monthly-calls", type=int, metavar="N", help="The same for the UTC month, across runs."
+        "--max-calls",
+        type=int,
+        metavar="N",
+        help="Send at most this many paid requests in this run, retries included.",
     ),
-    click.option("--concurrency", type=int, metavar="N", help="Paid calls at once. [default: 4]"),
+    click.option(
+        "--monthly-calls",
+        type=int,
+        metavar="N",
+        help="Send at most this many in the UTC month, over all runs that share the cache.",
+    ),
+    click.option(
+        "--concurrency",
+        type=int,
+        metavar="N",
+        help="Make this many paid calls at once. [default: 4]",
+    ),
     models,
     cache,
 )
@@ -74,12 +110,23 @@ provider = _together(
 measuring = _together(
     provider,
     click.option("--no-cache", is_flag=True, help="Neither read nor write the cache."),
-    click.option("--record", type=FILE, help="Write the run's answers to a recording."),
-    click.option("--replay", type=FILE, help="Answer from a recording alone. [env: OWCA_REPLAY]"),
     click.option(
-        "--dry-run", is_flag=True, help="Send nothing; print the most that the run can ask."
+        "--record", type=FILE, help="Save the run's answers in this file, to replay them later."
     ),
-    click.option("--exclude", type=ANY_PATH, multiple=True, help="A folder to leave out."),
+    click.option(
+        "--replay",
+        type=FILE,
+        help="Take every answer from this recording, with no key or network. [env: OWCA_REPLAY]",
+    ),
+    click.option(
+        "--dry-run", is_flag=True, help="Send nothing, and print the most that the run could cost."
+    ),
+    click.option(
+        "--exclude",
+        type=ANY_PATH,
+        multiple=True,
+        help="Leave this folder out. It can be given several times.",
+    ),
     click.option(
         "--vector-column",
         metavar="TITLE",
@@ -87,16 +134,33 @@ measuring = _together(
     ),
     click.option("--id-column", metavar="TITLE", help="Name a table's rows by this column."),
     click.option(
-        "--fps", default=5.0, show_default=True, metavar="N", help="Frames to sample a second."
+        "--fps",
+        default=5.0,
+        show_default=True,
+        metavar="N",
+        help="Look at this many frames in each second of video.",
     ),
     click.option(
-        "--workers", type=int, metavar="N", help="Pictures read at once. [default: the cores]"
+        "--workers",
+        type=int,
+        metavar="N",
+        help="Read this many pictures at once. [default: the number of cores]",
     ),
     click.option("--scheduler", metavar="ADDRESS", help="Read and embed on this Dask cluster."),
     as_json,
 )
 
 outputs = _together(
-    click.option("--copy-to", type=FOLDER, metavar="DIR", help="Copy the result's pictures here."),
-    click.option("--report", type=FILE, metavar="FILE.html", help="Write the result as a page."),
+    click.option(
+        "--copy-to",
+        type=FOLDER,
+        metavar="DIR",
+        help="Copy the pictures into this folder. The originals are never changed.",
+    ),
+    click.option(
+        "--report",
+        type=FILE,
+        metavar="FILE.html",
+        help="Write a page on which you can check the result by eye.",
+    ),
 )

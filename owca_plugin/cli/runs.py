@@ -8,30 +8,35 @@ from typing import Any
 import click
 
 from owca_plugin.cli import options, summary, terminal
+from owca_plugin.cli.help import Command
 
 
-@click.command()
+@click.command(cls=Command, epilog="owca select photos --copy-to kept --report report.html")
 @options.inputs
+@options.outputs
 @options.threshold
 @click.option(
     "--strategy",
     type=click.Choice(["frugal", "paper"]),
     default="frugal",
     show_default=True,
-    help="paper is the OWCA paper's Table 1, to the letter.",
+    help="Spend about one call for each dropped face, or follow the OWCA paper to the letter.",
 )
 @options.block_size
 @click.option(
     "--remember",
     type=int,
     metavar="N",
-    help="Kept faces to match later ones against. [default: all]",
+    help="Match each new face against only this many kept faces. [default: all]",
 )
-@click.option("--per-folder", is_flag=True, help="Thin each folder by itself.")
-@options.outputs
+@click.option(
+    "--per-folder",
+    is_flag=True,
+    help="Treat each folder by itself, so that no face stands for one in another folder.",
+)
 @options.measuring
 def select(inputs: tuple[Path, ...], per_folder: bool, **given: Any) -> None:
-    """Pick the few faces that stand for all of them.
+    """Drop near-duplicate faces, and keep the few that stand for all of them.
 
     INPUT is a folder, picture or video, or a table of points or embeddings.
     """
@@ -55,13 +60,27 @@ def select(inputs: tuple[Path, ...], per_folder: bool, **given: Any) -> None:
         session.deliver(result, summary.of_selection)
 
 
-@click.command()
+@click.command(cls=Command, epilog="owca group photos videos --copy-to people --report people.html")
 @options.inputs
+@options.outputs
 @options.threshold
-@click.option("--folder-tracks", is_flag=True, help="Take each innermost folder as one track.")
-@click.option("--people", type=int, metavar="K", help="The number of people, if it is known.")
 @click.option(
-    "--best", default=5, show_default=True, metavar="N", help="Faces to choose for each person."
+    "--folder-tracks",
+    is_flag=True,
+    help="Take the photos of each innermost folder to show one person.",
+)
+@click.option(
+    "--people",
+    type=int,
+    metavar="K",
+    help="Make exactly this many people, if you know how many there are.",
+)
+@click.option(
+    "--best",
+    default=5,
+    show_default=True,
+    metavar="N",
+    help="Choose this many sharp and varied faces for each person.",
 )
 @click.option("--mirrors", is_flag=True, help="Let one person be seen twice in a frame or photo.")
 @click.option(
@@ -69,20 +88,35 @@ def select(inputs: tuple[Path, ...], per_folder: bool, **given: Any) -> None:
     type=click.Choice(["robust", "paper"]),
     default="robust",
     show_default=True,
-    help="paper is VQ-faces' Eq. 3.",
+    help="Measure how alike two tracks are in our way, or as the VQ-faces paper does.",
 )
 @click.option(
     "--solver",
     type=click.Choice(["fast", "anneal"]),
     default="fast",
     show_default=True,
-    help="anneal is the paper's.",
+    help="Find the groups with our fast solver, or with the paper's annealing.",
 )
-@click.option("--seed", default=0, show_default=True, metavar="N", help="For the annealer.")
 @click.option(
-    "--radius", type=float, metavar="R", help="Of an area. [default: 0.75 x the threshold]"
+    "--seed",
+    default=0,
+    show_default=True,
+    metavar="N",
+    help="Seed the random choices of --solver anneal.",
 )
-@click.option("--sigma", type=float, metavar="X", help="σ for --proximity paper.")
+@click.option(
+    "--radius",
+    type=float,
+    metavar="R",
+    help="In the paper's method, count faces within this distance of a common centre as one "
+    "view. [default: 0.75 times the threshold]",
+)
+@click.option(
+    "--sigma",
+    type=float,
+    metavar="X",
+    help="With --proximity paper, tracks attract each other below this value and repel above it.",
+)
 @options.block_size
 @click.option(
     "--min-size",
@@ -93,10 +127,9 @@ def select(inputs: tuple[Path, ...], per_folder: bool, **given: Any) -> None:
     help="With --copy-to, people in fewer photos or tracks share the folder unsorted.",
 )
 @click.option("--only-best", is_flag=True, help="With --copy-to, copy only the --best faces.")
-@options.outputs
 @options.measuring
 def group(inputs: tuple[Path, ...], folder_tracks: bool, **given: Any) -> None:
-    """Group video tracks and photos into people.
+    """Sort the faces in photos and videos into people.
 
     INPUT is a folder, video or picture, or a table of embeddings.
     """

@@ -70,8 +70,9 @@ class Session:
             return
         at_a_cost = "" if cost is None else f", costing at most {cost:g}"
         terminal.say(
-            f"Nothing was sent. {terminal.count(faces, 'face')}: at most {bound} distances asked.",
-            f"That is at most {paid} paid calls to {provider.name}{at_a_cost}, before retries.",
+            f"Nothing was sent. The input has {terminal.count(faces, 'face')}.",
+            f"Paid calls: at most {paid:,} to {provider.name}{at_a_cost}, before retries.",
+            f"Distances: at most {bound:,}, which is Eq. 5's bound.",
         )
 
     def deliver(self, result: Selection | Grouping, summarise: Callable[[Any], None]) -> None:

@@ -2,45 +2,75 @@
 
 from __future__ import annotations
 
-import math
 from collections import Counter
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from owca_plugin.cli.terminal import count, say
 
 if TYPE_CHECKING:
-    from owca_plugin.face import Track
+    from owca_plugin.face import Face, Track
     from owca_plugin.grouping.result import Grouping
+    from owca_plugin.ledger import Ledger
     from owca_plugin.result import Result
     from owca_plugin.selection.result import Selection
 
-_BARS = "▁▂▃▄▅▆▇█"
-_MOST_BARS, _MOST_LINES = 60, 10
+_MOST_LINES = 10
+_WHY_KEPT_ALONE = {
+    "special": "unlike any other",
+    "poor": "too small or blurred to compare",
+    "undecided": "not compared, because the calls ran out",
+}
 
 
 def of_selection(result: Selection) -> None:
-    alone = [cluster.members[0] for cluster in result.clusters if len(cluster.members) == 1]
+    members, clusters = result.members, result.clusters
+    read = what_was_read(member.face for member in members)
+    say(f"Kept {len(clusters):,} of {count(len(members), 'face')} in {read}.")
+    alone = [cluster.members[0] for cluster in clusters if len(cluster.members) == 1]
     kinds = Counter("poor" if m.poor else "undecided" if m.undecided else "special" for m in alone)
-    among = ", ".join(f"{number:,} {kind}" for kind, number in kinds.items())
-    kept = f"Kept {len(result.clusters):,} of {count(result.ledger.faces, 'face')}"
-    say(f"{kept} ({among})" if among else kept)
-    costs(result, f"{result.strategy} strategy")
-    largest = sorted(result.clusters, key=lambda cluster: -len(cluster.members))
-    _list([f"{c.kept.id}: {count(len(c.members), 'face')}" for c in largest[:5]], len(largest))
-    _left_out(result)
+    say(
+        *(
+            f"  Kept as {why}: {kinds[kind]:,}"
+            for kind, why in _WHY_KEPT_ALONE.items()
+            if kinds[kind]
+        )
+    )
+    if result.forgotten:
+        say(f"  Forgotten for want of room, so look-alikes were kept too: {result.forgotten:,}")
+    largest = sorted(clusters, key=lambda cluster: -len(cluster.members))[:5]
+    lines = [f"{c.kept.id} stands for {count(len(c.members), 'face')}" for c in largest]
+    listing(lines, len(clusters))
+    left_out(result)
+    costs(result)
 
 
 def of_grouping(result: Grouping) -> None:
-    tracks = sum(len(person.tracks) for person in result.people)
-    poor = f" ({len(result.poor):,} of them poor)" if result.poor else ""
-    say(f"{count(len(result.people), 'person', 'people')} in {count(tracks, 'track')}{poor}")
-    costs(result, f"{result.proximity} proximity, {result.solver} solver")
+    tracks = [track for person in result.people for track in person.tracks]
+    people = count(len(result.people), "person", "people")
+    say(f"Found {people} in {what_was_read(face for track in tracks for face in track.faces)}.")
+    if once := sum(len(person.tracks) == 1 for person in result.people):
+        poor = f", of whom {len(result.poor):,} too small or blurred to compare"
+        say(f"  Seen only once: {once:,}{poor if 0 < len(result.poor) <= once else ''}")
     lines = []
-    for number, person in enumerate(result.people[: 2 * _MOST_LINES], 1):
+    for number, person in enumerate(result.people[:_MOST_LINES], 1):
         some = ", ".join(map(_where, person.tracks[:3])) + (", ..." if person.tracks[3:] else "")
-        lines.append(f"{result.label(number)}: {count(len(person.tracks), 'track')}: {some}")
-    _list(lines, len(result.people))
-    _left_out(result)
+        seen_in = what_was_read(face for track in person.tracks for face in track.faces)
+        lines.append(f"{result.label(number)}, in {seen_in}: {some}")
+    listing(lines, len(result.people))
+    left_out(result)
+    costs(result)
+
+
+def what_was_read(faces: Iterable[Face]) -> str:
+    """As in "12 photos and 1 video"."""
+    sources: dict[str, set[object]] = {"photo": set(), "video": set(), "row": set()}
+    for face in faces:
+        if face.vector is not None:
+            sources["row"].add(face)
+        else:
+            sources["photo" if face.time is None else "video"].add(face.source)
+    return " and ".join(count(len(each), kind) for kind, each in sources.items() if each)
 
 
 def _where(track: Track) -> str:
@@ -49,37 +79,49 @@ def _where(track: Track) -> str:
     )
 
 
-def costs(result: Result, method: str) -> None:
-    ledger, blocks = result.ledger, result.blocks
-    guide = f" guided by {result.guide}" if result.guide else ""
-    attempts = f" in {count(ledger.attempts, 'attempt')}" if ledger.attempts else ""
+def costs(result: Result) -> None:
+    """Money first, then the free work, then the bound."""
+    ledger = result.ledger
+    say(f"Paid calls: {_paid_calls(ledger, result.provider)}.")
+    free = {
+        f"from {result.provider}": ledger.calls - ledger.paid_calls - ledger.replayed_calls,
+        "from the recording": ledger.replayed_calls,
+        "from the cache": ledger.cache_hits,
+    }
+    work = [f"{count(number, 'answer')} {source}" for source, number in free.items() if number]
+    if embedded := ledger.guide_embeddings + ledger.guide_cache_hits:
+        work.append(f"{count(embedded, 'face')} read by {result.guide}")
+    if ledger.guide_distances:
+        work.append(f"{count(ledger.guide_distances, 'pair')} ranked to choose what to ask")
+    if work:
+        say(f"Free work: {', '.join(work)}.")
     say(
-        f"  provider   {result.provider}{guide}, threshold {result.threshold:g}, {method}",
-        f"  asked      {ledger.asked:,} distances of a bound of {ledger.bound:,}; "
-        f"the guide ranked {ledger.guide_distances:,} for free",
-        f"  calls      {ledger.calls:,}{attempts}, and {ledger.cache_hits:,} from the cache",
+        f"Distances: {ledger.asked:,} asked of {result.provider} at a threshold of "
+        f"{result.threshold:.4g}, within Eq. 5's bound of {ledger.bound:,}."
     )
-    if ledger.asked:
-        span = math.ceil(len(blocks) / _MOST_BARS)
-        shares = [block.asked / block.bound for block in blocks]
-        peaks = [max(shares[start : start + span]) for start in range(0, len(shares), span)]
-        bars = "".join(_BARS[round(peak * (len(_BARS) - 1))] for peak in peaks)
-        busiest = max(blocks, key=lambda block: block.asked)
-        say(f"  per block  {bars}  at most {busiest.asked:,} of {busiest.bound:,}")
 
 
-def _left_out(result: Result) -> None:
+def _paid_calls(ledger: Ledger, provider: str) -> str:
+    if not ledger.attempts:
+        return "none"
+    cost = f", costing {ledger.cost:,.6g}" if ledger.cost else ""
+    failed = ledger.attempts - ledger.paid_calls
+    retries = f", and {count(failed, 'request')} that failed" if failed else ""
+    return f"{ledger.paid_calls:,} to {provider}{cost}{retries}"
+
+
+def left_out(result: Result) -> None:
     if result.skipped:
-        say(f"Skipped {len(result.skipped):,}")
+        say(f"Skipped {len(result.skipped):,}:")
         # One of each reason first, so that a rare one isn't buried.
         firsts = {entry.reason: entry for entry in reversed(result.skipped)}
         entries = list(dict.fromkeys([*reversed(firsts.values()), *result.skipped]))
-        _list([f"{source}: {reason}" for source, reason in entries[:_MOST_LINES]], len(entries))
+        listing([f"{source}: {reason}" for source, reason in entries[:_MOST_LINES]], len(entries))
     if result.ignored:
-        say(f"Ignored {count(result.ignored, 'other file or folder', 'other files or folders')}")
+        say(f"Ignored {count(result.ignored, 'other file or folder', 'other files or folders')}.")
 
 
-def _list(lines: list[str], total: int) -> None:
+def listing(lines: list[str], total: int) -> None:
     say(*(f"    {line}" for line in lines))
     if total > len(lines):
         say(f"    ... and {total - len(lines):,} more, which --json lists")

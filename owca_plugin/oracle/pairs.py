@@ -77,7 +77,7 @@ class Pairs:
         for call in pack(questions, self.faces_per_call) if self._stores.tape.is_on else ():
             keys = [question.key for question in call]
             if self._stores.tape.note_call(self._provider, keys) and self._stores.tape.replay:
-                call[0].ledger.add(calls=1)
+                call[0].ledger.add(calls=1, replayed_calls=1)
                 replayed.update(keys)
         answers = []
         for question in questions:

@@ -106,7 +106,7 @@ class Vectors:
         if not self.is_provider:
             ledger.add(guide_cache_hits=1)
         elif is_first_use and self._stores.tape.replay:
-            ledger.add(calls=1)
+            ledger.add(calls=1, replayed_calls=1)
         else:
             ledger.add(cache_hits=1)
         return True
