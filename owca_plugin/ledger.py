@@ -42,11 +42,11 @@ class Ledger:
 
     def add(self, **amounts: float) -> None:
         with _lock:
-            ledger: Ledger | None = self
-            while ledger:
-                for name, amount in amounts.items():
+            for name, amount in amounts.items():
+                ledger: Ledger | None = self
+                while ledger is not None:
                     setattr(ledger, name, getattr(ledger, name) + amount)
-                ledger = ledger.parent
+                    ledger = ledger.parent
 
     @classmethod
     def total(cls, ledgers: Iterable[Ledger]) -> Ledger:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from typing import Any
 
 from owca_plugin.api.oracle import Oracle
@@ -24,14 +25,18 @@ class RecentAnswers:
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self.oracle, self.ledger = oracle, oracle.new_ledger()
-        self._recent = Recent(oracle.threshold("duplicate", threshold), remember, clock)
+        self._new_recent = partial(
+            Recent, oracle.threshold("duplicate", threshold), remember, clock
+        )
+        self._start_afresh()
 
     def __len__(self) -> int:
         return len(self._recent)
 
     def faces_in(self, picture: Any) -> list[Face]:
-        reader = self.oracle.new_reader(self.ledger, retention=Retention.NOTHING)
-        return reader.faces_in(picture, "the picture")
+        if self._tape is not self.oracle.stores.tape:
+            self._start_afresh()  # each test's recording must stand by itself
+        return self._reader.faces_in(picture, "the picture")
 
     def turn(self, faces: Sequence[Face], context: Hashable) -> Turn:
         """Look for answers to reuse, among those that were given for an equal `context`."""
@@ -49,3 +54,8 @@ class RecentAnswers:
 
     def forget(self) -> None:
         self._recent.forget()
+
+    def _start_afresh(self) -> None:
+        self._recent = self._new_recent()
+        self._reader = self.oracle.new_reader(self.ledger, retention=Retention.NOTHING)
+        self._tape = self.oracle.stores.tape

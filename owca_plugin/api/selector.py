@@ -67,6 +67,7 @@ class Selector:
         self._history: list[Decisions] | None = [] if history else None
         self._read: Loaded[Face] = Loaded()
         self._read.ledger = self.oracle.new_ledger()
+        self._reader = self.oracle.new_reader(self._read.ledger, guided=self._settings.uses_guide)
         self._pending: list[Face] = []
         self._terms: Terms | None = None
         self._strategy: Strategy | None = None
@@ -85,8 +86,7 @@ class Selector:
         stays pending, and the next `add` or `flush` tries it again.
         """
         name = self._name(item)
-        reader = self.oracle.new_reader(self._read.ledger, guided=self._settings.uses_guide)
-        if not (faces := reader.faces_in(item, name, rename=True)):
+        if not (faces := self._reader.faces_in(item, name, rename=True)):
             self._skip([Skipped(name, NO_FACE)])
             if self._history is not None:
                 self._read.skipped.append(self.skipped[-1])

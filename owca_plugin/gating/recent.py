@@ -54,6 +54,7 @@ class Recent:
         self._threshold, self._capacity, self._clock = threshold, remember, clock
         self._contexts: dict[Hashable, _Context] = {}
         self._oldest_first: dict[Entry, None] = {}
+        self._next_expiry = math.inf
         self._cutoff: Cutoff | None = None
         self._lock = Lock()
 
@@ -95,6 +96,7 @@ class Recent:
                 return
             entry.answer, entry.expires = answer, self._clock() + seconds
             if seconds > 0:
+                self._next_expiry = min(self._next_expiry, entry.expires)
                 entry.settled.set_result(True)
             else:
                 self._drop(entry)
@@ -107,9 +109,12 @@ class Recent:
 
     def _candidates(self, block: Block, key: Hashable) -> Asking[dict[Entry, float]]:
         """A different entry for each face, with its guide distance; or none at all."""
-        context, now = self._contexts.get(key, _Context()), self._clock()
-        for entry in [entry for entry in context.entries.values() if entry.expires <= now]:
-            self._drop(entry)
+        if self._next_expiry <= (now := self._clock()):
+            for entry in [entry for entry in self._oldest_first if entry.expires <= now]:
+                self._drop(entry)
+            self._next_expiry = min((e.expires for e in self._oldest_first), default=math.inf)
+        if not (context := self._contexts.get(key)):
+            return {}
         limit = math.inf
         if guide := block.terms.guide:
             self._cutoff = self._cutoff or Cutoff(guide, self._threshold)
@@ -173,14 +178,15 @@ class Turn:
 
     def reusable(self) -> list[Entry] | None:
         """Wait for the matches' answers. None means that the backend must be asked."""
-        wait([entry.settled for entry in self.matches], _LONGEST_WAIT)
+        if pending := self._pending():
+            wait(pending, _LONGEST_WAIT)
         return self._answered()
 
     async def areusable(self) -> list[Entry] | None:
         """As `reusable`, for asyncio."""
         import asyncio
 
-        if pending := [entry.settled for entry in self.matches if not entry.settled.done()]:
+        if pending := self._pending():
             await asyncio.wait([*map(asyncio.wrap_future, pending)], timeout=_LONGEST_WAIT)
         return self._answered()
 
@@ -188,6 +194,9 @@ class Turn:
         """Note the backend's answer for one of the picture's faces, and how long it holds."""
         if self.claimed:
             self._recent.settle(self.claimed[place], answer, seconds)
+
+    def _pending(self) -> list[Future[bool]]:
+        return [entry.settled for entry in self.matches if not entry.settled.done()]
 
     def _answered(self) -> list[Entry] | None:
         if not (self.matches and self._block):
