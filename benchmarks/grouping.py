@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 from common import Bench, central, person, shuffled, table
+from owca_plugin.grouping.annealing import anneal
+from owca_plugin.grouping.solver import solve
 from peers import chinese_whispers
 from sklearn.cluster import DBSCAN, AgglomerativeClustering
 from sklearn.metrics import adjusted_rand_score
 
 from owca_plugin import InputError, Oracle, Track, evaluate, group, load_faces, load_tracks
-from owca_plugin.grouping.annealing import anneal
-from owca_plugin.grouping.solver import solve
 from owca_plugin.testing import FaceppStandIn
 
 PEERS: dict[str, Callable[[Any, float], Any]] = {

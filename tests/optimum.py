@@ -5,26 +5,26 @@ import itertools
 import numpy as np
 from scipy.optimize import Bounds, LinearConstraint, milp
 
-from owca_plugin.grouping.proximity import Matrix
-from owca_plugin.grouping.solver import Problem
+from owca_plugin.grouping.paper import attraction
 
 
-def noisy_problem(seed, tracks=12):
+def noisy_weights(seed, tracks=12):
     """Three or four people, with so much noise that about a quarter of the signs are wrong."""
     chance = np.random.default_rng(seed)
     people = chance.integers(3 + seed % 2, size=tracks)
     noise = np.triu(chance.normal(0, 0.45, (tracks, tracks)), 1)
     proximities = np.where(people[:, None] == people, 0.7, 1.3) + noise + noise.T
-    np.fill_diagonal(proximities, 0)
-    return Problem(list(range(tracks)), Matrix(proximities.clip(0)), sigma=1.0, apart={})
+    weights = attraction(proximities.clip(0), sigma=1.0)
+    np.fill_diagonal(weights, 0)
+    return weights
 
 
-def least_cost(problem):
+def least_cost(weights):
     """Eq. 6 as an integer program: a variable for each pair, kept transitive."""
-    weights = problem.weights(problem.tracks, problem.tracks)
-    pairs = {pair: n for n, pair in enumerate(itertools.combinations(problem.tracks, 2))}
+    tracks = range(len(weights))
+    pairs = {pair: n for n, pair in enumerate(itertools.combinations(tracks, 2))}
     rows = []
-    for triple in itertools.combinations(problem.tracks, 3):
+    for triple in itertools.combinations(tracks, 3):
         sides = [pairs[pair] for pair in itertools.combinations(triple, 2)]
         for implied in sides:
             rows.append(np.zeros(len(pairs)))

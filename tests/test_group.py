@@ -1,7 +1,9 @@
 """`group` on real faces and videos."""
 
 import csv
+from collections import Counter
 
+import numpy as np
 import pytest
 from PIL import Image, ImageFilter
 
@@ -19,10 +21,7 @@ def poses(data, provider="sface"):
 def test_poses(data, provider):
     result = group(poses(data, provider), provider)
     scores = evaluate(result)
-    assert (scores["N"], len(result.people) <= 12) == (140, True)
-    assert scores["rho"] >= 99
-    assert scores["adjusted_rand_index"] >= 0.98
-    assert result.cost <= group(poses(data, provider), provider, solver="anneal").cost + 1e-6
+    assert (scores["N"], len(result.people), scores["adjusted_rand_index"]) == (140, 10, 1)
 
 
 @PROVIDERS
@@ -34,7 +33,26 @@ def test_poses_in_thirds(data, provider):
     ]
     scores = evaluate(group(thirds, provider))
     assert scores["rho"] >= 98
-    assert scores["adjusted_rand_index"] >= 0.95
+    assert scores["adjusted_rand_index"] >= 0.987
+
+
+@PROVIDERS
+def test_a_library_of_thousands_gets_a_stricter_threshold(data, provider):
+    with (data / "library/people.csv").open() as file:
+        labels = {row["id"]: row["person"] for row in csv.DictReader(file)}
+    result = group(np.load(data / f"library/{provider}.npy"), "cosine")
+    scores = evaluate(result, labels)
+    assert scores["bcubed_f"] >= 0.988
+    assert scores["mixed_groups"] <= 50
+    assert 0.24 < result.threshold < 0.255
+
+
+def test_one_persons_real_photos_are_never_refused(data):
+    with (data / "library/people.csv").open() as file:
+        people = np.array([row["person"] for row in csv.DictReader(file)])
+    rows = np.load(data / "library/sface.npy")
+    for name, count in Counter(people).most_common(20):
+        assert len(group(rows[people == name], "cosine").people[0].tracks) >= 0.9 * count
 
 
 @PROVIDERS
@@ -53,11 +71,11 @@ def test_poses_through_facepp_with_a_cap_and_a_resume(data, facepp):
     assert (partial.partial, facepp.requests, evaluate(partial)["N"]) == (True, 50, 140)
     result = group(tracks, "facepp")
     assert evaluate(result)["adjusted_rand_index"] >= 0.95
-    assert facepp.requests == result.ledger.asked <= 3 * 140
+    assert facepp.requests == result.ledger.asked <= 139
     assert len(group(tracks, "facepp", people=10).people) == 10
 
 
-def test_without_a_guide_prototypes_are_medoids(data, facepp):
+def test_without_a_guide_prototypes_are_real_faces(data, facepp):
     result = group([data / f"orl/s{n}" for n in range(1, 6)], Oracle("facepp", detector="none"))
     assert evaluate(result)["adjusted_rand_index"] >= 0.9
     assert len(result.codebook) >= 5

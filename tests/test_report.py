@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+import toys
 from owca_plugin import load_faces, select, write_report
 from support import some_of_orl
 
@@ -44,11 +45,17 @@ def test_a_selection_in_a_real_browser(data, owca, tmp_path):
     assert "<script" not in dom
 
 
-def test_a_grouping_has_timelines_the_codebook_and_the_matrix(data, owca, tmp_path):
+def test_a_grouping_has_timelines_and_the_matrix(data, owca, tmp_path):
     owca("group", data / "video/signers", data / "orl/s1", "--report", tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text()
     assert page.count('class="timeline"') >= 20
-    assert all(part in page for part in ('class="prototype"', 'class="matrix"', "Person 5"))
+    assert all(part in page for part in ('class="matrix"', "Person 5"))
+
+
+def test_a_grouping_that_used_a_codebook_shows_it(owca, tmp_path):
+    options = ("--provider", "toy", "--guide", "none", "--report", tmp_path / "report.html")
+    owca("group", toys.album(tmp_path / "in", people=2, each=3), *options)
+    assert (tmp_path / "report.html").read_text().count('class="prototype"') == 2
 
 
 def test_2d_points_get_a_scatter_plot(tmp_path):

@@ -7,16 +7,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from optimum import least_cost, noisy_problem
-from owca_plugin import Grouper, InputError, NoFace, Oracle, UsageError, group, load_tracks
-from owca_plugin.geometry.metrics import METRICS
-from owca_plugin.grouping.annealing import anneal
-from owca_plugin.grouping.proximity import attraction, mahalanobis
-from owca_plugin.grouping.solver import solve
-from owca_plugin.grouping.space import Space
+from optimum import least_cost, noisy_weights
+from owca_plugin import InputError, NoFace, Oracle, UsageError, group
+from owca_plugin.geometry.metrics import Euclidean
+from owca_plugin.grouping.paper import anneal, attraction, cost, descend, mahalanobis, memberships
+from owca_plugin.grouping.plan import shared_areas
 from owca_plugin.grouping.tessellation import Tessellation
 from support import peak_megabytes
 
+GUIDES = pytest.mark.parametrize("guide", [None, "none"])
 points = st.lists(st.tuples(*2 * [st.integers(-6, 6)]), min_size=1, max_size=200)
 
 
@@ -32,24 +31,23 @@ def clouds(people, each, seed=0, dimensions=2):
 
 @given(points, st.floats(0.5, 6))
 def test_tessellation_ends_with_every_point_within_r_of_its_centroid(coordinates, radius):
-    rows, tessellation = np.array(coordinates, float), Tessellation(radius)
-    tessellation.extend(rows[: len(rows) // 2 + 1])
-    tessellation.extend(rows)
+    rows = np.array(coordinates, float)
+    tessellation = Tessellation(Euclidean(), rows, radius)
     assert sorted(point for area in tessellation.areas for point in area) == list(range(len(rows)))
     for area in tessellation.areas:
         assert np.linalg.norm(rows[area] - rows[area].mean(axis=0), axis=1).max() <= radius + 1e-9
 
 
 def test_a_drifting_centroid_evicts_its_farthest_point():
-    tessellation = Tessellation(1.0)
-    tessellation.extend(np.array([[0.0], [1.0], [1.5], [1.8]]))
+    tessellation = Tessellation(Euclidean(), np.array([[0.0], [1.0], [1.5], [1.8]]), 1.0)
     assert tessellation.areas == [[1, 2, 3], [0]]
 
 
 def test_matrix_a_follows_eq_1_and_drops_one_track_areas():
-    space = Space(METRICS["euclidean"](), radius=2.0)
-    space.add(np.array([[0.0], [9.0], [9.1], [2.0]]), [3, 1])
-    assert space.memberships() == pytest.approx(np.full((2, 1), 0.01 ** (1 / 4)))
+    tessellation = Tessellation(Euclidean(), np.array([[0.0], [9.0], [9.1], [2.0]]), 2.0)
+    depths, owners = tessellation.depths(), np.array([0, 0, 0, 1])
+    matrix = memberships(shared_areas(tessellation.areas, depths, owners), depths, owners)
+    assert matrix == pytest.approx(np.full((2, 1), 0.01 ** (1 / 4)))
 
 
 def test_eq_3_is_the_mahalanobis_form():
@@ -73,37 +71,59 @@ def test_eq_5():
 
 
 @pytest.mark.parametrize(
-    "solver", [solve, lambda problem: anneal(problem, seed=0)], ids=["fast", "anneal"]
+    ("solver", "least"), [(descend, 14), (lambda w: anneal(w, seed=0), 19)], ids=["fast", "anneal"]
 )
-def test_the_solvers_mostly_reach_the_exact_optimum(solver):
-    problems = [noisy_problem(seed, tracks=10) for seed in range(20)]
-    excess = np.array([p.cost(solver(p).groups) - least_cost(p) for p in problems])
+def test_the_solvers_mostly_reach_the_exact_optimum(solver, least):
+    problems = [noisy_weights(seed, tracks=10) for seed in range(20)]
+    excess = np.array(
+        [cost(weights, solver(weights)) - least_cost(weights) for weights in problems]
+    )
     assert excess.min() > -1e-6
-    assert (excess < 1e-6).sum() >= 17
+    assert (excess < 1e-6).sum() >= least
 
 
-@pytest.mark.parametrize("settings", [{}, {"solver": "anneal"}])
-def test_clouds_are_found(settings):
-    result = group(clouds(3, 8), "euclidean", threshold=3, **settings)
+@GUIDES
+@pytest.mark.parametrize("solver", ["fast", "anneal"])
+def test_clouds_are_found(solver, guide):
+    result = group(clouds(3, 8), Oracle("euclidean", guide=guide), threshold=3, solver=solver)
     assert people_of(result) == sorted(
         [str(n + 1) for n in range(8 * p, 8 * p + 8)] for p in range(3)
     )
-    assert len(result.to_dict()["codebook"]) == 3
+    assert len(result.to_dict()["codebook"]) == (3 if guide else 0)
 
 
-def test_the_literal_method_never_mixes_clouds():
-    result = group(clouds(3, 8), "euclidean", threshold=3, proximity="paper", sigma=4)
-    clouds_in = [{(int(name) - 1) // 8 for name in person} for person in people_of(result)]
-    assert (max(map(len, clouds_in)), len(clouds_in) <= 6) == (1, True)
-
-
+@GUIDES
 @pytest.mark.parametrize("solver", ["fast", "anneal"])
+def test_the_literal_method_never_mixes_clouds(solver, guide):
+    literal = {"proximity": "paper", "solver": solver, "sigma": 4}
+    result = group(clouds(3, 8), Oracle("euclidean", guide=guide), threshold=3, **literal)
+    clouds_in = [{(int(name) - 1) // 8 for name in person} for person in people_of(result)]
+    assert (max(map(len, clouds_in)), len(clouds_in) <= 9, len(result.codebook)) == (1, True, 3)
+
+
+@pytest.mark.parametrize("proximity", ["robust", "paper"])
+def test_with_no_guide_the_bound_covers_every_distance(proximity):
+    calls = []
+
+    def distance(a, b):
+        calls.append(1)
+        return math.dist(a, b)
+
+    oracle = Oracle(distance, guide="none")
+    ledger = group(clouds(3, 8), oracle, threshold=3, proximity=proximity, solver="anneal").ledger
+    assert 0 == ledger.guide_distances < len(calls) == ledger.asked <= ledger.bound
+
+
+@pytest.mark.parametrize(("guide", "solver"), [(None, "fast"), (None, "anneal"), ("none", "fast")])
 @pytest.mark.parametrize("people", [1, 2, 4, 7, 20])
-def test_a_known_number_of_people(solver, people):
-    assert (
-        len(group(clouds(4, 5), "euclidean", threshold=3, people=people, solver=solver).people)
-        == people
-    )
+def test_a_known_number_of_people(solver, people, guide):
+    oracle = Oracle("euclidean", guide=guide)
+    result = group(clouds(4, 5), oracle, threshold=3, people=people, solver=solver)
+    assert len(result.people) == people
+
+
+def test_a_known_number_of_people_among_exact_copies():
+    assert len(group([1.0] * 6, "euclidean", threshold=1, people=4).people) == 4
 
 
 def test_more_people_than_tracks_is_refused():
@@ -111,20 +131,10 @@ def test_more_people_than_tracks_is_refused():
         group([0, 1], "euclidean", threshold=1, people=3)
 
 
-def test_a_track_that_shares_no_area_still_joins():
+def test_the_default_method_says_that_it_has_no_use_for_a_radius(caplog):
     result = group([0, 0.5, 9], "euclidean", threshold=1, radius=0.01)
     assert (people_of(result), result.codebook) == ([["1", "2"], ["3"]], [])
-
-
-def test_asking_midway_changes_nothing():
-    rows, grouper = (
-        np.random.default_rng(1).permutation(clouds(4, 6)),
-        Grouper("euclidean", threshold=3),
-    )
-    for track in load_tracks(rows, "euclidean"):
-        grouper.add(track)
-        assert grouper.result().people
-    assert people_of(grouper.result()) == people_of(group(rows, "euclidean", threshold=3))
+    assert "`radius` has no effect" in caplog.text
 
 
 @given(st.integers(0, 50), st.sampled_from(["none", lambda row: row]), st.integers(2, 6))

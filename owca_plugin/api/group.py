@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
+import logging
+from collections.abc import Iterable, Mapping
 from concurrent.futures import Executor
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from owca_plugin.api.oracle import Oracle, ProviderLike, as_oracle
 from owca_plugin.api.reading import Folders, Progress, is_loaded, read_tracks
 from owca_plugin.blocks import DEFAULT_BLOCK_SIZE
-from owca_plugin.face import Loaded, Track
-from owca_plugin.grouping.driven import Driven
-from owca_plugin.grouping.grouper import TrackGrouper
-from owca_plugin.grouping.result import Grouping
+from owca_plugin.errors import BudgetSpent, UsageError
+from owca_plugin.face import Face, Loaded, Track
+from owca_plugin.grouping.result import Found, Grouping
 from owca_plugin.grouping.settings import Settings
 from owca_plugin.inputs.reader import DEFAULT_FPS, Reading
+
+if TYPE_CHECKING:
+    from owca_plugin.grouping.finder import Finder
+
+logger = logging.getLogger(__name__)
 
 
 class Grouper:
@@ -27,7 +33,10 @@ class Grouper:
 
     Args:
         oracle: An `Oracle`, or a provider to make one of.
-        threshold: The distance within which two faces are one person's.
+        threshold: The distance within which two faces are one person's. Without it, the
+            threshold follows the collection.
+        known: People who have a name already, each with their faces, pictures or vectors. Tracks
+            that join one of them carry the name, and no two of them are ever joined.
         people: The number of people, if it is known.
         best: How many faces to choose for each person.
         mirrors: Whether one person may be seen twice in a frame or photo.
@@ -40,6 +49,7 @@ class Grouper:
         oracle: Oracle | ProviderLike | None = None,
         *,
         threshold: float | None = None,
+        known: Mapping[str, Iterable[Any]] | None = None,
         people: int | None = None,
         best: int = 5,
         mirrors: bool = False,
@@ -51,7 +61,8 @@ class Grouper:
         seed: int = 0,
         repulsion: bool = True,
     ) -> None:
-        settings = Settings(
+        self._settings = Settings(
+            threshold=threshold,
             people=people,
             best=best,
             mirrors=mirrors,
@@ -65,25 +76,71 @@ class Grouper:
         )
         self.oracle = as_oracle(oracle)
         self.threshold = self.oracle.threshold("same_person", threshold)
-        meter, self._read = self.oracle.meter, Loaded[Track]()
+        """The one given, or else the provider's default. A result shows the one that it used."""
+        self._read = Loaded[Track]()
         self._read.ledger = self.oracle.new_ledger()
-        driven = Driven(self.oracle.provider.name, meter.terms, meter.run)
-        self._grouper = TrackGrouper(driven, self.threshold, settings)
+        self._known = {name: self._faces(list(own), name) for name, own in (known or {}).items()}
+        self._finder: Finder | None = None
+        self._new: list[Track] = []
+        self._count = 0
 
     def add(self, track: Track | Any) -> None:
         """Take a `Track`, or a list of faces, pictures or vectors that all show one person."""
         if not isinstance(track, Track):
-            name = str(len(self._grouper.tracks) + 1)
-            items = enumerate(track if isinstance(track, list) else [track], 1)
-            reader = self.oracle.new_reader(self._read.ledger)
-            track = Track(name, name, [reader.subject(item, f"{name}.{n}") for n, item in items])
-        self._grouper.tracks.append(track)
+            name = str(self._count + 1)
+            track = Track(
+                name, name, self._faces(track if isinstance(track, list) else [track], name)
+            )
+        self._new.append(track)
+        self._count += 1
 
     def result(self) -> Grouping:
-        """Group the tracks so far. Links that were measured before are not bought again."""
-        result = self._grouper.result()
+        """Group the tracks so far. Asking again repeats no call, and adds nothing to the bound."""
+        settings, stopped = self._settings, None
+        if settings.people and 0 < self._count < settings.people - len(self._known):
+            raise UsageError(f"{self._count} tracks can't be {settings.people} people")
+        found, blocks, guide = Found(self.threshold, settings.radius or 0.0, None, None), [], None
+        if self._count:
+            finder = self._finder = self._finder or self._new_finder(self._new[0].faces[0])
+            finder.add(self._new)
+            self._new = []
+            try:
+                self.oracle.meter.run(finder.find())
+            except BudgetSpent as spent:
+                stopped = str(spent)
+            found = self.oracle.meter.run(finder.outcome())
+            blocks, guide = finder.finish_blocks(), finder.terms.guide
+        if settings.people and len(found.people) > settings.people and not stopped:
+            logger.warning("these tracks can't be fewer than %d people", len(found.people))
+        result = Grouping(
+            **vars(found),
+            provider=self.oracle.provider.name,
+            guide=guide.name if guide else None,
+            block_size=settings.block_size,
+            proximity=settings.proximity,
+            solver=settings.solver,
+            blocks=blocks,
+            stopped=stopped,
+        )
         result.add_reading(self._read, is_own=True)
         return result
+
+    def _faces(self, items: list[Any], name: str) -> list[Face]:
+        reader = self.oracle.new_reader(self._read.ledger)
+        return [
+            item if isinstance(item, Face) else reader.subject(item, f"{name}.{number}")
+            for number, item in enumerate(items, 1)
+        ]
+
+    def _new_finder(self, first: Face) -> Finder:
+        """The first face shows whether the oracle has a guide for this kind of input."""
+        from owca_plugin.grouping.finder import Finder
+
+        terms = self.oracle.meter.terms(first, self._settings.block_size)
+        is_measured = not self.oracle.provider.caveat()
+        return Finder(
+            terms, self._settings, self.threshold, is_measured=is_measured, known=self._known
+        )
 
 
 def group(
@@ -92,6 +149,7 @@ def group(
     *,
     folder_tracks: bool = False,
     threshold: float | None = None,
+    known: Mapping[str, Iterable[Any]] | None = None,
     people: int | None = None,
     best: int = 5,
     mirrors: bool = False,
@@ -121,6 +179,7 @@ def group(
     grouper = Grouper(
         oracle,
         threshold=threshold,
+        known=known,
         people=people,
         best=best,
         mirrors=mirrors,

@@ -17,6 +17,7 @@ _TABLE_2 = {
     "special hit ratio, % (Eq. 6)": ("special_hit_ratio",),
     "misclassified": ("misclassified",),
 }
+_MOST_IDS = 10
 _TABLE_1 = ("N", "P", "K(S)", "E_AB", "E_O", "ρ, %", "adjusted Rand")
 
 
@@ -25,6 +26,15 @@ def evaluation(scores: Figures) -> None:
         say_table(["OWCA, Table 2", ""], _table_2([scores]))
         say("")
     say_table(_TABLE_1, [_table_1(scores)], words=0)
+    say("")
+    bcubed = [f"{scores[f'bcubed_{name}']:.3f}" for name in ("precision", "recall", "f")]
+    headings = ["BCubed precision", "recall", "F", "groups that mix people", "people split"]
+    say_table(headings, [[*bcubed, scores["mixed_groups"], scores["split_people"]]], words=0)
+    # A selection splits people on purpose, so only a grouping is blamed for that.
+    for name in ["with_strangers", *(["split_off"] if scores["kind"] == "group" else [])]:
+        if ids := scores[name]:
+            more = f" and {len(ids) - _MOST_IDS:,} more (see --json)" if ids[_MOST_IDS:] else ""
+            say(f"{name.replace('_', ' ').capitalize()}: {', '.join(ids[:_MOST_IDS])}{more}")
 
 
 def table_4(found: Figures) -> None:

@@ -6,6 +6,7 @@ import numpy as np
 
 from owca_plugin.face import Floats, Ints
 from owca_plugin.geometry.metrics import Metric
+from owca_plugin.geometry.neighbours import Search
 
 
 class Index:
@@ -14,6 +15,7 @@ class Index:
     def __init__(self) -> None:
         self._rows: Floats = np.empty((0, 0))
         self._count = 0
+        self._search = Search()
 
     def add(self, rows: Floats) -> None:
         start, self._count = self._count, self._count + len(rows)
@@ -28,7 +30,11 @@ class Index:
         """The last row takes its place, so that the rows stay one dense matrix."""
         self._count -= 1
         self._rows[place] = self._rows[self._count]
+        self._search.note_change(place)
+        self._search.note_change(self._count)
 
     def nearest(self, metric: Metric, rows: Floats, count: int) -> tuple[Ints, Floats]:
         """For each of `rows`, the places of the `count` closest, and their distances, in order."""
-        return metric.nearest(rows, self._rows[: self._count], count)
+        return self._search.nearest(
+            metric, rows, self._rows[: self._count], min(count, self._count)
+        )

@@ -5,18 +5,34 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from owca_plugin.face import Face, Floats, Track
+import numpy as np
+
+from owca_plugin.face import Face, Floats, Skipped, Track
 from owca_plugin.result import Result, face_fields
+
+
+class Link(NamedTuple):
+    """Two faces of different tracks, and the distance that the provider measured between them."""
+
+    face: Face
+    other: Face
+    distance: float
 
 
 @dataclass(slots=True)
 class Person:
-    """The tracks that show one person, and the few faces that show them best."""
+    """The tracks that show one person."""
 
     tracks: list[Track]
     best: list[Face]
+    """A few sharp, large and varied faces, none of which is a stray."""
+    sureness: list[float]
+    """For each track, how well it fits the others: 1 for a copy of them or for a track that is
+    alone, and 0 at the threshold or beyond. It is a score to sort by, and not a probability."""
+    links: list[Link] = field(default_factory=list, repr=False)
+    """The proof: measured pairs that tie all the tracks together, or to the enrolled faces."""
     name: str | None = None
-    """Their folder in a gallery, if they have one."""
+    """The name of a known person, or their folder in a gallery, if they have one."""
     earlier: list[Track] = field(default_factory=list, repr=False)
     """Their tracks in that gallery's `unsorted` folder, which were not among the inputs."""
 
@@ -26,31 +42,45 @@ class Area:
     """An entry of the view codebook: one view that several tracks share."""
 
     faces: list[Face]
-    """The prototype first: the face nearest the centroid, or the medoid."""
+    """The prototype first, or the face nearest to it."""
     tracks: list[Track]
     """The track of each face."""
 
 
 class Weights(NamedTuple):
-    """Matrix W for a sample of the tracks, person by person. NaN where nothing was measured."""
+    """Attraction and repulsion for a sample of the tracks, person by person. NaN is unmeasured."""
 
     tracks: list[Track]
     values: Floats
 
 
+@dataclass
+class Found:
+    """What the algorithm finds. A `Grouping` adds the settings and the costs."""
+
+    threshold: float
+    radius: float
+    sigma: float | None
+    """The proximity at which attraction ends, if the paper's proximity or solver was used."""
+    cost: float | None
+    """The VQ-faces paper's Eq. 6 for the proposed groups, if they have at most 3,000 tracks."""
+    people: list[Person] = field(default_factory=list, repr=False)
+    codebook: list[Area] = field(default_factory=list, repr=False)
+    """Empty unless the method used one: with the paper's proximity, or with no guide."""
+    weights: Weights = field(default_factory=lambda: Weights([], np.empty((0, 0))), repr=False)
+    poor: set[Track] = field(default_factory=set, repr=False)
+    """The tracks that have only poor faces."""
+    skipped: list[Skipped] = field(default_factory=list, repr=False)
+
+
 @dataclass(kw_only=True)
-class Grouping(Result):
+class Grouping(Result, Found):
+    """The people, those with the most tracks first. `threshold` is the one that was used."""
+
     kind = "group"
 
     proximity: str
     solver: str
-    radius: float
-    cost: float | None
-    people: list[Person] = field(repr=False)
-    codebook: list[Area] = field(repr=False)
-    weights: Weights = field(repr=False)
-    poor: set[Track] = field(repr=False)
-    """Tracks with no face that can be trusted."""
     gallery: str | None = None
     """The folder that the people's names come from."""
 
@@ -65,6 +95,7 @@ class Grouping(Result):
             "proximity": self.proximity,
             "solver": self.solver,
             "radius": self.radius,
+            "sigma": self.sigma,
             "cost": self.cost,
             "counts": {"faces": faces, "tracks": len(tracks), "people": len(self.people)},
             "people": map(self._person_fields, self.people),
@@ -84,8 +115,13 @@ class Grouping(Result):
                     "start": track.start,
                     "end": track.end,
                     "poor": track in self.poor,
+                    "sureness": sureness,
                 }
-                for track in person.tracks
+                for track, sureness in zip(person.tracks, person.sureness, strict=True)
+            ],
+            "links": [
+                {"faces": (link.face.id, link.other.id), "distance": link.distance}
+                for link in person.links
             ],
         }
 

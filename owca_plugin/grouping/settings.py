@@ -14,6 +14,8 @@ RADIUS_SHARE = 0.75
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
+    threshold: float | None = None
+    """The one that the user gave. Without it, the threshold follows the collection."""
     people: int | None = None
     """The number of people, if it is known."""
     best: int = 5

@@ -12,7 +12,7 @@ from owca_plugin.errors import InputError, UsageError
 from owca_plugin.files import PathLike
 from owca_plugin.result import FORMAT, Result
 from owca_plugin.studies.labels import plain, read_labels, read_names
-from owca_plugin.studies.scores import grouping_scores
+from owca_plugin.studies.scores import grouping_scores, wrong_ids
 
 Document = Mapping[str, Any]
 
@@ -22,7 +22,9 @@ def evaluate(
     labels: Mapping[str, str] | PathLike = "folders",
     special: Collection[str] | PathLike | None = None,
 ) -> dict[str, Any]:
-    """VQ-faces' Table 1 columns and the adjusted Rand index; for a selection, OWCA's Table 2 too.
+    """VQ-faces' Table 1, adjusted Rand and BCubed scores; for a selection, OWCA's Table 2 too.
+
+    "with_strangers" and "split_off" list the ids of the tracks or faces that count as wrong.
 
     Args:
         result: A result, its JSON document, or the path of that.
@@ -42,6 +44,7 @@ def evaluate(
             raise InputError("the result has no faces to score")
         label_of = _labelled(items, labels)
         scores = grouping_scores([[label_of[item["id"]] for item in group] for group in groups])
+        scores |= wrong_ids([[item["id"] for item in group] for group in groups], label_of)
         if not is_selection:
             if special is not None:
                 raise UsageError("special faces belong to a selection, and this is a grouping")

@@ -1,0 +1,242 @@
+"""The default method: groups within the threshold attract and merge, and all others repel.
+
+It looks only at neighbours, so it needs no matrix of all pairs. Each merge rests on a link: a pair
+of faces, one from each side, that is itself within the threshold.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components, minimum_spanning_tree
+
+from owca_plugin.face import Floats, Ints
+from owca_plugin.geometry.neighbours import Search, nearest_earlier
+from owca_plugin.grouping.prototypes import Members, Tracks
+
+_NEIGHBOURS = 8
+"""Enough to tie a person together. Pieces that remain find each other in the next search."""
+_LINK_SHARE = 1 / 3
+_REACH = 1.2
+"""Prototypes more than this many thresholds apart are not worth looking for a link between."""
+_MOST_TO_SEARCH_WHOLLY = 500
+
+LINK = np.dtype([("faces", int, 2), ("distance", float)])
+Links: TypeAlias = NDArray[np.void]
+
+
+class Rules(NamedTuple):
+    """What is known of the tracks before any distance."""
+
+    starts: Ints
+    """The group that each track starts in: its own, or that of a known person's first face."""
+    sound: Ints
+    poor: Ints
+    """These may only be attached to a group afterwards, so that they never join two people."""
+    seen_tracks: Ints
+    seen_in: Ints
+    """The scene in which each of `seen_tracks` was seen. Two tracks of a scene are two people."""
+
+    @classmethod
+    def none(cls, tracks: int) -> Rules:
+        everyone, nobody = np.arange(tracks), np.empty(0, int)
+        return cls(everyone, everyone, nobody, nobody, nobody)
+
+    def seen_together(self) -> Ints:
+        """As a matrix of all pairs, for a small problem."""
+        shape = len(self.starts), self.seen_in.max(initial=0) + 1
+        seen = sparse.csr_array(
+            (np.ones(len(self.seen_in)), (self.seen_tracks, self.seen_in)), shape
+        )
+        return np.asarray((seen @ seen.T).toarray() > 0)
+
+
+class Groups:
+    """Tracks in groups. A group goes by the number of one of its tracks."""
+
+    def __init__(self, tracks: Tracks, rules: Rules) -> None:
+        self._tracks, self._rules = tracks, rules
+        self.labels = np.arange(len(tracks))
+        self.prototypes = tracks.prototypes.take(self.labels)
+        self._links = [np.empty(0, LINK)]
+        self._relabel(rules.starts)
+
+    @property
+    def names(self) -> Ints:
+        """The groups of sound tracks."""
+        sound = self._rules.sound
+        return np.extract(self.labels[sound] == sound, sound)
+
+    def merge(self, threshold: float, fewest: int = 1) -> None:
+        """Merge while any two groups attract, and there are more than `fewest`."""
+        metric, names = self._tracks.metric, self.names
+        found = nearest_earlier(metric, self.prototypes.centres(names), _NEIGHBOURS, threshold)
+        a, b = (names[places] for places in found.pairs())
+        grown = names[self.prototypes.sizes[names] > 1]
+        while True:
+            sizes = self.prototypes.sizes.copy()
+            self._merge_along(self._links_between(a, b, threshold), threshold, fewest)
+            names = self.names
+            grown = np.union1d(grown, names[self.prototypes.sizes[names] > sizes[names]])
+            grown = np.unique(self.labels[grown])
+            if not len(grown) or len(names) <= fewest:
+                return
+            a, b = self._near(names, grown, _NEIGHBOURS // 2, _REACH * threshold)
+            grown = grown[:0]
+
+    def merge_down_to(self, count: int) -> None:
+        """Merge the nearest groups, however far apart, unless scenes keep more apart."""
+        if len(self.names) > count:
+            self.merge(math.inf, count)
+        if count < len(names := self.names) <= _MOST_TO_SEARCH_WHOLLY:
+            # Those seen together may have filled each other's lists of neighbours.
+            a, b = self._near(names, names, len(names), math.inf)
+            self._merge_along(self._links_between(a, b, math.inf), math.inf, count)
+
+    def attach(self, poor: Ints, threshold: float) -> None:
+        """Put each poor track with the group that attracts it most. It moves no prototype."""
+        while len(poor := poor[self.labels[poor] == poor]) and len(self.names):
+            a, b = self._near(poor, self.names, _NEIGHBOURS, _REACH * threshold)
+            links = self._attracting(self._links_between(a, b, threshold), threshold)
+            if not len(links):
+                return
+            a, b = self._ends(links)
+            chosen = np.sort(np.unique(a, return_index=True)[1])
+            chosen = chosen[self._admitted(a[chosen], b[chosen])]
+            self.labels[a[chosen]] = b[chosen]
+
+    def adopt(self, labels: Ints, distances: Floats) -> None:
+        """Take the groups that another solver found, and link them along the nearest tracks."""
+        a, b = np.nonzero(np.tril(labels[:, None] == labels, -1))
+        order = distances[a, b].argsort(kind="stable")
+        a, b = self.labels[a[order]], self.labels[b[order]]
+        chosen = spanning_forest(np.column_stack([a, b]), len(labels))
+        self._links_between(a[chosen], b[chosen], math.inf)
+        self._relabel(labels)
+
+    def inner_links(self) -> Ints:
+        """Pairs of faces that tie each group together, with some to spare, the shortest first."""
+        links = np.concatenate(self._links)
+        links = links[np.equal(*self._ends(links))]
+        return links["faces"][links["distance"].argsort(kind="stable")]
+
+    def _closest_faces(self, a: Ints, b: Ints) -> Ints:
+        """A near pair of faces for each pair of groups, found from `b`'s prototype."""
+        tracks = self._tracks
+        faces = Members.by(self.labels[tracks.owners])
+        first = tracks.nearest_faces(faces, a, self.prototypes.means, b)
+        second = tracks.nearest_faces(faces, b, tracks.rows, first)
+        return np.column_stack([tracks.nearest_faces(faces, a, tracks.rows, second), second])
+
+    def _near(self, some: Ints, others: Ints, count: int, within: float) -> tuple[Ints, Ints]:
+        queries, rows = self.prototypes.centres(some), self.prototypes.centres(others)
+        a, b = Search().nearest(self._tracks.metric, queries, rows, count, within).pairs()
+        return some[a], others[b]
+
+    def _links_between(self, a: Ints, b: Ints, threshold: float) -> Links:
+        """Find and keep a link for each of these pairs of groups that has one."""
+        faces = self._closest_faces(a[a != b], b[a != b])
+        links = np.empty(len(faces), LINK)
+        links["faces"], links["distance"] = faces, self._tracks.distances(*faces.T)
+        links = links[links["distance"] <= threshold]
+        self._links.append(links)
+        return links[links["distance"].argsort(kind="stable")]
+
+    def _ends(self, links: Links) -> Ints:
+        return np.asarray(self.labels[self._tracks.owners[links["faces"].T]])
+
+    def _attracting(self, links: Links, threshold: float) -> Links:
+        """The links whose groups attract, the strongest first."""
+        a, b = self._ends(links)
+        sizes, overall = self.prototypes.sizes, self.prototypes.along(a, b)
+        # A group much smaller than another may be one odd view of it, so its link counts too.
+        share = _LINK_SHARE * (1 - np.minimum(sizes[a], sizes[b]) / np.maximum(sizes[a], sizes[b]))
+        proximities = overall - share * np.maximum(overall - links["distance"], 0)
+        kept = (proximities <= threshold) & ~self._were_seen_together(a, b)
+        return np.asarray(links[kept][proximities[kept].argsort(kind="stable")])
+
+    def _merge_along(self, links: Links, threshold: float, fewest: int) -> None:
+        """In each round, two groups that are each other's nearest merge, and take in every group
+        whose nearest is one of them. So a person with thousands of photos needs few rounds."""
+        while (surplus := len(self.names) - fewest) > 0:
+            a, b = np.sort(self._ends(links), axis=0)
+            shortest = np.sort(np.unique(a * len(self.labels) + b, return_index=True)[1])
+            links = links[shortest[a[shortest] != b[shortest]]]
+            pairs = self._ends(self._attracting(links, threshold)).T
+            if not len(pairs):
+                return
+            strongest = np.sort(np.unique(pairs, return_index=True)[1])
+            a, b = pairs.ravel()[strongest], pairs.ravel()[strongest ^ 1]
+            nearest = np.full(len(self.labels), -1)
+            nearest[a] = b
+            homes = np.minimum(b, nearest[b])
+            moves = np.flatnonzero((nearest[nearest[b]] == b) & (a != homes))
+            moves = moves[self._admitted(a[moves], homes[moves])]
+            if fewest > 1:  # each merge changes who is nearest, so the last ones go one by one
+                moves = moves[: max(1, surplus // 8)]
+            self._move(a[moves], homes[moves])
+
+    def _relabel(self, labels: Ints) -> None:
+        movers = np.flatnonzero((self.labels == np.arange(len(labels))) & (labels != self.labels))
+        self._move(movers, labels[movers])
+
+    def _move(self, movers: Ints, homes: Ints) -> None:
+        if not len(movers):
+            return
+        names, labels = np.unique(homes, return_inverse=True)
+        own = self.prototypes
+        pooled = own.pooled(np.r_[names, movers], np.r_[np.arange(len(names)), labels])
+        own.means[names], own.spreads[names] = pooled.means, pooled.spreads
+        own.sizes[names] = pooled.sizes
+        renamed = np.arange(len(self.labels))
+        renamed[movers] = homes
+        self.labels = renamed[self.labels]
+
+    def _scenes_of(self, groups: Ints) -> tuple[Ints, Ints]:
+        """Every scene of these groups, each with the place of its group."""
+        seen = Members.by(self.labels[self._rules.seen_tracks], len(self.labels))
+        entries, places = seen.of(groups)
+        return self._rules.seen_in[entries], places
+
+    def _were_seen_together(self, a: Ints, b: Ints) -> Ints:
+        together = np.zeros(len(a), bool)
+        if len(self._rules.seen_tracks):
+            count, seen = len(self.labels), self.labels[self._rules.seen_tracks]
+            totals = np.bincount(seen, minlength=count)
+            fewer, more = np.where(totals[a] <= totals[b], [a, b], [b, a])
+            scenes, places = self._scenes_of(fewer)
+            shared = np.isin(scenes * count + more[places], self._rules.seen_in * count + seen)
+            together[places[shared]] = True
+        return together
+
+    def _admitted(self, movers: Ints, homes: Ints) -> Ints:
+        """Which moves bring no scene to a home that it, or an earlier mover, already has."""
+        admitted = ~self._were_seen_together(movers, homes)
+        scenes, places = self._scenes_of(movers)
+        _, firsts, entries = np.unique(
+            scenes * len(self.labels) + homes[places], return_index=True, return_inverse=True
+        )
+        admitted[places[places != places[firsts][entries]]] = False
+        return np.asarray(admitted)
+
+
+def components(edges: Ints, count: int) -> Ints:
+    """For each of `count` nodes, the first node that these edges connect it to."""
+    graph = sparse.csr_array((np.ones(len(edges)), edges.T), (count, count))
+    _, labels = connected_components(graph, directed=False)
+    return np.asarray(np.unique(labels, return_index=True)[1][labels])
+
+
+def spanning_forest(edges: Ints, count: int) -> Ints:
+    """The places of the fewest edges that connect what all of them do. Earlier edges go first."""
+    a, b = np.minimum(*edges.T), np.maximum(*edges.T)
+    distinct = np.unique(a * count + b, return_index=True)[1]
+    distinct = distinct[a[distinct] != b[distinct]]
+    graph = sparse.csr_array((distinct + 1.0, (a[distinct], b[distinct])), (count, count))
+    # SciPy's spanning tree takes only 32-bit indices.
+    graph.indices, graph.indptr = sparse.safely_cast_index_arrays(graph)
+    return np.sort(np.asarray(minimum_spanning_tree(graph).data - 1, int))

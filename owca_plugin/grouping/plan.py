@@ -1,0 +1,129 @@
+"""What the guide proposes: groups, and links between particular faces that would prove them."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from owca_plugin.face import Floats, Ints
+from owca_plugin.grouping import paper
+from owca_plugin.grouping.merging import Groups, Rules
+from owca_plugin.grouping.prototypes import Members, Tracks
+from owca_plugin.grouping.settings import Settings
+from owca_plugin.grouping.tessellation import Tessellation
+
+_SAFE_SHARE = 0.9
+"""A link to a group's central face is tried first if it is within this share of the threshold."""
+_TIGHTER = (0.8 ** np.arange(18)).tolist()
+
+
+@dataclass
+class Plan:
+    """Tracks and faces go by their numbers. Nothing in it holds until its links are proven."""
+
+    labels: Ints
+    """The group of each track."""
+    links: Ints
+    """Pairs of faces, the most promising first. Those after the first few are spares."""
+    threshold: float
+    """The one that the groups were formed at, on the guide's scale."""
+    wider_labels: Ints
+    """The groups with the near misses merged, for a provider that may know better."""
+    cost: float | None = None
+    sigma: float | None = None
+    areas: list[list[int]] = field(default_factory=list)
+    """The faces of each area that several tracks share, the prototype first."""
+
+    @classmethod
+    def restored(cls, values: dict[str, Any]) -> Plan:
+        """From its fields, in which a recording has turned the arrays into lists."""
+        plan = cls(**values)
+        plan.labels, plan.wider_labels = np.asarray(plan.labels), np.asarray(plan.wider_labels)
+        plan.links = np.asarray(plan.links, int).reshape(-1, 2)
+        return plan
+
+
+def propose(
+    tracks: Tracks,
+    rules: Rules,
+    settings: Settings,
+    *,
+    threshold: float,
+    radius: float,
+    reach: float,
+    as_stars: bool,
+) -> Plan:
+    """Group the tracks on the guide's vectors.
+
+    Args:
+        reach: Groups that would merge at this wider threshold are near misses.
+        as_stars: Whether it is cheaper to ask for links that share a face.
+    """
+    plan = Plan(rules.starts, np.empty((0, 2), int), threshold, rules.starts)
+    if settings.is_literal:
+        groups = _solve_literally(tracks, rules, settings, radius, plan)
+    else:
+        groups = _merge(tracks, rules, settings.people, threshold)
+        if len(sound := rules.sound) and len(tracks) <= paper.MOST_TRACKS:
+            weights = paper.weigh(tracks.prototypes.take(sound).between(), threshold, settings)
+            plan.cost = paper.cost(weights, groups.labels[sound])
+    groups.attach(rules.poor, math.inf if settings.people else threshold)
+    plan.labels = groups.labels.copy()
+    stars = _stars(tracks, groups, threshold) if as_stars else plan.links
+    if reach > threshold and not (settings.people or settings.is_literal):
+        groups.merge(reach)
+    plan.wider_labels = groups.labels
+    plan.links = np.vstack([stars, groups.inner_links()])
+    return plan
+
+
+def shared_areas(areas: list[list[int]], depths: Floats, owners: Ints) -> list[list[int]]:
+    """Section 2.2 drops the areas of one track. In the others, the prototype is put first."""
+    return [sorted(faces, key=depths.item) for faces in areas if np.ptp(owners[faces])]
+
+
+def _merge(tracks: Tracks, rules: Rules, people: int | None, threshold: float) -> Groups:
+    """For a known number of people, tighten until there are enough, then merge the surplus."""
+    for share in _TIGHTER:
+        groups = Groups(tracks, rules)
+        groups.merge(share * threshold)
+        if not people or len(groups.names) >= people:
+            break
+    else:  # what is left are exact copies
+        groups = Groups(tracks, rules)
+    if people:
+        groups.merge_down_to(people)
+    return groups
+
+
+def _solve_literally(
+    tracks: Tracks, rules: Rules, settings: Settings, radius: float, plan: Plan
+) -> Groups:
+    """Fills in the plan's areas, cost and σ."""
+    proximities = distances = tracks.prototypes.between()
+    if settings.proximity == "paper":
+        tessellation = Tessellation(tracks.metric, tracks.rows, radius)
+        depths = tessellation.depths()
+        plan.areas = shared_areas(tessellation.areas, depths, tracks.owners)
+        proximities = paper.mahalanobis(paper.memberships(plan.areas, depths, tracks.owners))
+    labels, plan.cost, plan.sigma = paper.solve(proximities, plan.threshold, rules, settings)
+    groups = Groups(tracks, rules)
+    groups.adopt(labels, distances)
+    if settings.proximity != "paper" and not settings.people:
+        groups.merge(plan.threshold)  # an odd view repels most of its person's tracks one by one
+    return groups
+
+
+def _stars(tracks: Tracks, groups: Groups, threshold: float) -> Ints:
+    """A link from each track to the most central face of its group, where that is safe."""
+    names, homes = np.unique(groups.labels, return_inverse=True)
+    faces = Members.by(groups.labels[tracks.owners])
+    hubs = tracks.nearest_faces(faces, names, groups.prototypes.means, names)[homes]
+    spokes = tracks.nearest_faces(
+        Members.by(tracks.owners), np.arange(len(hubs)), tracks.rows, hubs
+    )
+    is_safe = (spokes != hubs) & (tracks.distances(spokes, hubs) <= _SAFE_SHARE * threshold)
+    return np.column_stack([spokes[is_safe], hubs[is_safe]])

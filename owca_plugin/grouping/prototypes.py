@@ -1,0 +1,173 @@
+"""Tracks and groups as vectors. Each is summed up by the mean of its faces and their spread."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from owca_plugin.face import Floats, Ints
+from owca_plugin.geometry.metrics import Metric
+
+_ROWS_AT_ONCE = 8192
+
+
+def slices(count: int) -> Iterator[slice]:
+    """Cuts long work into parts, so that no large matrix is ever copied whole."""
+    return (slice(start, start + _ROWS_AT_ONCE) for start in range(0, count, _ROWS_AT_ONCE))
+
+
+@dataclass
+class Prototypes:
+    """A row for each track or group."""
+
+    metric: Metric
+    means: Floats
+    spreads: Floats
+    """The mean squared length from the mean to the faces."""
+    sizes: Floats
+    """The number of tracks. A long track counts no more than a photo."""
+
+    @classmethod
+    def of_rows(cls, metric: Metric, rows: Floats) -> Prototypes:
+        return cls(metric, rows, np.zeros(len(rows), rows.dtype), np.ones(len(rows), rows.dtype))
+
+    def take(self, places: Ints) -> Prototypes:
+        return Prototypes(self.metric, self.means[places], self.spreads[places], self.sizes[places])
+
+    def pooled(self, places: Ints, labels: Ints) -> Prototypes:
+        """The rows at `places`, pooled by their labels, which count from 0 without a gap."""
+        sizes = np.bincount(labels, self.sizes[places]).astype(self.sizes.dtype)
+        shares = self.sizes[places] / sizes[labels]
+        means = (
+            sparse.csr_array((shares, (labels, places)), (len(sizes), len(self.sizes))) @ self.means
+        )
+        squares = self.spreads[places]
+        for part in slices(len(places)):
+            gaps = self.means[places[part]] - means[labels[part]]
+            squares[part] += np.vecdot(gaps, gaps)
+        spreads = np.bincount(labels, shares * squares).astype(sizes.dtype)
+        return Prototypes(self.metric, means, spreads, sizes)
+
+    def centres(self, places: Ints) -> Floats:
+        """The prototypes themselves: the means, in the form that the metric compares."""
+        centres = self.means[places]
+        for part in slices(len(places)):
+            centres[part] = self.metric.prepare(centres[part])
+        return centres
+
+    def to_centres(self, places: Ints, centres: Floats) -> Floats:
+        """The mean distance from each one's faces to the same row of `centres`."""
+        gaps = self.means[places] - centres
+        self.metric.computed += len(places)
+        return self.metric.from_squared_lengths(np.vecdot(gaps, gaps) + self.spreads[places])
+
+    def along(self, a: Ints, b: Ints) -> Floats:
+        """The proximity of each pair: from the smaller one's faces to the larger's prototype.
+
+        For two photos this is their distance. A prototype of many faces has lost their noise, so
+        it draws in its person's hard pictures, and strangers hardly more than one photo does.
+        """
+        ranks = self._ranks()
+        distances = np.empty(len(a), self.means.dtype)
+        for part in slices(len(a)):
+            pair = np.array([a[part], b[part]])
+            smaller, larger = np.where(ranks[pair[0]] <= ranks[pair[1]], pair, pair[::-1])
+            distances[part] = self.to_centres(smaller, self.centres(larger))
+        return distances
+
+    def between(self) -> Floats:
+        """The same for all pairs, as a matrix."""
+        origin, ranks = self.means[0], self._ranks()  # far from the origin, squares lose digits
+        means, centres = self.means - origin, self.centres(np.arange(len(ranks))) - origin
+        squares = means @ (-2 * centres.T)
+        squares += np.vecdot(centres, centres)
+        squares += (np.vecdot(means, means) + self.spreads)[:, None]
+        self.metric.computed += squares.size
+        return self.metric.from_squared_lengths(
+            np.where(ranks[:, None] <= ranks, squares, squares.T)
+        )
+
+    def to_the_rest(self, labels: Ints) -> Floats:
+        """From each row to the prototype of the others with its label, or 0 if there are none."""
+        pooled, distances = self.pooled(np.arange(len(labels)), labels), np.zeros(len(labels))
+        in_company = np.flatnonzero(pooled.sizes[labels] > 1)
+        for part in slices(len(in_company)):
+            places = in_company[part]
+            means, sizes = pooled.means[labels[places]], pooled.sizes[labels[places], None]
+            rest = means + (means - self.means[places]) / (sizes - 1)
+            distances[places] = self.to_centres(places, self.metric.prepare(rest))
+        return distances
+
+    def _ranks(self) -> Floats:
+        """Which is the larger. Of two with as many tracks, it is the one that varies more."""
+        return np.asarray(self.sizes.astype(float) + self.spreads / (1 + self.spreads))
+
+
+class Members(NamedTuple):
+    """The items that have each label, as runs of one array."""
+
+    items: Ints
+    starts: Ints
+    counts: Ints
+
+    @classmethod
+    def by(cls, labels: Ints, count: int = 0) -> Members:
+        counts = np.bincount(labels, minlength=count)
+        return cls(labels.argsort(kind="stable"), counts.cumsum() - counts, counts)
+
+    def of(self, labels: Ints) -> tuple[Ints, Ints]:
+        """All the items of these labels, and for each the place of its label in `labels`."""
+        counts = self.counts[labels]
+        places = np.repeat(np.arange(len(labels)), counts)
+        shifts = self.starts[labels] - (counts.cumsum() - counts)
+        return self.items[np.arange(len(places)) + shifts[places]], places
+
+
+class Tracks:
+    """The vectors of all the faces, track after track."""
+
+    def __init__(self, metric: Metric, rows: Floats, lengths: Ints) -> None:
+        self.metric, self.rows, self.lengths = metric, rows, lengths
+        self.owners = np.repeat(np.arange(len(lengths)), lengths)
+        """The track of each face."""
+        self.prototypes = Prototypes.of_rows(metric, rows)
+        if len(rows) > len(lengths):
+            self.prototypes = self.prototypes.pooled(np.arange(len(rows)), self.owners)
+            self.prototypes.sizes[:] = 1
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    def take(self, tracks: Ints) -> Tracks:
+        faces, _ = Members.by(self.owners).of(tracks)
+        return Tracks(self.metric, self.rows[faces], self.lengths[tracks])
+
+    def distances(self, a: Ints, b: Ints) -> Floats:
+        """Between pairs of faces."""
+        distances = np.empty(len(a), self.rows.dtype)
+        self.metric.computed += len(a)
+        for part in slices(len(a)):
+            distances[part] = self.metric.along(self.rows[a[part]], self.rows[b[part]])
+        return distances
+
+    def nearest_faces(self, faces: Members, labels: Ints, rows: Floats, targets: Ints) -> Ints:
+        """For each of `labels`, which of its faces is nearest to the row that `targets` names."""
+        nearest = faces.items[faces.starts[labels]]
+        undecided = np.flatnonzero(faces.counts[labels] > 1)
+        batches = faces.counts[labels[undecided]].cumsum() // _ROWS_AT_ONCE
+        for asked in np.split(undecided, np.flatnonzero(np.diff(batches)) + 1):
+            candidates, places = faces.of(labels[asked])
+            distances = self.metric.along(self.rows[candidates], rows[targets[asked][places]])
+            self.metric.computed += len(candidates)
+            nearest[asked] = candidates[_least_of_each(places, distances)]
+        return nearest
+
+
+def _least_of_each(labels: Ints, values: Floats) -> Ints:
+    """The place of the least value of each label, in the order of the labels."""
+    order = np.lexsort((values, labels))
+    return order[np.flatnonzero(np.diff(labels[order], prepend=-1))]

@@ -1,0 +1,177 @@
+"""The tracks of one grouping, numbered, with their faces and the blocks that pay for them."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from owca_plugin.asking import Asking, Embed, Embedded, Faceless
+from owca_plugin.blocks import Block, Terms, eq5_bound
+from owca_plugin.face import Face, Ints, Skipped, Track
+from owca_plugin.grouping.merging import Rules
+from owca_plugin.grouping.settings import Settings
+
+_FEW_FACES = 3
+"""So many stand for a track with a paid embedder, and show a poor track's person well enough."""
+_KNOWN = object()
+"""A scene that all known people share, so that no two of them are ever joined."""
+
+
+@dataclass(slots=True)
+class Entry:
+    """A track, or one enrolled face of a known person."""
+
+    track: Track
+    place: int
+    """The first that it fills, counted through all the blocks."""
+    name: str | None = None
+    is_poor: bool = False
+
+
+class Roster:
+    """Tracks wait here until the guide has seen them. Then they get a number, or stay alone."""
+
+    def __init__(self, terms: Terms, settings: Settings) -> None:
+        self.blocks: list[Block] = []
+        self.waiting: deque[Entry] = deque()
+        self.alone: list[Entry] = []
+        """Tracks too poor to be compared with any other."""
+        self.entries: list[Entry] = []
+        """The numbered tracks, known people first."""
+        self.faces: list[Face] = []
+        """Their faces, track after track. Each has its sound ones, best first, or else the poor."""
+        self.firsts = [0]
+        """The number of each track's first face, and then the number of faces."""
+        self.faceless: dict[str, str] = {}
+        """The keys of the faces that the provider can't see, with the reason."""
+        self.free_block = Block(terms)
+        """It has no bound, and counts the free work on enrolled faces and on all tracks at once."""
+        self._terms, self._settings, self._places = terms, settings, 0
+        self._pays_to_rank = bool(terms.pays_per_face and terms.guide and terms.guide.is_provider)
+
+    @property
+    def lengths(self) -> Ints:
+        return np.diff(self.firsts)
+
+    @property
+    def owners(self) -> Ints:
+        """The track of each face."""
+        return np.repeat(np.arange(len(self.entries)), self.lengths)
+
+    def faces_of(self, track: int) -> range:
+        return range(self.firsts[track], self.firsts[track + 1])
+
+    def block_at(self, place: int) -> Block:
+        return self.free_block if place < 0 else self.blocks[place // self._terms.block_size]
+
+    def add(self, tracks: Iterable[Track], name: str | None = None) -> None:
+        """A track fills one place of a block. With no guide, each of its faces does."""
+        size = self._terms.block_size
+        places: list[list[Face]] = []
+        for track in tracks:
+            if name is not None and not self._pays_to_rank:
+                self.waiting.append(Entry(track, -1, name))
+                continue
+            self.waiting.append(Entry(track, self._places + len(places), name))
+            places += [track.faces] if self._terms.guide else [[face] for face in track.faces]
+        start = 0
+        while start < len(places):
+            if not self._places % size:
+                self.blocks.append(Block(self._terms))
+            part = places[start : start + size - self._places % size]
+            self.blocks[-1].admit([face for faces in part for face in faces], len(part))
+            start, self._places = start + len(part), self._places + len(part)
+
+    def look(self) -> Asking[None]:
+        """Have the waiting tracks embedded, a block at a time, and number them."""
+        while self.waiting:
+            block, entries = self.block_at(self.waiting[0].place), []
+            for entry in self.waiting:
+                if self.block_at(entry.place) is not block:
+                    break
+                entries.append(entry)
+            shown = [self._shown(entry.track.faces) for entry in entries]
+            embedded: Embedded = yield Embed(block, [face for faces in shown for face in faces])
+            self.note_faceless(embedded.faceless)
+            sound = set(embedded.sound) if embedded.poor or embedded.faceless else None
+            for entry, faces in zip(entries, shown, strict=True):
+                if own := faces if sound is None else [face for face in faces if face in sound]:
+                    self._number(entry, own)
+                else:
+                    yield from self._look_again(entry, faces)
+                self.waiting.popleft()
+
+    def note_faceless(self, answers: Iterable[Faceless]) -> None:
+        self.faceless |= {face.key: answer.reason for answer in answers for face in answer.faces}
+
+    def seen(self, faces: Iterable[Face]) -> list[Face]:
+        return [face for face in faces if face.key not in self.faceless]
+
+    def why_skipped(self, track: Track) -> Skipped:
+        reasons = (self.faceless[face.key] for face in track.faces if face.key in self.faceless)
+        return Skipped(track.id, next(reasons))
+
+    def rules(self) -> Rules:
+        names: dict[str, int] = {}
+        marks: dict[Hashable, int] = {}
+        starts, seen = np.arange(len(self.entries)), []
+        for track, entry in enumerate(self.entries):
+            if entry.name is not None:
+                starts[track] = names.setdefault(entry.name, track)
+                seen.append((track, marks.setdefault(_KNOWN, len(marks))))
+            elif entry.track.scenes and not self._settings.mirrors:
+                seen += [(track, marks.setdefault(m, len(marks))) for m in entry.track.scenes]
+        is_poor = np.array([entry.is_poor for entry in self.entries], bool)
+        if (~is_poor).sum() < (self._settings.people or 0):
+            is_poor[:] = False
+        tracks, scenes = np.array(seen, int).reshape(-1, 2).T
+        return Rules(starts, np.flatnonzero(~is_poor), np.flatnonzero(is_poor), tracks, scenes)
+
+    def _shown(self, faces: list[Face]) -> list[Face]:
+        """A paid embedder sees only the best face of each of a few stretches."""
+        count = min(_FEW_FACES, eq5_bound(1, self._terms.block_size))
+        if not self._pays_to_rank or len(faces) <= count:
+            return faces
+        cuts = [len(faces) * n // count for n in range(count + 1)]
+        return [best_first(faces[cuts[n] : cuts[n + 1]])[0] for n in range(count)]
+
+    def _look_again(self, entry: Entry, shown: list[Face]) -> Asking[None]:
+        """Deal with a track that has shown no sound face."""
+        block, faces = self.block_at(entry.place), self.seen(shown)
+        if self._pays_to_rank:
+            room = eq5_bound(1, self._terms.block_size) - len(shown)
+            others = [face for face in entry.track.faces if not face.poor and face not in shown]
+            for face in best_first(others)[:room]:
+                embedded = yield Embed(block, [face])
+                self.note_faceless(embedded.faceless)
+                if embedded.sound:
+                    self._number(entry, [face])
+                    return
+        entry.is_poor = True
+        if entry.name is not None:
+            return
+        if self._settings.people and self._terms.guide:
+            # Every track must go somewhere, so here even a poor face needs its vector.
+            embedded = yield Embed(block, [replace(face, poor=False) for face in faces])
+            self.note_faceless(embedded.faceless)
+            faces = self.seen(faces)
+        elif len(faces) < _FEW_FACES or any(face.poor for face in faces) or not self._terms.guide:
+            faces = []  # only a track of large, sharp faces, such as a far-turned head, may join
+        if faces:
+            self._number(entry, faces)
+        else:
+            self.alone.append(entry)
+
+    def _number(self, entry: Entry, faces: list[Face]) -> None:
+        self.entries.append(entry)
+        self.faces += faces if len(faces) == 1 else best_first(faces)
+        self.firsts.append(len(self.faces))
+
+
+def best_first(faces: Sequence[Face]) -> list[Face]:
+    """Among equals the middle one leads: a track's ends are its least typical faces."""
+    order = sorted(range(len(faces)), key=lambda i: (-faces[i].quality, abs(i - len(faces) // 2)))
+    return [faces[i] for i in order]

@@ -1,0 +1,196 @@
+"""Grouping on plain distances, with no guide: the codebook's prototypes are real faces."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from owca_plugin.asking import Asking
+from owca_plugin.blocks import Block, eq5_bound
+from owca_plugin.face import Ints
+from owca_plugin.grouping import paper
+from owca_plugin.grouping.merging import Rules
+from owca_plugin.grouping.plan import Plan, shared_areas
+from owca_plugin.grouping.proof import Proof
+from owca_plugin.grouping.roster import Roster
+from owca_plugin.grouping.settings import Settings
+
+_NEAR_MISS = 1.25
+_SECOND_LOOKS = 3
+
+
+@dataclass(eq=False)
+class _Group:
+    label: int
+    scenes: set[Hashable] = field(default_factory=set)
+    areas: list[list[int]] = field(default_factory=list)
+    """The largest first. An area's first face is its prototype."""
+
+
+class _Meeting(NamedTuple):
+    distance: float
+    face: int
+    group: _Group
+    area: list[int]
+
+
+class Codebook:
+    """Takes each track once, as it arrives, and asks only what its blocks allow."""
+
+    def __init__(
+        self, roster: Roster, proof: Proof, settings: Settings, threshold: float, radius: float
+    ) -> None:
+        self.cut_short: set[int] = set()
+        """The tracks that the bound stopped from meeting everyone."""
+        self._roster, self._proof, self._settings = roster, proof, settings
+        self._threshold, self._radius = threshold, radius
+        self._labels: list[int] = []
+        self._groups: list[_Group] = []  # the last one seen comes first
+        self._areas: list[list[int]] = []
+        self._lengths: dict[int, float] = {}  # from each face to its prototype
+
+    def extend(self) -> Asking[None]:
+        """Take in the tracks that are new."""
+        rules = self._roster.rules()
+        scenes = _scenes_by_track(rules)
+        for track in range(len(self._labels), len(self._roster.entries)):
+            label = int(rules.starts[track])
+            if self._settings.proximity == "paper":
+                yield from self._tessellate(track)
+            else:
+                label = yield from self._place(track, label, scenes[track])
+            self._labels.append(label)
+
+    def plan(self, rules: Rules) -> Plan:
+        """The groups that the distances so far suggest."""
+        roster, settings, owners = self._roster, self._settings, self._roster.owners
+        depths = np.zeros(len(owners))
+        depths[list(self._lengths)] = np.array([*self._lengths.values()]) / (self._radius or 1)
+        labels = np.array([*self._labels, *rules.starts[len(self._labels) :]], int)
+        plan = Plan(labels, np.empty((0, 2), int), self._threshold, labels)
+        plan.areas = shared_areas(self._areas, depths, owners)
+        if len(self._labels) < len(labels):  # a cap was spent
+            return plan
+        if settings.is_literal:
+            if settings.proximity == "paper":
+                proximities = paper.mahalanobis(paper.memberships(plan.areas, depths**2, owners))
+            else:
+                proximities = self._proof.matrix(np.arange(len(labels)))
+            labels, plan.cost, plan.sigma = paper.solve(
+                proximities, self._threshold, rules, settings
+            )
+            plan.links = np.array(roster.firsts)[np.column_stack([np.arange(len(labels)), labels])]
+        elif settings.people:
+            labels = self._join_nearest(rules, labels, settings.people)
+        plan.labels = plan.wider_labels = labels
+        return plan
+
+    def _tessellate(self, track: int) -> Asking[None]:
+        """Section 2.1: each face goes to the nearest prototype within R, or becomes one."""
+        # One of each face's distances is left for the link that will prove its track's place.
+        most = max(1, eq5_bound(1, self._settings.block_size) - 1)
+        place = self._roster.entries[track].place
+        for offset, face in enumerate(self._roster.faces_of(track)):
+            if len(self._areas) > most:
+                self.cut_short.add(track)
+            areas, block = self._areas[:most], self._roster.block_at(place + offset * (place >= 0))
+            pairs = [(face, area[0]) for area in areas if self._is_seen(area[0])]
+            yield from self._proof.ask(
+                {block: [p for p in pairs if self._proof.recall(*p) is None]}
+            )
+            met = [(d, a) for a in areas if (d := self._proof.recall(face, a[0])) is not None]
+            distance, area = min(met, default=(np.inf, []))
+            if self._is_seen(face):
+                area = self._settle(face, area, distance)
+                self._areas.insert(0, self._areas.pop(self._areas.index(area)))
+
+    def _place(self, track: int, start: int, scenes: set[Hashable]) -> Asking[int]:
+        """Join the track to the nearest group that one of its faces is linked to, or start one."""
+        is_known, nearest = self._roster.entries[track].name is not None, None
+        while faces := [face for face in self._roster.faces_of(track) if self._is_seen(face)]:
+            if not is_known:
+                nearest = yield from self._meet(track, faces, scenes)
+            if self._is_seen(faces[0]):
+                break
+        else:
+            return track
+        if nearest is None or nearest.distance > self._threshold:
+            known = (group for group in self._groups if is_known and group.label == start)
+            nearest = _Meeting(np.inf, faces[0], next(known, _Group(start)), [])
+        group, area = nearest.group, self._settle(nearest.face, nearest.area, nearest.distance)
+        group.areas = sorted(group.areas + [area] * (len(area) == 1), key=len, reverse=True)
+        group.scenes |= scenes
+        self._groups = [group, *(other for other in self._groups if other is not group)]
+        return group.label
+
+    def _meet(self, track: int, faces: list[int], scenes: set[Hashable]) -> Asking[_Meeting | None]:
+        """Try each group's main view. After a near miss, try its other views, and this track's."""
+        met = []
+        for group in self._groups:
+            if not self._block_with_room(track):
+                self.cut_short.add(track)
+                break
+            areas = (area for area in group.areas if self._is_seen(area[0]))
+            if scenes.isdisjoint(group.scenes) and (area := next(areas, None)):
+                met.append((yield from self._measure(track, faces[0], group, area)))
+                if met[-1].distance <= self._radius or not self._is_seen(faces[0]):
+                    break
+        nearest = min(met, key=lambda meeting: meeting.distance, default=None)
+        if nearest and self._threshold < nearest.distance <= _NEAR_MISS * self._threshold:
+            others = [(faces[0], area) for area in nearest.group.areas[1 : _SECOND_LOOKS + 1]]
+            for face, area in others + [(face, nearest.area) for face in faces[1:_SECOND_LOOKS]]:
+                meeting = yield from self._measure(track, face, nearest.group, area)
+                if meeting.distance <= self._threshold:
+                    return meeting
+        return nearest
+
+    def _measure(self, track: int, face: int, group: _Group, area: list[int]) -> Asking[_Meeting]:
+        if self._proof.recall(face, area[0]) is None and (block := self._block_with_room(track)):
+            yield from self._proof.ask({block: [(face, area[0])]})
+        distance = self._proof.recall(face, area[0])
+        return _Meeting(np.inf if distance is None else distance, face, group, area)
+
+    def _block_with_room(self, track: int) -> Block | None:
+        """One of the track's blocks that has more left than a distance for each later place."""
+        entry, size = self._roster.entries[track], self._settings.block_size
+        end = entry.place + len(entry.track.faces)
+        for start in range(entry.place - entry.place % size, end, size):
+            block = self._roster.block_at(start)
+            if block.remaining > max(0, start + block.ledger.faces - end):
+                return block
+        return None
+
+    def _settle(self, face: int, area: list[int], distance: float) -> list[int]:
+        if distance > self._radius:
+            area, distance = [], 0.0
+            self._areas.append(area)
+        area.append(face)
+        self._lengths[face] = distance
+        return area
+
+    def _is_seen(self, face: int) -> bool:
+        return self._roster.faces[face].key not in self._roster.faceless
+
+    def _join_nearest(self, rules: Rules, found: Ints, people: int) -> Ints:
+        """Join along measured links until so many are left: first those inside the found groups."""
+        from scipy.cluster.hierarchy import DisjointSet
+
+        measured, scenes = self._proof.measured, _scenes_by_track(rules)
+        ends = rules.starts[self._roster.owners[measured.faces]]
+        joined = DisjointSet(rules.starts.tolist())
+        order = np.lexsort((measured.distances, found[ends[:, 0]] != found[ends[:, 1]]))
+        for first, second in ends[order].tolist():
+            a, b = joined[first], joined[second]
+            if joined.n_subsets > people and scenes[a].isdisjoint(scenes[b]) and joined.merge(a, b):
+                scenes[joined[a]] = scenes[a] | scenes[b]
+        return np.array([joined[start] for start in rules.starts.tolist()])
+
+
+def _scenes_by_track(rules: Rules) -> list[set[Hashable]]:
+    scenes: list[set[Hashable]] = [set() for _ in rules.starts]
+    for track, scene in zip(rules.seen_tracks.tolist(), rules.seen_in.tolist(), strict=True):
+        scenes[track].add(scene)
+    return scenes
