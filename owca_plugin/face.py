@@ -107,14 +107,20 @@ class Face:
         return self.source.rpartition("/")[0]
 
     @property
+    def turned(self) -> float:
+        """0 for a face that looks at the camera, and 0.5 when its nose is in line with an eye."""
+        if not self.landmarks:
+            return 0.0
+        left, right, nose = (complex(*self.landmarks[i : i + 2]) for i in (0, 2, 4))
+        return abs(((nose - left) / (right - left or 1)).real - 0.5)
+
+    @property
     def quality(self) -> float:
         """From 0 to 1: higher for a face that is large, sharp and turned to the camera."""
         if not self.landmarks:
             return 0.01 if self.poor else 1.0
-        left, right, nose = (complex(*self.landmarks[i : i + 2]) for i in (0, 2, 4))
-        turned = abs(((nose - left) / (right - left or 1)).real - 0.5)
         detail = min(1, self.size / 160) * min(1, self.sharpness / 0.4)
-        return math.sqrt(detail) / (1 + 2 * turned) * (0.01 if self.poor else 1)
+        return math.sqrt(detail) / (1 + 2 * self.turned) * (0.01 if self.poor else 1)
 
     def cutout(self) -> FacePixels:
         """Load this face's pixels."""

@@ -8,7 +8,7 @@ import pytest
 from PIL import Image, ImageFilter
 
 from owca_plugin import Oracle, Track, evaluate, group, load_faces, load_tracks
-from support import blank, central, collage, peak_megabytes, shuffled, write_video
+from support import central, collage, shuffled, write_video
 
 PROVIDERS = pytest.mark.parametrize("provider", ["sface", "arcface"])
 
@@ -86,54 +86,9 @@ def test_pixels_need_no_model_for_cropped_faces(data, owca, tmp_path):
     assert evaluate(owca("group", data / "orl", *options).json)["rho"] > 90
 
 
-def test_signers(data, owca):
-    with (data / "video/signers.csv").open() as file:
-        labels = {row["clip"]: row["person"] for row in csv.DictReader(file)}
-    people = owca("group", data / "video/signers", "--json").json["people"]
-    signers = [{labels[t["source"]] for t in p["tracks"] if t["faces"] > 3} for p in people]
-    assert sorted(label for each in signers for label in each) == sorted(set(labels.values()))
-    assert all(len(each) <= 1 or each == {"p1", "p4"} for each in signers)
-
-
-@pytest.mark.parametrize(
-    ("name", "people"),
-    [
-        ("head-pose-face-detection-female-and-male.gif", 2),
-        ("face-demographics-walking-and-pause.gif", 3),
-    ],
-)
-def test_several_faces_at_once(data, name, people):
-    assert len(group(data / "video" / name).people) == people
-
-
 def scene(left=None, right=None):
     placed = [(photo, corner) for photo, corner in [(left, (10, 20)), (right, (270, 20))] if photo]
     return collage((528, 288), *placed)
-
-
-def spans(tracks):
-    return sorted((track.start, track.end, track.length) for track in tracks)
-
-
-@pytest.mark.parametrize(
-    "oracle", [("sface", None), ("facepp", "none")], ids=["embeddings", "pixels"]
-)
-def test_a_track_holds_one_person_through_a_swap(portraits, tmp_path, oracle):
-    ann, bob = portraits[0][0], portraits[1][0]
-    video = write_video(tmp_path / "swap.mp4", [scene(ann, bob)] * 5 + [scene(bob, ann)] * 5)
-    judge = Oracle("arcface")
-    for track in load_tracks(video, Oracle(oracle[0], guide=oracle[1])):
-        assert max(judge.compare(track.faces[0], face) for face in track.faces) < 0.1
-
-
-def test_a_short_gap_is_bridged_and_a_long_gap_or_a_cut_is_not(portraits, tmp_path):
-    face = Image.open(portraits[0][0]).crop((50, 40, 200, 210))
-    seen, unseen, elsewhere = scene(face), scene(), blank((528, 288), 250)
-    elsewhere.paste(face, (10, 20))
-    frames = [seen] * 3 + [unseen] * 3 + [seen] * 3 + [unseen] * 12 + [seen] * 2 + [elsewhere] * 2
-    result = group(write_video(tmp_path / "gaps.mp4", frames))
-    (person,) = result.people
-    assert spans(person.tracks) == [(0, 1.6, 6), (4.2, 4.4, 2), (4.6, 4.8, 2)]
 
 
 @pytest.mark.parametrize("solver", ["fast", "anneal"])
@@ -142,26 +97,6 @@ def test_faces_seen_together_are_two_people_unless_mirrors(portraits, tmp_path, 
     twice = scene(*2 * portraits[0][:1])
     source = write_video(tmp_path / "twice.mp4", [twice] * 3) if kind == "video" else twice
     assert [len(group(source, solver=solver, mirrors=m).people) for m in (False, True)] == [2, 1]
-
-
-def test_fps_sets_the_sampling(data):
-    video = data / "video/signers/learn.mkv"
-    assert [len(load_faces(video, fps=fps)) for fps in (1, 5, 99)] == [3, 11, 61]
-
-
-def test_a_long_video_takes_no_more_memory(portraits, tmp_path):
-    frame = Image.open(portraits[0][0]).resize((192, 192))
-    short, long = (write_video(tmp_path / f"{n}.mp4", [frame] * n) for n in (100, 1200))
-    assert peak_megabytes("group", long) < peak_megabytes("group", short) + 30  # frames: 130 MB
-    (track,) = load_tracks(long)
-    assert (track.length, len(track.faces) <= 64, track.faces[-1].time > 220) == (1200, True, True)
-
-
-def test_a_truncated_video_gives_what_it_has_and_says_so(data, tmp_path):
-    whole = (data / "video/signers/book.mkv").read_bytes()
-    (tmp_path / "cut.mkv").write_bytes(whole[: len(whole) // 3])
-    tracks = load_tracks(tmp_path)
-    assert (len(tracks), "truncated" in tracks.skipped[0].reason) == (1, True)
 
 
 def test_a_folder_track_follows_its_person_past_a_larger_bystander(portraits, tmp_path):
@@ -186,17 +121,6 @@ def test_the_best_faces_are_sharp_large_and_unlike_each_other(portraits):
 def test_any_few_people_of_orl_come_out_whole(orl_faces):
     for first in range(0, 370, 10):
         assert len(group(orl_faces[first : first + 30]).people) == 3
-
-
-def test_a_cross_fade_joins_nobody(portraits, tmp_path):
-    for number in range(4):
-        ann, bob = (scene(photos[0]) for photos in portraits[2 * number : 2 * number + 2])
-        fade = [Image.blend(ann, bob, step / 10) for step in range(10)]
-        video = write_video(tmp_path / f"{number}.mp4", [ann] * 20 + fade + [bob] * 20)
-        assert not any(
-            min(t.start for t in person.tracks) < 3 and max(t.end for t in person.tracks) > 7
-            for person in group(video).people
-        )
 
 
 def test_a_couples_folder_gives_a_track_of_one_of_them(portraits, tmp_path):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Collection, Iterable
 from concurrent.futures import Executor
+from dataclasses import replace
 from typing import Any, TypeAlias
 
 from owca_plugin.api.oracle import Oracle, ProviderLike, as_oracle
@@ -111,7 +112,7 @@ def read_tracks(inputs: Any, oracle: Oracle, reading: Reading, *, by_folder: boo
     tracks: Loaded[Track] = Loaded()
     ledger = tracks.ledger = oracle.new_ledger()
     folders: dict[str, list[list[Face]]] = {}
-    scenes = oracle.new_reader(ledger).scenes(inputs, reading, tracks)
+    scenes = oracle.new_reader(ledger).scenes(inputs, replace(reading, follows=True), tracks)
     for _, run in itertools.groupby(scenes, key=lambda scene: id(scene.source)):
         tracker, block = None, None
         for scene in run:

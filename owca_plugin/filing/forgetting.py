@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-import json
 import os
 import shutil
 from dataclasses import replace
 from pathlib import Path
 
 from owca_plugin.errors import UsageError
+from owca_plugin.face import KEY_LENGTH
 from owca_plugin.filing.folder import ManagedFolder, hash_of
 from owca_plugin.filing.layout import files_in, marker_of, person_folders
 from owca_plugin.filing.places import REMOVED, Filing, Places, centre
+from owca_plugin.inputs.footage import stored_detections
 from owca_plugin.inputs.origins import face_key
 from owca_plugin.inputs.sources import list_sources
 from owca_plugin.stores.cache import Cache
@@ -74,9 +75,9 @@ class Forgetting:
         others = [f for f in places if places[f] not in (name, REMOVED) and f.key not in unsure]
         spared = {each.face for each in others} | {(each.key, each.x, each.y) for each in others}
         keys = {each.face for each in notes if each.face}
-        for scene, answer in cache.free_answers(lambda key: key.partition("@")[0] in sources):
-            if isinstance(answer, str) and answer.startswith("[["):  # a list of detections
-                boxes = [tuple(spot[0]) for spot in json.loads(answer) if spot[1] or "@" in scene]
+        for key, answer in cache.free_answers(lambda key: key[:KEY_LENGTH] in sources):
+            for scene, spots in stored_detections(key, answer):
+                boxes = [spot.box for spot in spots if spot.landmarks or "@" in scene]
                 found = (box for box in boxes if (scene, *centre(box)) not in spared)
                 keys |= {face_key(scene, box) for box in found} - spared
         return keys | sources  # with no detector, a face has its photo's key

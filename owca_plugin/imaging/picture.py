@@ -15,7 +15,7 @@ import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from owca_plugin.errors import InputError, missing_extra
-from owca_plugin.face import Floats
+from owca_plugin.face import Box, Floats
 from owca_plugin.forks import PerProcess
 from owca_plugin.imaging.kinds import is_heic
 
@@ -49,6 +49,8 @@ class Picture:
     def __init__(self, content: bytes | Image.Image, *, is_frame: bool = False) -> None:
         self.is_frame = is_frame
         """A video's frames are upright and many, so a detector should spend less on each."""
+        self.regions: list[Box] | None = None
+        """If set, only faces inside these boxes are wanted, and a detector may skip the rest."""
         self._content = content
         self._levels: dict[int, Image.Image] = {}
         with _decoding():

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from owca_plugin.errors import InputError
 from owca_plugin.face import Box, Embedding, Face, Landmarks
-from owca_plugin.inputs.origins import picture_of
+from owca_plugin.inputs.origins import byte_size, picture_of
 from owca_plugin.plugins.answers import blaming, checked_embedding
 from owca_plugin.plugins.contracts import Embedder
 from owca_plugin.plugins.detection import Detection, Detector
 
 if TYPE_CHECKING:
+    from owca_plugin.imaging.cutout import Cutout
     from owca_plugin.imaging.picture import Picture
 
 
@@ -25,13 +25,43 @@ class Spot(NamedTuple):
     landmarks: Landmarks | None
     sharpness: float
 
+    @classmethod
+    def of(cls, stored: list[Any]) -> Spot:
+        box, landmarks, sharpness = stored
+        return cls(tuple(box), landmarks and tuple(landmarks), sharpness)
+
+
+class Work(Protocol):
+    """Something for a worker to do."""
+
+    @property
+    def size(self) -> int:
+        """The bytes that it holds."""
+
+    def run(self, analyst: Analyst) -> Any: ...
+
 
 class Job(NamedTuple):
+    """The faces of one picture."""
+
     name: str
     content: Any
     is_frame: bool
     spots: list[Spot] | None
     """Given if a store had them, and only embeddings are lacking."""
+
+    @property
+    def size(self) -> int:
+        return byte_size(self.content)
+
+    def run(self, analyst: Analyst) -> Findings:
+        def analyse(picture: Picture) -> Findings:
+            findings = Findings([], [])
+            for spot in analyst.detect(picture) if self.spots is None else self.spots:
+                analyst.examine(self.name, spot, cut_out(picture, spot), findings)
+            return findings
+
+        return picture_of(self.content, is_frame=self.is_frame).use(analyse)
 
 
 class Findings(NamedTuple):
@@ -55,31 +85,27 @@ class Analyst:
     detector: Detector
     embedders: tuple[Embedder, ...]
 
-    def __call__(self, jobs: Sequence[Job]) -> list[Findings | InputError]:
-        outcomes: list[Findings | InputError] = []
+    def __call__(self, jobs: Sequence[Work]) -> list[Any]:
+        """Each job's outcome, or the `InputError` that it raised."""
+        outcomes = []
         for job in jobs:
             try:
-                picture = picture_of(job.content, is_frame=job.is_frame)
-                outcomes.append(picture.use(partial(self._analyse, job=job)))
+                outcomes.append(job.run(self))
             except InputError as error:
                 outcomes.append(error.with_traceback(None))
         return outcomes
 
-    def _analyse(self, picture: Picture, job: Job) -> Findings:
-        from owca_plugin.imaging.cutout import Cutout
+    def examine(self, name: str, spot: Spot, cutout: Cutout, findings: Findings) -> None:
+        """Measure and embed one face, and add it to the findings."""
         from owca_plugin.imaging.quality import sharpness
 
-        findings = Findings([], [])
-        for spot in self._detect(picture) if job.spots is None else job.spots:
-            cutout = Cutout(picture, spot.landmarks)
-            if spot.landmarks:
-                spot = spot._replace(sharpness=round(sharpness(cutout.aligned()), 4))
-            face = Face(job.name, "", job.name, None, spot.box, spot.landmarks, origin=cutout)
-            findings.spots.append(spot)
-            findings.embeddings.append([checked_embedding(e, face) for e in self.embedders])
-        return findings
+        if spot.landmarks:
+            spot = spot._replace(sharpness=round(sharpness(cutout.aligned()), 4))
+        face = Face(name, "", name, None, spot.box, spot.landmarks, origin=cutout)
+        findings.spots.append(spot)
+        findings.embeddings.append([checked_embedding(e, face) for e in self.embedders])
 
-    def _detect(self, picture: Picture) -> list[Spot]:
+    def detect(self, picture: Picture) -> list[Spot]:
         with blaming(self.detector):
             spots = [self._spot(found, *picture.size) for found in self.detector.detect(picture)]
         by_box = {spot.box: spot for spot in spots if _has_area(spot.box)}
@@ -96,6 +122,12 @@ class Analyst:
         points = landmarks_within(detection.box) if points is None else points
         # Rounded before use, so that a stored spot gives the very same crop.
         return Spot(box, tuple(round(float(value), 2) for value in points), 0.0)
+
+
+def cut_out(picture: Picture, spot: Spot) -> Cutout:
+    from owca_plugin.imaging.cutout import Cutout
+
+    return Cutout(picture, spot.landmarks)
 
 
 def _has_area(box: Box) -> bool:

@@ -14,7 +14,7 @@ import numpy as np
 from owca_plugin.errors import InputError
 from owca_plugin.face import KEY_LENGTH, Box, Face, Landmarks, digest
 from owca_plugin.imaging import tiff
-from owca_plugin.inputs.video import frame_at
+from owca_plugin.inputs.video import Moment, VideoFile
 
 if TYPE_CHECKING:
     from owca_plugin.imaging.cutout import Cutout
@@ -144,9 +144,16 @@ class Page(PictureOrigin):
 
 @dataclass(frozen=True, slots=True)
 class VideoFrame(PictureOrigin):
-    path: Path
-    key: str
-    stamp: int
+    video: VideoFile
+    moment: Moment
+
+    @property
+    def path(self) -> Path:
+        return self.video.path
+
+    @property
+    def key(self) -> str:
+        return self.video.key
 
     def content(self) -> Any:
-        return frame_at(self.path, self.stamp)
+        return self.video.frame_at(self.moment)

@@ -6,17 +6,25 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future
-from typing import TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
-from owca_plugin.inputs.analysis import Job
-from owca_plugin.inputs.origins import byte_size
+from owca_plugin.inputs.analysis import Work
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 _BATCH_ITEMS = 8
 _BATCH_BYTES = 1_000_000
-_BYTES_IN_FLIGHT = 200_000_000
+_BYTES_IN_FLIGHT, _BYTES_A_WORKER = 200_000_000, 70_000_000
+"""The larger of the two holds. A worker's share is one run of a video's samples."""
+_ITEMS_IN_FLIGHT = 5000
+
+
+class _Flight(NamedTuple, Generic[T, R]):
+    batch: list[tuple[T, bool]]
+    """Each item, and whether it has a job."""
+    future: Future[list[R]] | None
+    size: int
 
 
 def core_count() -> int:
@@ -24,13 +32,14 @@ def core_count() -> int:
 
 
 def run_in_order(
-    work: Callable[[list[Job]], list[R]],
-    items: Iterable[tuple[T, Job | None]],
+    work: Callable[[list[Work]], list[R]],
+    items: Iterable[tuple[T, Work | None]],
     executor: Executor,
     workers: int,
 ) -> Iterator[tuple[T, R | None]]:
     """Each item with the outcome of its job, or with None if it has no job."""
-    flying: deque[tuple[list[tuple[T, bool]], Future[list[R]] | None, int]] = deque()
+    flying: deque[_Flight[T, R]] = deque()
+    most_bytes = max(_BYTES_IN_FLIGHT, _BYTES_A_WORKER * workers)
 
     def land() -> Iterator[tuple[T, R | None]]:
         batch, future, _ = flying.popleft()
@@ -38,33 +47,36 @@ def run_in_order(
         return ((item, next(outcomes) if had_job else None) for item, had_job in batch)
 
     def must_land() -> bool:
-        too_many = len(flying) > 3 * workers or sum(size for *_, size in flying) > _BYTES_IN_FLIGHT
-        return too_many or flying[0][1] is None
+        too_many = len(flying) > 3 * workers or len(flying[-1].batch) > _ITEMS_IN_FLIGHT
+        return too_many or sum(each.size for each in flying) > most_bytes or not flying[0].future
 
     try:
         for batch, jobs, size in _batches(items):
-            flying.append((batch, executor.submit(work, jobs) if jobs else None, size))
+            if jobs or not flying:
+                flying.append(_Flight(batch, executor.submit(work, jobs) if jobs else None, size))
+            else:  # items without a job wait their turn, and take no worker's place
+                flying[-1].batch.extend(batch)
             while flying and must_land():
                 yield from land()
         while flying:
             yield from land()
     finally:
-        for _, future, _ in flying:
-            if future:
-                future.cancel()
+        for flight in flying:
+            if flight.future:
+                flight.future.cancel()
 
 
 def _batches(
-    items: Iterable[tuple[T, Job | None]],
-) -> Iterator[tuple[list[tuple[T, bool]], list[Job], int]]:
+    items: Iterable[tuple[T, Work | None]],
+) -> Iterator[tuple[list[tuple[T, bool]], list[Work], int]]:
     batch: list[tuple[T, bool]] = []
-    jobs: list[Job] = []
+    jobs: list[Work] = []
     size = 0
     for item, job in items:
         batch.append((item, job is not None))
         if job:
             jobs.append(job)
-            size += byte_size(job.content)
+            size += job.size
         if not jobs or len(batch) >= _BATCH_ITEMS or size >= _BATCH_BYTES:
             yield batch, jobs, size
             batch, jobs, size = [], [], 0

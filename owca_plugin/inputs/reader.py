@@ -16,7 +16,7 @@ from owca_plugin.files import PathLike
 from owca_plugin.imaging import tiff
 from owca_plugin.imaging.subject import subject_of
 from owca_plugin.inputs import origins
-from owca_plugin.inputs.analysis import Job
+from owca_plugin.inputs.analysis import Work
 from owca_plugin.inputs.formats import FORMATS
 from owca_plugin.inputs.pipeline import core_count, run_in_order
 from owca_plugin.inputs.rows import face_of_row, faces_of_table
@@ -42,6 +42,8 @@ class Reading:
     id_column: str | None = None
     keep_folders: bool = False
     """Name the files of several inputs from their common folder, even if no names clash."""
+    follows: bool = False
+    """For tracking: a face of a video that hasn't changed is given again, and not found anew."""
     progress: Callable[[int, int | None], None] | None = None
     """Called with the number of sources read, and their total if it is known."""
 
@@ -69,7 +71,7 @@ class Reader:
         retention: Retention,
     ) -> None:
         self._provider, self._retention = provider, retention
-        self._finder = Finder(detector, embeddings, stores, retention)
+        self.finder = Finder(detector, embeddings, stores, retention)
 
     def faces(self, inputs: Any, reading: Reading) -> Loaded[Face]:
         faces: Loaded[Face] = Loaded()
@@ -134,7 +136,7 @@ class Reader:
         if source.kind in ("video", "table", "ignored"):
             raise InputError(f"{source.name} is not a picture")
         for scene, job in self._begin(source, Reading(), {}):
-            self._finder.finish(scene, self._finder.analyst([job])[0] if job else None, {})
+            self.finder.finish(scene, self.finder.analyst([job])[0] if job else None, {})
             if scene.problem:
                 raise InputError(f"{source.name}: {_problem_of(scene)}")
             yield scene
@@ -152,13 +154,13 @@ class Reader:
         started = (pair for source in sources for pair in self._begin(source, reading, photos))
         with ExitStack() as stack:
             executor = reading.executor or stack.enter_context(ThreadPoolExecutor(workers))
-            for scene, outcome in run_in_order(self._finder.analyst, started, executor, workers):
-                self._finder.finish(scene, outcome, photos)
+            for scene, outcome in run_in_order(self.finder.analyst, started, executor, workers):
+                self.finder.finish(scene, outcome, photos)
                 yield scene
 
     def _begin(
         self, source: Source, reading: Reading, photos: dict[str, Scene]
-    ) -> Iterator[tuple[Scene, Job | None]]:
+    ) -> Iterator[tuple[Scene, Work | None]]:
         """A source's scenes. The last has no `moment` or `page`, and says what went wrong."""
         if source.kind in ("picture", "video") and not self._provider.reads_pixels:
             raise UsageError(
@@ -169,9 +171,12 @@ class Reader:
             return
         try:
             if source.kind == "picture":
-                yield from self._finder.begin_photo(source, photos)
+                yield from self.finder.begin_photo(source, photos)
             else:
-                yield from self._finder.begin_video(source, reading.fps)
+                from owca_plugin.inputs.footage import Footage
+
+                footage = Footage(self.finder, source, reading.fps)
+                yield from footage.changed_faces() if reading.follows else footage.every_face()
         except InputError as error:
             yield Scene(source, problem=str(error)), None
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -15,7 +15,7 @@ from owca_plugin.imaging import tiff
 from owca_plugin.inputs import origins
 from owca_plugin.inputs.analysis import Analyst, Findings, Job, Spot, WholePicture
 from owca_plugin.inputs.sources import Source
-from owca_plugin.inputs.video import Moment, sample_frames
+from owca_plugin.inputs.video import Moment
 from owca_plugin.plugins.contracts import Embedder
 from owca_plugin.plugins.detection import Detector
 from owca_plugin.stores.shelf import Shelf
@@ -44,6 +44,8 @@ class Scene:
     origin: origins.PictureOrigin | None = None
     page: int | None = None
     """From 1, in a TIFF that has several."""
+    finish: Callable[[Any], None] | None = None
+    """Set if the outcome of its job is to go here, and not to the finder."""
 
 
 class Embeddings(Protocol):
@@ -91,48 +93,32 @@ class Finder:
                 scene.origin = origins.InMemory(opened())
             is_twin = path and photos.setdefault(str(scene.key), scene) is not scene
             try:
-                job = None if is_twin else self._job(scene, opened)
+                job = None if is_twin else self.job(scene, opened)
             except InputError as error:
                 scene.problem, job = str(error), None
             yield scene, job
         if len(starts) > 1:
             yield Scene(source), None
 
-    def begin_video(self, source: Source, fps: float) -> Iterator[tuple[Scene, Job | None]]:
-        path = source.content
-        video_key = origins.key_of_file(path)
-        index_key = f"{video_key}/fps={fps:g}"
-        index = self._detections.get(index_key)
-        frames: Iterable[tuple[Moment, Any]] = (
-            ((Moment(*moment), None) for moment in json.loads(index))
-            if isinstance(index, str)
-            else sample_frames(path, fps)
-        )
-        moments = []
-        for moment, pixels in frames:
-            moments.append(moment)
-            origin = origins.VideoFrame(path, video_key, moment.stamp)
-            scene = Scene(source, moment=moment, key=f"{video_key}@{moment.stamp}", origin=origin)
-            at_hand = origin if pixels is None else origins.InMemory(pixels)
-            yield scene, self._job(scene, at_hand.content)
-        if index is None:
-            self._detections.put(index_key, json.dumps(moments))
-        yield Scene(source), None
-
-    def _job(self, scene: Scene, content: Callable[[], Any]) -> Job | None:
+    def job(self, scene: Scene, content: Callable[[], Any]) -> Job | None:
         """Fill the scene from the stores, and return the work that is left."""
         assert scene.key
-        stored = self._detections.get(scene.key)
+        stored = self.detections.get(scene.key)
         if isinstance(stored, str) and not (scene.moment or stored.endswith(_MARK)):
             stored = self._renewed(scene.key, stored, content())
-        spots = None
-        if isinstance(stored, str):
-            spots = [Spot(tuple(b), m and tuple(m), s) for b, m, s in json.loads(stored)]
+        spots = list(map(Spot.of, json.loads(stored))) if isinstance(stored, str) else None
+        return self.job_for(scene, spots, content)
+
+    def job_for(
+        self, scene: Scene, spots: list[Spot] | None, content: Callable[[], Any]
+    ) -> Job | None:
+        """The same, given what is stored of its detections."""
+        if spots is not None:
             scene.faces = self._faces(scene, spots)
             if all(each.recall(face) for face in scene.faces for each in self._embeddings):
                 return None
         if not self._stores.tape.replay:
-            self._prepare()
+            self.prepare()
         elif spots is None or self._embeddings[0].provider.stored:
             WholePicture().detect(origins.picture_of(content()))  # a damaged file has no entry
             raise self._stores.tape.replay.missing(f"the faces of {scene.source.name}")
@@ -144,23 +130,29 @@ class Finder:
             return stored
         if origins.picture_of(content).longer_side > _LONGEST_UNMARKED:
             return None
-        self._detections.put(key, stored + _MARK)
+        self.detections.put(key, stored + _MARK)
         return stored
 
-    def finish(
-        self, scene: Scene, outcome: Findings | InputError | None, photos: dict[str, Scene]
-    ) -> None:
+    def adopt(self, scene: Scene, findings: Findings) -> None:
+        """Give the scene the faces that a job found, and count and store their embeddings."""
+        scene.faces = self._faces(scene, findings.spots)
+        for face, embeddings in zip(scene.faces, findings.embeddings, strict=True):
+            for each, embedding in zip(self._embeddings, embeddings, strict=True):
+                each.keep(face, embedding)
+
+    def finish(self, scene: Scene, outcome: Any, photos: dict[str, Scene]) -> None:
+        if finish := scene.finish:
+            scene.finish = None
+            finish(outcome)
+            return
         if scene.key is None:
             return
         if isinstance(outcome, InputError):
             scene.faces, scene.problem = [], str(outcome)
         elif outcome:
             stored = json.dumps(outcome.spots, separators=(",", ":"))
-            self._detections.put(scene.key, stored + _MARK)
-            scene.faces = self._faces(scene, outcome.spots)
-            for face, embeddings in zip(scene.faces, outcome.embeddings, strict=True):
-                for each, embedding in zip(self._embeddings, embeddings, strict=True):
-                    each.keep(face, embedding)
+            self.detections.put(scene.key, stored + _MARK)
+            self.adopt(scene, outcome)
         elif (twin := photos.get(scene.key, scene)) is not scene and not scene.faces:
             scene.problem = twin.problem
             scene.faces = [
@@ -198,12 +190,16 @@ class Finder:
         return faces
 
     @property
-    def _detections(self) -> Shelf:
+    def detections(self) -> Shelf:
         return self._stores.shelf(
             self.analyst.detector, on_disk=self._retention is Retention.EVERYTHING
         )
 
-    def _prepare(self) -> None:
+    @property
+    def is_replaying(self) -> bool:
+        return bool(self._stores.tape.replay)
+
+    def prepare(self) -> None:
         if not self._is_prepared:
             for component in (self.analyst.detector, *self.analyst.embedders):
                 component.prepare()

@@ -6,6 +6,7 @@ import itertools
 import os
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -16,6 +17,7 @@ from owca_plugin.errors import InputError, UsageError
 from owca_plugin.face import Face, Track
 from owca_plugin.files import PathLike
 from owca_plugin.imaging import kinds
+from owca_plugin.inputs.decoding import holds_video
 from owca_plugin.inputs.formats import TABLE_SUFFIXES, holds_vectors, is_table_in_memory
 
 MANIFEST = ".owca-manifest.json"
@@ -31,7 +33,9 @@ def _suffixes(names: str) -> frozenset[str]:
 
 
 _PICTURES = _suffixes("jpg jpeg jpe jfif png webp tif tiff bmp pgm ppm pnm avif heic heif gif jp2")
-_VIDEOS = _suffixes("mp4 m4v mov mkv webm avi mpg mpeg ts mts m2ts wmv flv 3gp ogv")
+_VIDEOS = _suffixes("mp4 m4v mov mkv webm avi mpg mpeg ts mts m2ts wmv flv 3gp ogv vob mxf dv dav")
+"""FFmpeg decides what is a video. Files named so are reported, not ignored, if it finds none."""
+_MOTION_JPEGS = _suffixes("mjpeg mjpg")
 _UNSUPPORTED = _suffixes("cr2 cr3 nef arw dng orf raf rw2 pef srw jxl psd")
 _SIDECARS = _suffixes("xmp aae json thm lrv xml ico")
 _CLUTTER = frozenset({".DS_Store", "Thumbs.db", "desktop.ini"})
@@ -268,19 +272,22 @@ def _file(path: Path, name: str, *, named: bool) -> Source:
 
 
 def _kind(path: Path, suffix: str, header: bytes, named: bool) -> Kind:
-    if kinds.is_video(header):
+    if kinds.is_video(header) or suffix in _MOTION_JPEGS:
         return "video"
     if kinds.is_heic(header) or (suffix in _PICTURES and not kinds.is_gif(header)):
         return "picture"
-    from owca_plugin.imaging.picture import open_header
+    if kinds.may_be_picture(header):
+        from owca_plugin.imaging.picture import open_header
 
-    try:
-        with open_header(path) as image:
+        with (
+            suppress(InputError, OSError, ValueError, EOFError, SyntaxError, IndexError),
+            open_header(path) as image,
+        ):
             return "video" if image.format == "GIF" and image.is_animated else "picture"  # type: ignore[attr-defined]
-    except (InputError, OSError, ValueError, EOFError, SyntaxError, IndexError):
-        if suffix in _VIDEOS:
-            return "video"
-        return "picture" if named or suffix in _PICTURES else "ignored"
+    is_typescript = suffix in (".ts", ".mts") and header and kinds.is_text(header)
+    if (suffix in _VIDEOS and not is_typescript) or holds_video(path, header, named=named):
+        return "video"
+    return "picture" if named or suffix in _PICTURES else "ignored"
 
 
 def _printable(name: str) -> str:

@@ -41,116 +41,149 @@ class Moment(Protocol):
 class _Option(NamedTuple):
     cost: float
     face: Face
-    trail: _Trail
+    trail: Trail
 
 
-class _Trail:
-    def __init__(self, track: Track, poor: bool) -> None:
+class Trail:
+    """A track that is still being followed."""
+
+    def __init__(self, track: Track, is_sound: bool) -> None:
         self.track = track
         self.last = self.reference = self.anchor = track.faces[0]
-        self.trusted = not poor
-        self._stride = 1
+        self.is_sound = self.trusted = is_sound
+        """Whether its last face is sound, and whether any has been."""
+        self._faces_seen, self._stride = 1, 1
 
-    def extend(self, face: Face, poor: bool) -> None:
-        self.last, self.track.end = face, face.time
-        if not self.trusted or (not poor and face.quality > _MUCH_BETTER * self.anchor.quality):
+    def extend(self, face: Face, is_sound: bool, time: float) -> None:
+        self.track.end = time
+        self.track.length += 1
+        if face is self.last:
+            return
+        self.last, self.is_sound = face, is_sound
+        if not self.trusted or (is_sound and face.quality > _MUCH_BETTER * self.anchor.quality):
             self.anchor = face
-        if not (poor and self.trusted):
-            self.reference, self.trusted = face, not poor
+        if is_sound or not self.trusted:
+            self.reference, self.trusted = face, is_sound
         self._keep(face)
 
     def _keep(self, face: Face) -> None:
         """Keep the first face, and the best of each `stride` after it."""
         faces = self.track.faces
-        if (self.track.length - 1) % self._stride:
+        if (self._faces_seen - 1) % self._stride:
             faces[-1] = _better(faces[-1], face)
         else:
             if len(faces) == MOST_FACES - 1:
                 faces[1:] = map(_better, faces[1::2], faces[2::2])
                 self._stride *= 2
             faces.append(face)
-        self.track.length += 1
+        self._faces_seen += 1
 
 
 class Tracker:
-    """Follows the faces of one video, by their place and, if there is a free guide, their look."""
+    """Follows the faces of one video, by their place and, if there is a free guide, their look.
 
-    def __init__(self, source: str, fps: float) -> None:
+    Args:
+        keeps_tracks: False for a camera, whose finished tracks would fill the memory.
+    """
+
+    def __init__(self, source: str, fps: float, *, keeps_tracks: bool = True) -> None:
         self.tracks: list[Track] = []
-        self._source = source
+        self.trails: list[Trail] = []
+        self._source, self._keeps_tracks = source, keeps_tracks
         self._longest_gap = max(_LONGEST_GAP, 1.5 / fps)
-        self._trails: list[_Trail] = []
         self._together: set[tuple[str, ...]] = set()
 
     def pass_time(self, moment: Moment) -> None:
         """End the tracks that have gone unseen for too long, or all of them at a cut."""
         since = math.inf if moment.after_cut else moment.time - self._longest_gap
-        self._trails = [trail for trail in self._trails if (trail.last.time or 0) >= since]
+        self.trails = [trail for trail in self.trails if (trail.track.end or 0) >= since]
 
-    def see(self, block: Block, faces: list[Face], moment: Moment) -> Asking[None]:
-        """Take a frame's faces, after `pass_time`."""
-        sound = set((yield Embed(block, faces)).sound)
-        if block.terms.guide:
-            options = yield from self._options_by_look(block, faces, sound)
-        else:
-            options = self._options_by_place(faces, moment)
-        trails: dict[Face, _Trail] = {}
-        for _, face, trail in sorted(options, key=lambda option: option.cost):
-            if face not in trails and trail not in trails.values():
-                trails[face] = trail
-                trail.extend(face, face not in sound)
+    def see(self, block: Block, faces: list[Face], moment: Moment) -> Asking[list[Trail]]:
+        """Take a frame's faces, after `pass_time`, and return the trail of each.
+
+        The reader gives the very same face again if it hasn't changed, which needs no matching.
+        """
+        trails = {trail.last: trail for trail in self.trails if trail.last in faces}
+        sound = {face for face, trail in trails.items() if trail.is_sound}
+        if new := [face for face in faces if face not in trails]:
+            sound.update((yield Embed(block, new)).sound)
+            free = [trail for trail in self.trails if trail.last not in trails]
+            if block.terms.guide:
+                options = yield from _options_by_look(block, new, free, sound)
+            else:
+                options = _options_by_place(new, free, moment)
+            # The surest pair goes first. An optimal assignment would give it up for two doubtful.
+            for _, face, trail in sorted(options, key=lambda option: option.cost):
+                if face not in trails and trail not in trails.values():
+                    trails[face] = trail
         for face in faces:
-            if face not in trails:
-                trails[face] = self._start(face, moment.time, face not in sound)
-        mark = tuple(sorted(trail.track.id for trail in trails.values()))
-        if len(mark) > 1 and mark not in self._together:
+            if face in trails:
+                trails[face].extend(face, face in sound, moment.time)
+            else:
+                trails[face] = self._start(face, moment.time, face in sound)
+        self._mark_together(list(trails.values()))
+        return [trails[face] for face in faces]
+
+    def _start(self, face: Face, time: float, is_sound: bool) -> Trail:
+        name = f"{self._source}#{len(self.tracks) + 1}"
+        self.trails.append(Trail(Track(name, self._source, [face], start=time, end=time), is_sound))
+        if self._keeps_tracks:
+            self.tracks.append(self.trails[-1].track)
+        return self.trails[-1]
+
+    def _mark_together(self, trails: list[Trail]) -> None:
+        mark = tuple(sorted(trail.track.id for trail in trails))
+        if self._keeps_tracks and len(mark) > 1 and mark not in self._together:
             self._together.add(mark)
-            for trail in trails.values():
+            for trail in trails:
                 trail.track.scenes += (mark,)
 
-    def _start(self, face: Face, time: float, poor: bool) -> _Trail:
-        name = f"{self._source}#{len(self.tracks) + 1}"
-        trail = _Trail(Track(name, self._source, [face], start=time, end=time), poor)
-        self._trails.append(trail)
-        self.tracks.append(trail.track)
-        return trail
 
-    def _options_by_look(
-        self, block: Block, faces: list[Face], sound: set[Face]
-    ) -> Asking[list[_Option]]:
-        earlier = [face for trail in self._trails for face in (trail.reference, trail.anchor)]
-        if not (earlier and (guide := block.terms.guide)):
-            return []
-        topic = f"between {len(faces)}"
-        guesses = yield Rank(block, topic, faces + earlier, lambda s: s.between(faces, earlier))
-        same_person = guide.thresholds.same_person if guide.thresholds else _SAME_PERSON
-        options = []
-        for face, row in zip(faces, (np.asarray(guesses) / same_person).tolist(), strict=True):
-            for trail, step, drift in zip(self._trails, row[::2], row[1::2], strict=True):
-                moved = _moved(trail.last, face)
-                if trail.trusted and face in sound:
-                    fits = step <= _STEP and drift <= _DRIFT and moved <= 2
-                else:
-                    fits = step <= _POOR_STEP and moved <= 0.6
-                if fits:
-                    options.append(_Option(step + 0.1 * moved, face, trail))
-        return options
+def unlikeness(block: Block, faces: list[Face], earlier: list[Face]) -> Asking[list[list[float]]]:
+    """The guide's distances as shares of its same-person distance: a row for each face.
 
-    def _options_by_place(self, faces: list[Face], moment: Moment) -> list[_Option]:
-        return [
-            _Option(moved, face, trail)
-            for face in faces
-            for trail in self._trails
-            if (moved := _moved(trail.last, face)) <= 0.6
-            and not (face.box and moment.jumped(face.box))
-        ]
+    There are no rows without a guide, or without earlier faces.
+    """
+    if not (earlier and (guide := block.terms.guide)):
+        return []
+    topic = f"between {len(faces)}"
+    guesses = yield Rank(block, topic, faces + earlier, lambda s: s.between(faces, earlier))
+    same_person = guide.thresholds.same_person if guide.thresholds else _SAME_PERSON
+    shares: list[list[float]] = (np.asarray(guesses) / same_person).tolist()
+    return shares
+
+
+def _options_by_look(
+    block: Block, faces: list[Face], trails: list[Trail], sound: set[Face]
+) -> Asking[list[_Option]]:
+    earlier = [face for trail in trails for face in (trail.reference, trail.anchor)]
+    options = []
+    for face, row in zip(faces, (yield from unlikeness(block, faces, earlier)), strict=False):
+        for trail, step, drift in zip(trails, row[::2], row[1::2], strict=True):
+            shift = moved(trail.last, face)
+            if trail.trusted and face in sound:
+                fits = step <= _STEP and drift <= _DRIFT and shift <= 2
+            else:
+                fits = step <= _POOR_STEP and shift <= 0.6
+            if fits:
+                options.append(_Option(step + 0.1 * shift, face, trail))
+    return options
+
+
+def _options_by_place(faces: list[Face], trails: list[Trail], moment: Moment) -> list[_Option]:
+    return [
+        _Option(shift, face, trail)
+        for face in faces
+        for trail in trails
+        if (shift := moved(trail.last, face)) <= 0.6 and not (face.box and moment.jumped(face.box))
+    ]
 
 
 def _better(a: Face, b: Face) -> Face:
     return b if b.quality > a.quality else a
 
 
-def _moved(before: Face, after: Face) -> float:
+def moved(before: Face, after: Face) -> float:
     """The shift of the box and its change of scale, in face sizes."""
     if not before.box or not after.box:
         return 0.0

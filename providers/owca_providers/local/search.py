@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -40,6 +40,8 @@ _PATCH, _ZOOM = 16, 3
 """A glimmer is checked in a patch of this side, enlarged so that its face would be easy to see."""
 _PIXELS_A_GLIMMER = 5_000
 """Only the strongest glimmers are checked, so that the check costs under half of the look."""
+
+_Span = tuple[int, int]
 
 # Every array of faces has a row for each: score, box (4 values), landmarks (10 values).
 _NONE = np.empty((0, 15))
@@ -121,11 +123,13 @@ class Search:
             return self._settle(self._framed(self._side * 4 // 3, turns), 1, turns)
         factor = self._factor
         hints = self._level(factor, turns)
-        if self._side / factor > 2 * _EASY_SIZES[1]:
+        has_room = self._has_room_for(min(_EASY_SIZES[1] * factor, 0.7 * min(self._picture.size)))
+        if has_room and self._side / factor > 2 * _EASY_SIZES[1]:
             hints = np.vstack([hints, self._level(4 * factor, turns)])  # for the largest faces
         faces = self._settle(hints, factor, turns)
         if not len(faces):
-            faces = self._settle(self._framed(_CLOSE_SIDE, turns), self._side / 120, turns)
+            if has_room:
+                faces = self._settle(self._framed(_CLOSE_SIDE, turns), self._side / 120, turns)
             if not len(faces):
                 return faces
         elif _EASY_SIZES[1] < self._side / factor <= 2 * _EASY_SIZES[1]:
@@ -214,7 +218,7 @@ class Search:
         wants_glimmers = self._can_refine(factor) and not self._picture.is_frame
         least = self._habits.glimmer if wants_glimmers else self._habits.hint
         found = []
-        for (left, right), (top, bottom) in itertools.product(*map(_tiles, image.size)):
+        for (left, right), (top, bottom) in self._windows(image.size, scale):
             pixels = np.rot90(np.asarray(image.crop((left, top, right, bottom))), turns)
             centre = complex(left + right, top + bottom) / 2 * scale
             view = _view(centre, scale, turns, pixels.shape)
@@ -224,6 +228,21 @@ class Search:
             self._glimmers[factor, turns] = hints[_sizes(hints) / factor < _EASY_SIZES[0]]
             return hints[hints[:, 0] >= self._habits.hint]
         return hints
+
+    def _windows(self, size: tuple[int, int], scale: float) -> Iterator[tuple[_Span, ...]]:
+        """Tiles that cover the picture, or its regions on the same grid as a whole look."""
+        if self._picture.regions is None:
+            yield from itertools.product(*map(_tiles, size))
+        for region in self._picture.regions or ():
+            left, top, right, bottom = (edge / scale for edge in region)
+            left, top = left // 32 * 32, top // 32 * 32
+            across, down = _tiles(math.ceil(right - left)), _tiles(math.ceil(bottom - top))
+            yield from itertools.product(_moved(across, int(left)), _moved(down, int(top)))
+
+    def _has_room_for(self, side: float) -> bool:
+        """Whether a face of this size could lie where we are to look."""
+        regions = self._picture.regions
+        return regions is None or any(min(r[2] - r[0], r[3] - r[1]) > side for r in regions)
 
     def _framed(self, side: int, turns: int) -> Floats:
         """Look at the whole picture with a margin, which a tightly cropped face needs."""
@@ -294,6 +313,10 @@ def _tiles(length: int) -> list[tuple[int, int]]:
 
 def _centre(face: Floats) -> complex:
     return complex(face[1] + face[3], face[2] + face[4]) / 2
+
+
+def _moved(spans: list[_Span], start: int) -> list[_Span]:
+    return [(start + low, start + high) for low, high in spans]
 
 
 def _best(faces: Floats) -> float:
