@@ -19,6 +19,7 @@ from common import Bench
 
 SECTIONS = {
     "calls": calls.selection,
+    "sheets": calls.sheets,
     "thresholds": calls.thresholds,
     "grouping": grouping.accuracy,
     "solvers": grouping.solvers,

@@ -13,7 +13,7 @@ from PIL import Image, ImageCms, PngImagePlugin
 import toys
 from owca_plugin import NoFace, NotReady, Oracle, ProviderError, load_faces
 from owca_plugin.testing.server import Reply
-from support import encoded
+from support import blank, encoded
 
 SERVICES = ["facepp", "compreface", "rekognition"]
 SECRET = b"48.8584N 2.2945E"
@@ -169,3 +169,47 @@ def test_a_picture_that_rekognition_refuses_is_not_stored_as_faceless(rekognitio
     with pytest.raises(NoFace, match="refused"):
         Oracle("rekognition").compare(*pair)
     assert Oracle("rekognition").compare(*pair) < 0.12
+
+
+def test_a_first_release_no_face_from_rekognition_is_checked_once(
+    rekognition_stand_in, monkeypatch
+):
+    good, wall = (toys.photo(1), toys.photo(1, 1)), (toys.photo(2), blank())
+    with monkeypatch.context() as then:  # a refused picture was stored as if it had no face
+        then.setattr(type(Oracle("rekognition").provider), "once_mistook_no_face", False)
+        rekognition_stand_in.fail_next(*[Reply(400, {"__type": "InvalidParameterException"})] * 3)
+        for pair in (good, wall):
+            with pytest.raises(NoFace):
+                Oracle("rekognition").compare(*pair)
+    for cap in (None, 0):
+        assert Oracle("rekognition", max_calls=cap).compare(*good) < 0.12
+        with pytest.raises(NoFace, match="the second picture"):
+            Oracle("rekognition", max_calls=cap).compare(*wall)
+
+
+def test_scores_do_not_outlive_comprefaces_model(compreface_stand_in, tmp_path):
+    server, pair, tape = compreface_stand_in, (toys.photo(1), toys.photo(2)), tmp_path / "tape"
+    first, facenet = Oracle("compreface").compare(*pair), server.model
+    server.model = "insightface.Calculator"
+    with Oracle("compreface", record=tape) as oracle:
+        second = oracle.compare(*pair)
+    assert (second != first, server.requests) == (True, 2)
+    assert Oracle("compreface", max_calls=0).compare(*pair) == second
+    assert Oracle("compreface", replay=tape).compare(*pair) == second
+    server.model = facenet
+    assert (Oracle("compreface").compare(*pair), server.requests) == (first, 2)
+
+
+def test_unnamed_scores_hold_until_a_reply_names_a_second_model(compreface_stand_in, monkeypatch):
+    server, photos = compreface_stand_in, [toys.photo(person) for person in range(4)]
+    monkeypatch.setattr(type(Oracle("compreface").provider), "look_up_model", lambda _: None)
+    box = {"box": {"x_min": 24, "y_min": 24, "x_max": 136, "y_max": 136}}
+    unnamed = {"source_image_face": box, "face_matches": [box | {"similarity": 0.25}]}
+    server.fail_next(Reply(200, {"result": [unnamed]}))
+    oracle = Oracle("compreface")
+    oracle.compare(*photos[:2])
+    oracle.compare(*photos[1:3])
+    assert (Oracle("compreface").compare(*photos[:2]), server.requests) == (0.75, 2)
+    server.model = "insightface.Calculator"
+    oracle.compare(*photos[2:])
+    assert (Oracle("compreface").compare(*photos[:2]) != 0.75, server.requests) == (True, 4)

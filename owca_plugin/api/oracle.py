@@ -127,7 +127,7 @@ class Oracle:
         if answer.is_unreadable:
             raise InputError(f"{answer.faces[0].id}: {answer.reason}")
         names = " or ".join(face.id for face in answer.faces)
-        raise NoFace(f"{answer.reason}: {names}", faces=answer.faces)
+        raise NoFace(f"{answer.reason}: {names}" if names else answer.reason, faces=answer.faces)
 
     async def acompare(self, a: Any, b: Any) -> float:
         """As `compare`, for asyncio. It never blocks the event loop."""
@@ -135,7 +135,7 @@ class Oracle:
 
     def threshold(self, purpose: Purpose, given: float | None = None) -> float:
         """The given threshold if it is safe for this provider, or else the provider's default."""
-        return choose_threshold(self.provider, purpose, given)
+        return choose_threshold(self.provider, self.meter.thresholds, purpose, given)
 
     @property
     def reader(self) -> Reader:

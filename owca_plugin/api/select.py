@@ -14,7 +14,6 @@ from owca_plugin.blocks import DEFAULT_BLOCK_SIZE
 from owca_plugin.errors import BudgetSpent
 from owca_plugin.face import Face
 from owca_plugin.inputs.reader import DEFAULT_FPS, Reading
-from owca_plugin.selection.decisions import Decisions
 from owca_plugin.selection.result import Selection
 from owca_plugin.selection.thinning import Settings, StrategyName, Thinning
 
@@ -52,8 +51,13 @@ def select(
         on_decided: Called with the number of faces decided so far, and their total.
     """
     oracle = as_oracle(oracle)
-    threshold = oracle.threshold("duplicate", threshold)
-    settings = Settings(threshold, strategy, block_size, math.inf if remember is None else remember)
+    settings = Settings(
+        oracle.threshold("duplicate", threshold),
+        strategy,
+        block_size,
+        math.inf if remember is None else remember,
+        is_default_threshold=threshold is None,
+    )
     reading = Reading(
         fps=fps,
         exclude=exclude,
@@ -91,17 +95,16 @@ def _thinned(
         return selection(oracle, settings, [], None, 0)
     decided, stopped = 0, None
 
-    def on_block(decisions: Decisions) -> None:
+    def advance(count: int) -> None:
         nonlocal decided
-        decided += len(decisions.block.faces)
-        decisions.block.finish()
+        decided += count
         if on_decided:
             on_decided(decided, len(faces))
 
     collections = by_folder(faces) if per_folder else [faces]
     thinning = Thinning(collections, terms_for(oracle, settings, faces[0]), settings)
     try:
-        oracle.meter.run(thinning.run(on_block))
+        oracle.meter.run(thinning.run(advance))
     except BudgetSpent as spent:
         stopped = str(spent)
     for decisions in thinning.blocks:

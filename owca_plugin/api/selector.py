@@ -63,7 +63,9 @@ class Selector:
         """What the latest `add` or `flush` decided, for dropped faces too."""
         self.skipped: list[Skipped] = []
         """The pictures that showed no face: all with `history`, or else the latest 10,000."""
-        self._settings = Settings(self.threshold, strategy, block_size, remember)
+        self._settings = Settings(
+            self.threshold, strategy, block_size, remember, is_default_threshold=threshold is None
+        )
         self._history: list[Decisions] | None = [] if history else None
         self._read: Loaded[Face] = Loaded()
         self._read.ledger = self.oracle.new_ledger()
@@ -155,7 +157,14 @@ class Selector:
 
 
 def terms_for(oracle: Oracle, settings: Settings, first: Face) -> Terms:
-    return oracle.meter.terms(first, settings.block_size, guided=settings.uses_guide)
+    terms = oracle.meter.terms(first, settings.block_size, guided=settings.uses_guide)
+    if settings.needs_a_ceiling(terms) and settings.ceiling(terms) == math.inf:
+        logger.warning(
+            "%s scores most views of one person alike, so without a guide its default threshold "
+            "may drop faces that aren't near-copies",
+            oracle.provider.name,
+        )
+    return terms
 
 
 def selection(

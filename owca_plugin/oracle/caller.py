@@ -11,7 +11,7 @@ from contextvars import copy_context
 from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
-from owca_plugin.errors import BudgetSpent, ProviderError, Throttled, TryAgain
+from owca_plugin.errors import BudgetSpent, OwcaError, ProviderError, Throttled, TryAgain
 from owca_plugin.forks import Lock, PerProcess
 from owca_plugin.ledger import Ledger
 from owca_plugin.oracle.budget import Budget
@@ -55,6 +55,15 @@ class Caller:
             if self._budget is None:
                 return self._timed(request, ledger)
             return self._retried(request, ledger)
+
+    def may_call(self) -> bool:
+        """Whether the caps allow another attempt."""
+        try:
+            if self._budget:
+                self._budget.check()
+        except OwcaError:
+            return False
+        return True
 
     def count_call(self, ledger: Ledger) -> None:
         """Count a call that was answered, also if the answer was "no face"."""

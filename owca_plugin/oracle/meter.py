@@ -16,6 +16,7 @@ from owca_plugin.oracle.pairs import Pairs
 from owca_plugin.oracle.vectors import CountedEmbeddings, Vectors
 from owca_plugin.plugins.contracts import Comparer, Embedder, Provider
 from owca_plugin.stores.stores import Stores
+from owca_plugin.thresholds import Thresholds
 
 T = TypeVar("T")
 
@@ -52,6 +53,12 @@ class Meter:
             for guide in guides
         }
 
+    @property
+    def thresholds(self) -> Thresholds | None:
+        """The defaults for this run."""
+        source = self._source
+        return source.thresholds if isinstance(source, Pairs) else self._provider.thresholds
+
     def terms(
         self,
         first: Face,
@@ -76,7 +83,7 @@ class Meter:
         )
         return Terms(
             guide=next(able, None),
-            thresholds=self._provider.thresholds,
+            thresholds=self.thresholds,
             faces_per_call=self._source.faces_per_call,
             pays_per_face=isinstance(self._source, Vectors) and not self._provider.free,
             block_size=block_size,

@@ -28,7 +28,8 @@ class Question(NamedTuple):
 def pack(questions: Iterable[Question], faces_per_call: int) -> list[list[Question]]:
     """Each distinct pair once, in calls whose questions all have the same face as `b`.
 
-    The face that is in the most pairs takes them all, and so on until no pair is left.
+    The face that is in the most pairs takes as many as fill whole calls, and so on until no pair
+    is left.
     """
     distinct = {q.key: q for q in questions if q.a.key != q.b.key}.values()
     if faces_per_call == 1:
@@ -47,7 +48,12 @@ def pack(questions: Iterable[Question], faces_per_call: int) -> list[list[Questi
         if len(own) < -count:  # another face has taken some of its pairs since
             heapq.heappush(busiest, (-len(own), key))
             continue
-        calls += [own[start : start + faces_per_call] for start in range(0, -count, faces_per_call)]
-        for question in own:
-            del by_face[question.a.key][key]
+        # What doesn't fill a call is left for the busiest of the other faces, which may have room.
+        own.sort(key=lambda question: len(by_face[question.a.key]))
+        taken = own[: len(own) - len(own) % faces_per_call] or own
+        calls += [taken[at : at + faces_per_call] for at in range(0, len(taken), faces_per_call)]
+        for question in taken:
+            del by_face[question.a.key][key], by_face[key][question.a.key]
+        if by_face[key]:
+            heapq.heappush(busiest, (-len(by_face[key]), key))
     return calls

@@ -14,16 +14,18 @@ from owca_plugin.forks import KeyedLocks
 from owca_plugin.ledger import Ledger
 from owca_plugin.oracle.caller import Caller
 from owca_plugin.oracle.packing import Question, pack
+from owca_plugin.oracle.validity import NO_FACE, ValidShelf
 from owca_plugin.plugins.answers import checked_distance, checked_distances
 from owca_plugin.plugins.contracts import Comparer
 from owca_plugin.stores.shelf import Shelf
 from owca_plugin.stores.stores import Stores
+from owca_plugin.thresholds import Thresholds
 
 T = TypeVar("T")
 
 # A verdict is stored under a face's own key. With both verdicts known, a faceless pair needs no
 # call, and gets the same answer whether the cache is warm or cold.
-_FACE, _NO_FACE, _REFUSED = "face", "no face", "refused"
+_FACE, _REFUSED = "face", "refused"
 
 
 class Pairs:
@@ -32,16 +34,28 @@ class Pairs:
     def __init__(self, provider: Comparer, stores: Stores, caller: Caller) -> None:
         self._provider, self._stores, self._caller = provider, stores, caller
         self._locks = KeyedLocks()
+        self._shelves: dict[Shelf, ValidShelf] = {}
 
     @property
     def faces_per_call(self) -> int:
         """Algorithms plan on this, so a replay takes it from the recording."""
-        count = self._provider.faces_per_call
-        if (notes := self._stores.tape.notes(self._provider, "calls")) and self._stores.tape.replay:
-            return int(notes.get("faces per call") or 1)
-        if notes and count > 1:
-            notes.put("faces per call", count)
-        return count
+        return self._as_recorded("faces per call", self._provider.faces_per_call)
+
+    @property
+    def thresholds(self) -> Thresholds | None:
+        """The provider's defaults, or in a replay those that the recording was made with."""
+        earlier = self._provider.earlier_thresholds
+        is_earlier = earlier and self._as_recorded("edition of the defaults", 2) == 1
+        return earlier if is_earlier else self._provider.thresholds
+
+    def _as_recorded(self, subject: str, number: int) -> int:
+        """A number that decides what is asked. A recording that doesn't note it was made with 1."""
+        if not (notes := self._stores.tape.notes(self._provider, "calls")):
+            return number
+        noted = int(notes.get(subject) or 1)
+        if noted != number:
+            notes.put(subject, number)
+        return noted if self._stores.tape.replay else number
 
     def distance(self, a: Face, b: Face, ledger: Ledger) -> Answer:
         if a.key == b.key and a.origin:  # two failed downloads are no perfect match
@@ -147,7 +161,7 @@ class Pairs:
     def _ask(self, question: Question) -> Answer:
         a, b, ledger = question
         try:
-            if self._shelf(a, b).get(question.key) == _NO_FACE:
+            if self._shelf(a, b).get(question.key) == NO_FACE:
                 return self._learn_which(question)
             distance = self._call(partial(checked_distance, self._provider, a, b), ledger)
         except FaceGone as gone:
@@ -158,8 +172,8 @@ class Pairs:
             return self._refusal(refused.faces)
         except NoFace as error:
             for face in (a, b) if error.faces else ():
-                self._judge(face, _NO_FACE if face in error.faces else _FACE)
-            self._shelf(a, b).put(question.key, _NO_FACE)
+                self._judge(face, NO_FACE if face in error.faces else _FACE)
+            self._shelf(a, b).put(question.key, NO_FACE)
             return self._learn_which(question)
         return self._keep(question, distance)
 
@@ -188,7 +202,7 @@ class Pairs:
             with self._locks.hold(f"verdict on {face.key}"):
                 if self._verdict(face) is None:
                     is_blamed = self._verdict(other) == _FACE or self._is_faceless(face, ledger)
-                    self._judge(face, _NO_FACE if is_blamed else _FACE)
+                    self._judge(face, NO_FACE if is_blamed else _FACE)
         if faceless := self._known_faceless(a, b):
             return faceless
         raise ProviderError(f"{self._provider.name} sees a face in {a.id} and {b.id} only apart")
@@ -201,7 +215,7 @@ class Pairs:
         return False
 
     def _known_faceless(self, *faces: Face) -> Faceless | None:
-        unseen = tuple(face for face in faces if self._verdict(face) == _NO_FACE)
+        unseen = tuple(face for face in faces if self._verdict(face) == NO_FACE)
         return Faceless(unseen, f"{self._provider.name} found no face") if unseen else None
 
     def _refusal(self, faces: tuple[Face, ...]) -> Faceless:
@@ -215,4 +229,9 @@ class Pairs:
 
     def _shelf(self, a: Face, b: Face) -> Shelf:
         on_disk = Retention.NOTHING not in (a.retention, b.retention)
-        return self._stores.shelf(self._provider, on_disk=on_disk)
+        shelf = self._stores.shelf(self._provider, on_disk=on_disk)
+        if shelf not in self._shelves:
+            is_replay, may_call = bool(self._stores.tape.replay), self._caller.may_call
+            valid = ValidShelf(shelf, self._provider, is_replay=is_replay, may_call=may_call)
+            self._shelves.setdefault(shelf, valid)
+        return self._shelves[shelf]

@@ -8,6 +8,7 @@ from typing import Literal
 
 from owca_plugin.errors import UsageError
 from owca_plugin.plugins.contracts import Provider
+from owca_plugin.thresholds import Thresholds
 
 logger = logging.getLogger(__name__)
 
@@ -15,8 +16,10 @@ Purpose = Literal["duplicate", "same_person"]
 _BOLD = 1.25
 
 
-def choose_threshold(provider: Provider, purpose: Purpose, given: float | None) -> float:
-    name, thresholds = provider.name, provider.thresholds
+def choose_threshold(
+    provider: Provider, thresholds: Thresholds | None, purpose: Purpose, given: float | None
+) -> float:
+    name = provider.name
     if given is None:
         if thresholds is None:
             raise UsageError(f"{name} has no default threshold: give one with `threshold`")

@@ -8,7 +8,7 @@ from typing import TypeAlias
 import numpy as np
 
 from owca_plugin.asking import Asking, Rank
-from owca_plugin.blocks import Block, Guide
+from owca_plugin.blocks import Block
 from owca_plugin.face import Face, Floats
 from owca_plugin.selection.cutoff import MOST_TRIES, Cutoff
 from owca_plugin.selection.decisions import Decisions
@@ -22,8 +22,8 @@ Candidates: TypeAlias = dict[Face, list[Neighbour]]
 class Guided:
     """Tries each face against its nearest kept faces, and covers the rest with new kept faces."""
 
-    def __init__(self, threshold: float, guide: Guide, remember: float) -> None:
-        self._threshold, self._cutoff = threshold, Cutoff(guide, threshold)
+    def __init__(self, threshold: float, cutoff: Cutoff, remember: float) -> None:
+        self._threshold, self._cutoff = threshold, cutoff
         self._memory = Memory(remember)
 
     @property

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, get_args
@@ -10,6 +11,8 @@ from owca_plugin.asking import Asking, together
 from owca_plugin.blocks import Terms, check_block_size
 from owca_plugin.errors import UsageError, require_at_least
 from owca_plugin.face import Face, Skipped
+from owca_plugin.selection.collection import Collection
+from owca_plugin.selection.cutoff import WaveCutoff
 from owca_plugin.selection.decisions import Decisions, Strategy
 from owca_plugin.selection.frugal import frugal
 from owca_plugin.selection.paper import Paper
@@ -30,6 +33,7 @@ class Settings:
     strategy: StrategyName
     block_size: int
     remember: float
+    is_default_threshold: bool
 
     def __post_init__(self) -> None:
         check_block_size(self.block_size)
@@ -44,7 +48,16 @@ class Settings:
     def new_strategy(self, terms: Terms) -> Strategy:
         if self.strategy == "paper":
             return Paper(self.threshold)
-        return frugal(terms, self.threshold, self.remember)
+        return frugal(terms, self.threshold, self.remember, self.ceiling(terms))
+
+    def needs_a_ceiling(self, terms: Terms) -> bool:
+        """Scores that saturate can't tell a duplicate from another view, so the guide has to."""
+        return self.is_default_threshold and bool(terms.thresholds and terms.thresholds.saturates)
+
+    def ceiling(self, terms: Terms) -> float:
+        """The largest guide distance at which a pair may be proposed."""
+        own = terms.guide and terms.guide.thresholds
+        return own.duplicate if own and self.needs_a_ceiling(terms) else math.inf
 
 
 def decide(strategy: Strategy, decisions: Decisions) -> Asking[None]:
@@ -66,19 +79,25 @@ class Thinning:
         self.forgotten = 0
         self._runs, self._terms, self._settings = runs, terms, settings
 
-    def run(self, on_block: Callable[[Decisions], None]) -> Asking[None]:
-        def one_after_another(blocks: list[Decisions]) -> Asking[None]:
-            strategy = self._settings.new_strategy(self._terms)
-            try:
-                for decisions in blocks:
-                    yield from decide(strategy, decisions)
-                    on_block(decisions)
-            finally:
-                self.forgotten += strategy.forgotten
+    def run(self, on_decided: Callable[[int], None]) -> Asking[None]:
+        """`on_decided` is called with the number of faces that were decided since its last call."""
+        runs = [self._thin(blocks, on_decided) for blocks in self._runs]
+        return runs[0] if len(runs) == 1 else together(runs, _AT_ONCE)
 
-        if len(self._runs) == 1:
-            return one_after_another(self._runs[0])
-        return together(map(one_after_another, self._runs), _AT_ONCE)
+    def _thin(self, blocks: list[Decisions], on_decided: Callable[[int], None]) -> Asking[None]:
+        terms, settings = self._terms, self._settings
+        if terms.guide and terms.faces_per_call > 1 and settings.remember == math.inf:
+            cutoff = WaveCutoff(terms.guide, settings.threshold, settings.ceiling(terms))
+            yield from Collection(blocks, settings.threshold, cutoff).decide(on_decided)
+            return
+        strategy = settings.new_strategy(terms)
+        try:
+            for decisions in blocks:
+                yield from decide(strategy, decisions)
+                decisions.block.finish()
+                on_decided(len(decisions.block.faces))
+        finally:
+            self.forgotten += strategy.forgotten
 
 
 def outcome(blocks: Sequence[Decisions]) -> tuple[list[Cluster], list[Skipped]]:

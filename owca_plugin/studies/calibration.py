@@ -101,8 +101,8 @@ def calibrate(
 ) -> Calibration:
     """Measure a seeded sample of pairs. Each source's top folder names its person.
 
-    `pairs` defaults to the oracle's `max_calls`, or else to 500 if calls are paid and to 100,000
-    if they aren't. The inputs are read as by `load_faces`.
+    `pairs` defaults to as many as the oracle's `max_calls` can buy, or else to 500 if calls are
+    paid and to 100,000 if they aren't. The inputs are read as by `load_faces`.
     """
     require_at_least(2, pairs=pairs)
     oracle = as_oracle(oracle)
@@ -123,7 +123,11 @@ def calibrate(
         raise InputError(
             "calibrating needs a folder for each of two or more people, some with two faces"
         )
-    sample = _sample(people, pairs or planned_pairs(oracle), random.Random(seed))
+    per_call = oracle.meter.terms(loaded[0]).faces_per_call
+    count, chance = pairs or planned_pairs(oracle, per_call), random.Random(seed)
+    sample = (
+        _stars(people, count, per_call, chance) if per_call > 1 else _sample(people, count, chance)
+    )
     measured = measure_pairs(oracle, list(itertools.chain(*people)), sample)
     oracle.stores.tape.save()
     distances = measured.distances.items()
@@ -144,10 +148,13 @@ def calibrate(
     )
 
 
-def planned_pairs(oracle: Oracle) -> int:
+def planned_pairs(oracle: Oracle, faces_per_call: int = 1) -> int:
     if oracle.provider.free:
         return FREE_PAIRS
-    return PAID_PAIRS if oracle.budget.max_calls is None else max(2, oracle.budget.max_calls)
+    if oracle.budget.max_calls is None:
+        return PAID_PAIRS
+    # Calls for many faces get half of the cap, since a face with no score is asked again alone.
+    return max(2, oracle.budget.max_calls * max(1, faces_per_call // 2))
 
 
 def _person(face: Face) -> str:
@@ -185,6 +192,30 @@ def _sample(people: list[list[Face]], count: int, chance: random.Random) -> list
     pairs = draw(nexts, ends, max(1, count // 4))
     pairs += draw(ends, np.full(len(faces), len(faces)), count - len(pairs))
     chance.shuffle(pairs)
+    return pairs
+
+
+def _stars(people: list[list[Face]], count: int, size: int, chance: random.Random) -> list[Pair]:
+    """The same mix for calls of `size` faces: each face in turn meets so many that it hasn't."""
+    faces = list(itertools.chain(*people))
+    kin = {face: own for own in people for face in own}
+    met = {face: {face} for face in faces}
+
+    def new_to(face: Face, among: list[Face], most: int) -> list[Face]:
+        drawn = chance.sample(among, min(len(among), most + len(met[face])))
+        others = [other for other in drawn if other not in met[face]][:most]
+        for other in others:
+            met[face].add(other)
+            met[other].add(face)
+        return others
+
+    pairs: list[Pair] = []
+    count = min(count, math.comb(len(faces), 2))
+    turns = itertools.cycle(sorted(chance.sample(faces, len(faces)), key=lambda f: len(kin[f]) < 2))
+    while room := min(size, count - len(pairs)):
+        face = next(turns)
+        own = new_to(face, kin[face], max(1, room // 4))
+        pairs += [(other, face) for other in own + new_to(face, faces, room - len(own))]
     return pairs
 
 

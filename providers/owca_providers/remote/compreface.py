@@ -24,6 +24,7 @@ class CompreFace(HttpService, SheetService):
     # On its published curves, a similarity of 0.995 is the cosine of the local models' `duplicate`.
     # Its users report strangers at up to 0.98.
     thresholds = Thresholds(0.005, 0.019, max_duplicate=0.4, max_same_person=0.49, saturates=True)
+    earlier_thresholds = Thresholds(0.05, 0.25, max_duplicate=0.4, max_same_person=0.49)
 
     def score(self, source: Upload, target: Upload, *, is_sheet: bool) -> Scores:
         status, reply = self.post(

@@ -1,0 +1,82 @@
+"""Keeps a comparer's stored answers from being used once they no longer hold."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+
+from owca_plugin.face import digest
+from owca_plugin.forks import Lock
+from owca_plugin.plugins.answers import blaming
+from owca_plugin.plugins.contracts import Comparer
+from owca_plugin.stores.shelf import Answer, Shelf
+
+NO_FACE = "no face"
+_SURELY_NO_FACE = "no face, and no other fault"
+_FIRST_MODEL, _LATEST_MODEL = "#first model", "#latest model"
+_SECONDS_BETWEEN_LOOKS = 600
+
+
+class ValidShelf:
+    """Gives only the answers of the service's present model, and no verdict that is in doubt.
+
+    The answers of the first model that is heard of stay under their plain keys, with those that
+    were stored before any was named. Each later model's keys get a suffix.
+
+    Args:
+        is_replay: A replay takes the model from its recording, and doubts nothing.
+        may_call: Whether the caps would still allow a request.
+    """
+
+    def __init__(
+        self, shelf: Shelf, provider: Comparer, *, is_replay: bool, may_call: Callable[[], bool]
+    ) -> None:
+        self._shelf, self._provider = shelf, provider
+        self._is_replay, self._may_call = is_replay, may_call
+        self._lock = Lock()
+        self._model = shelf.get(_LATEST_MODEL)
+        self._suffix = self._suffix_of(self._model)
+        self._has_looked, self._next_look = False, time.monotonic() + _SECONDS_BETWEEN_LOOKS
+
+    def get(self, key: str) -> Answer | None:
+        answer = self._shelf.get(self._key(key))
+        if answer is not None and self._finds_a_new_model():
+            answer = self._shelf.get(self._key(key))
+        if answer == NO_FACE and self._provider.once_mistook_no_face and not self._is_replay:
+            return None
+        return NO_FACE if answer == _SURELY_NO_FACE else answer
+
+    def put(self, key: str, answer: Answer) -> None:
+        is_marked = answer == NO_FACE and self._provider.once_mistook_no_face
+        self._shelf.put(self._key(key), _SURELY_NO_FACE if is_marked else answer)
+
+    def claim(self, *keys: str) -> AbstractContextManager[None]:
+        return self._shelf.claim(*keys)
+
+    def _key(self, key: str) -> str:
+        with self._lock:
+            model = self._provider.model
+            if model and model != self._model and not self._is_replay:
+                if self._shelf.get(_FIRST_MODEL) is None:
+                    self._shelf.put(_FIRST_MODEL, model)
+                self._shelf.put(_LATEST_MODEL, model)
+                self._model, self._suffix = model, self._suffix_of(model)
+            return key + self._suffix
+
+    def _suffix_of(self, model: Answer | None) -> str:
+        if model is None or model == self._shelf.get(_FIRST_MODEL):
+            return ""
+        return f"/{digest(str(model).encode())[:8]}"
+
+    def _finds_a_new_model(self) -> bool:
+        """A run that the cache answers whole gets no reply, so the service has to be asked."""
+        provider, now = self._provider, time.monotonic()
+        with self._lock:
+            is_due = now > self._next_look or not (provider.model or self._has_looked)
+            if is_due and not self._is_replay:
+                self._has_looked, self._next_look = True, now + _SECONDS_BETWEEN_LOOKS
+                if self._may_call():
+                    with blaming(provider):
+                        provider.model = provider.look_up_model() or provider.model
+            return provider.model not in (None, self._model)
