@@ -12,6 +12,7 @@ from pathlib import Path
 import calls
 import click
 import features
+import finding
 import grouping
 import serving
 import speed
@@ -23,6 +24,7 @@ SECTIONS = {
     "thresholds": calls.thresholds,
     "grouping": grouping.accuracy,
     "solvers": grouping.solvers,
+    "finding": finding.faces,
     "photos": speed.photos,
     "vectors": speed.vectors,
     "video": speed.video,

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from owca_plugin.cli.terminal import count, say
+from owca_plugin.cli.terminal import say
+from owca_plugin.output.words import count, what_was_read
 
 if TYPE_CHECKING:
-    from owca_plugin.face import Face, Track
+    from owca_plugin.face import Track
     from owca_plugin.grouping.result import Grouping
     from owca_plugin.ledger import Ledger
     from owca_plugin.result import Result
@@ -60,17 +60,6 @@ def of_grouping(result: Grouping) -> None:
     listing(lines, len(result.people))
     left_out(result)
     costs(result)
-
-
-def what_was_read(faces: Iterable[Face]) -> str:
-    """As in "12 photos and 1 video"."""
-    sources: dict[str, set[object]] = {"photo": set(), "video": set(), "row": set()}
-    for face in faces:
-        if face.vector is not None:
-            sources["row"].add(face)
-        else:
-            sources["photo" if face.time is None else "video"].add(face.source)
-    return " and ".join(count(len(each), kind) for kind, each in sources.items() if each)
 
 
 def _where(track: Track) -> str:

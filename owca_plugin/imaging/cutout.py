@@ -62,12 +62,12 @@ class Cutout:
             self._aligned = np.asarray(image)
         return self._aligned
 
-    def portrait(self) -> Image.Image:
-        """The face upright with a margin, 288x288: for a service with its own detector."""
+    def portrait(self, zoom: int = 2) -> Image.Image:
+        """The face upright with a margin: by default 288x288, which suits a remote service."""
         if self._view is None:
             return self._patch
-        zoom_out = np.array([[0.5, 0, -MARGIN], [0, 0.5, -MARGIN], [0, 0, 1]])
-        side = 2 * (SIDE + 2 * MARGIN)
+        zoom_out = np.array([[1 / zoom, 0, -MARGIN], [0, 1 / zoom, -MARGIN], [0, 0, 1]])
+        side = zoom * (SIDE + 2 * MARGIN)
         return warp(self._patch, self._view @ zoom_out, (side, side))
 
 

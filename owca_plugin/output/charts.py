@@ -101,8 +101,8 @@ def asked_per_block(blocks: Sequence[Ledger]) -> Svg:
     every = math.ceil(len(shown) / 10)
     labels = [str(start + 1) if place % every == 0 else "" for place, start in enumerate(starts)]
     asked, bounds = [block.asked for block in shown], [block.bound for block in shown]
-    title = "Distances asked in each block, under the bound of Eq. 5"
-    return bars_under_a_line(asked, bounds, labels, title, f"Eq. 5 bound: {bounds[0]:,}")
+    title = "Comparisons in each block, and the most that the bound allows"
+    return bars_under_a_line(asked, bounds, labels, title, f"at most {bounds[0]:,} in a block")
 
 
 def scatter(points: Floats, centres: Ints, width: int = 720, height: int = 440) -> Svg:

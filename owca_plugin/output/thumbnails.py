@@ -3,41 +3,61 @@
 from __future__ import annotations
 
 import base64
+import contextlib
 import io
-import itertools
-from collections.abc import Mapping
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 from PIL import Image
 
-from owca_plugin.errors import NoFace
+from owca_plugin.errors import InputError, NoFace
 from owca_plugin.face import Face, Floats
+from owca_plugin.imaging.cutout import Cutout
+from owca_plugin.inputs.origins import PictureOrigin, picture_of
 from owca_plugin.inputs.pipeline import core_count
 
+_LARGE, _SMALL, _MOST_LARGE = 144, 84, 1000
+"""The sides of the pictures in pixels. A page with many has small ones, of about 2.5 KB each."""
 _ATTRACTS, _REPELS, _UNKNOWN = (37, 99, 201), (209, 73, 63), (226, 229, 234)
 
 
-def thumbnails(sides: Mapping[Face, int]) -> dict[Face, str]:
-    """Each face at its size. One whose file has gone gets none."""
+def thumbnails(faces: Iterable[Face]) -> dict[Face, str]:
+    """A picture of each face. A row of a table has none, nor has a face whose file has gone."""
+    by_picture: dict[int, list[Face]] = {}
+    pictured = dict.fromkeys(face for face in faces if face.origin)
+    for face in sorted(pictured, key=lambda face: (face.source, face.time or 0)):
+        by_picture.setdefault(id(face.origin), []).append(face)
+    side = _LARGE if len(pictured) <= _MOST_LARGE else _SMALL
 
-    def of_one_source(faces: list[Face]) -> list[tuple[Face, str]]:
-        found = []
-        for face in faces:
-            try:
-                portrait = face.cutout().portrait().copy()
-            except NoFace:
-                continue
-            portrait.thumbnail((sides[face], sides[face]), reducing_gap=1)
-            found.append((face, _uri(portrait, "JPEG")))
-        return found
+    def draw(pictures: list[list[Face]]) -> dict[Face, str]:
+        drawn = {}
+        for shown in pictures:
+            with contextlib.suppress(InputError, NoFace):
+                drawn |= dict(zip(shown, _of_one_picture(shown, side), strict=True))
+        return drawn
 
     # A video is read forwards, and by one thread, since it has one place that it is open at.
-    faces = sorted((f for f in sides if f.origin), key=lambda f: (f.source, f.time or 0))
-    photos = [[face] for face in faces if face.time is None]
-    frames = [face for face in faces if face.time is not None]
+    frames = [shown for shown in by_picture.values() if shown[0].time is not None]
+    photos = [[shown] for shown in by_picture.values() if shown[0].time is None]
     with ThreadPoolExecutor(core_count()) as threads:
-        return dict(itertools.chain.from_iterable(threads.map(of_one_source, [frames, *photos])))
+        parts = threads.map(draw, [frames, *photos])
+        return {face: uri for part in parts for face, uri in part.items()}
+
+
+def _of_one_picture(faces: list[Face], side: int) -> list[str]:
+    """The picture is decoded once, however many faces it has."""
+
+    def small(cutout: Cutout) -> str:
+        portrait = cutout.portrait(zoom=1).copy()
+        portrait.thumbnail((side, side), reducing_gap=1)
+        return _uri(portrait, "JPEG")
+
+    if not isinstance(origin := faces[0].origin, PictureOrigin):
+        return [small(face.cutout()) for face in faces]
+    return picture_of(origin.content()).use(
+        lambda picture: [small(Cutout(picture, face.landmarks)) for face in faces]
+    )
 
 
 def heat_map(weights: Floats) -> str:
@@ -53,5 +73,5 @@ def heat_map(weights: Floats) -> str:
 
 def _uri(image: Image.Image, format: str) -> str:
     file = io.BytesIO()
-    image.save(file, format, quality=78, optimize=format == "JPEG")
+    image.save(file, format, quality=72, optimize=format == "JPEG")
     return f"data:image/{format.lower()};base64,{base64.b64encode(file.getvalue()).decode()}"
