@@ -5,6 +5,8 @@ from __future__ import annotations
 import logging
 from collections.abc import Iterable, Mapping
 from concurrent.futures import Executor
+from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from owca_plugin.api.oracle import Oracle, ProviderLike, as_oracle
@@ -12,6 +14,7 @@ from owca_plugin.api.reading import Folders, Progress, is_loaded, read_tracks
 from owca_plugin.blocks import DEFAULT_BLOCK_SIZE
 from owca_plugin.errors import BudgetSpent, UsageError
 from owca_plugin.face import Face, Loaded, Track
+from owca_plugin.files import PathLike
 from owca_plugin.grouping.result import Found, Grouping
 from owca_plugin.grouping.settings import Settings
 from owca_plugin.inputs.reader import DEFAULT_FPS, Reading
@@ -36,7 +39,8 @@ class Grouper:
         threshold: The distance within which two faces are one person's. Without it, the
             threshold follows the collection.
         known: People who have a name already, each with their faces, pictures or vectors. Tracks
-            that join one of them carry the name, and no two of them are ever joined.
+            that join one of them carry the name, and no two of them are ever joined. A
+            `Track` among them is an input that is known to be theirs, and is in the result.
         people: The number of people, if it is known.
         best: How many faces to choose for each person.
         mirrors: Whether one person may be seen twice in a frame or photo.
@@ -79,10 +83,11 @@ class Grouper:
         """The one given, or else the provider's default. A result shows the one that it used."""
         self._read = Loaded[Track]()
         self._read.ledger = self.oracle.new_ledger()
-        self._known = {name: self._faces(list(own), name) for name, own in (known or {}).items()}
+        self._known = {name: self._own(list(own), name) for name, own in (known or {}).items()}
         self._finder: Finder | None = None
         self._new: list[Track] = []
-        self._count = 0
+        self._named = [t for own in self._known.values() for t in own if isinstance(t, Track)]
+        self._count = len(self._named)
 
     def add(self, track: Track | Any) -> None:
         """Take a `Track`, or a list of faces, pictures or vectors that all show one person."""
@@ -101,7 +106,8 @@ class Grouper:
             raise UsageError(f"{self._count} tracks can't be {settings.people} people")
         found, blocks, guide = Found(self.threshold, settings.radius or 0.0, None, None), [], None
         if self._count:
-            finder = self._finder = self._finder or self._new_finder(self._new[0].faces[0])
+            finder = self._finder or self._new_finder((self._named or self._new)[0].faces[0])
+            self._finder = finder
             finder.add(self._new)
             self._new = []
             try:
@@ -124,6 +130,13 @@ class Grouper:
         )
         result.add_reading(self._read, is_own=True)
         return result
+
+    def _own(self, items: list[Any], name: str) -> list[Face | Track]:
+        tracks = [item for item in items if isinstance(item, Track)]
+        return [
+            *self._faces([item for item in items if not isinstance(item, Track)], name),
+            *tracks,
+        ]
 
     def _faces(self, items: list[Any], name: str) -> list[Face]:
         reader = self.oracle.new_reader(self._read.ledger)
@@ -148,6 +161,7 @@ def group(
     oracle: Oracle | ProviderLike | None = None,
     *,
     folder_tracks: bool = False,
+    gallery: PathLike | None = None,
     threshold: float | None = None,
     known: Mapping[str, Iterable[Any]] | None = None,
     people: int | None = None,
@@ -175,11 +189,15 @@ def group(
 
     The inputs are read as by `load_tracks`, and tracks are taken as they are. The other keywords
     are those of `Grouper`.
+
+    With `gallery`, a folder that has a subfolder for each person, those people are known by their
+    folders' names, and a track that is filed there stays where it is. Nothing is written.
     """
-    grouper = Grouper(
+    oracle = as_oracle(oracle)
+    new_grouper = partial(
+        Grouper,
         oracle,
         threshold=threshold,
-        known=known,
         people=people,
         best=best,
         mirrors=mirrors,
@@ -191,6 +209,9 @@ def group(
         seed=seed,
         repulsion=repulsion,
     )
+    grouper = new_grouper(known=None if gallery else known)  # refuses wrong settings before reading
+    if gallery and not Path(gallery).exists():
+        raise UsageError(f"the gallery {gallery} doesn't exist")
     reading = Reading(
         fps=fps,
         exclude=exclude,
@@ -203,10 +224,21 @@ def group(
     )
     tracks = inputs
     if not is_loaded(inputs, Track):
-        tracks = read_tracks(inputs, grouper.oracle, reading, by_folder=folder_tracks)
-    for track in tracks:
-        grouper.add(track)
-    result = grouper.result()
+        tracks = read_tracks(inputs, oracle, reading, by_folder=folder_tracks)
+    if gallery:
+        from owca_plugin.api.filed import FiledTracks
+
+        filed = FiledTracks(Path(gallery), tracks, oracle, reading)
+        if people and filed.has_history:
+            # It speaks of the input, and would force the input's strangers on the gallery's people.
+            new_grouper = partial(new_grouper, people=None)
+            if filed.new:
+                logger.warning("`people` has no effect with a gallery that has pictures already")
+        result = filed.group(new_grouper, known or {})
+    else:
+        for track in tracks:
+            grouper.add(track)
+        result = grouper.result()
     result.add_reading(tracks, is_own=tracks is not inputs)
-    grouper.oracle.stores.tape.save()
+    oracle.stores.tape.save()
     return result

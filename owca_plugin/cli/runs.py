@@ -119,6 +119,12 @@ def select(inputs: tuple[Path, ...], per_folder: bool, **given: Any) -> None:
 )
 @options.block_size
 @click.option(
+    "--gallery",
+    type=click.Path(exists=True, path_type=Path),
+    metavar="DIR",
+    help="Name the people after the subfolders of this folder, without writing to it.",
+)
+@click.option(
     "--min-size",
     type=click.IntRange(min=1),
     default=2,
@@ -140,15 +146,32 @@ def group(inputs: tuple[Path, ...], folder_tracks: bool, **given: Any) -> None:
 
     names = "threshold people best mirrors block_size proximity solver radius sigma seed"
     settings = {name: given[name] for name in names.split()}
+    gallery = _gallery(given)
     with open_session(given, inputs) as session:
         if session.is_dry:
             api.Grouper(session.oracle, **settings)  # refuses wrong settings
             tracks = session.load(load_tracks, inputs, folder_tracks=folder_tracks)
+            if gallery:
+                from owca_plugin.api.filed import extra_tracks
+
+                tracks += extra_tracks(gallery, tracks, session.oracle)
             faces = sum(len(track.faces) for track in tracks)
             slots = len(tracks) if session.oracle.meter.terms(tracks[0].faces[0]).guide else faces
             return session.estimate(faces, run_bound(slots, given["block_size"]))
-        result = session.run(api.group, inputs, folder_tracks=folder_tracks, **settings)
+        result = session.run(
+            api.group, inputs, folder_tracks=folder_tracks, gallery=gallery, **settings
+        )
         session.deliver(result, summary.of_grouping)
+
+
+def _gallery(given: dict[str, Any]) -> Path | None:
+    """The folder that names the people: the one to copy to, once it exists."""
+    folder: Path | None = given["copy_to"]
+    if folder and given["gallery"]:
+        raise click.UsageError("give --copy-to or --gallery, not both: each names the gallery")
+    if given["only_best"] and not folder:
+        raise click.UsageError("--only-best says what to copy, so it needs --copy-to")
+    return given["gallery"] or (folder if folder and folder.exists() else None)
 
 
 COMMANDS = (select, group)

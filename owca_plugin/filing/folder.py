@@ -17,6 +17,7 @@ from typing import Any, TypeAlias
 
 from owca_plugin.errors import InputError, StoreError
 from owca_plugin.files import DRAFTS, is_within, real_path, write_atomically
+from owca_plugin.filing.layout import LONGEST_NAME
 from owca_plugin.inputs.origins import key_of_file
 from owca_plugin.inputs.sources import MANIFEST
 from owca_plugin.stores.claims import claim
@@ -29,8 +30,6 @@ Notes: TypeAlias = dict[str, dict[str, Any]]
 _GUEST_MANIFEST = ".owca-copies.json"
 """For a folder that has the user's own files too, and so must stay readable as an input."""
 _JOURNAL, _LOCK = ".owca-journal.jsonl", ".owca-copies.lock"
-_LONGEST_NAME = 255
-"""Bytes, on nearly every file system."""
 
 _TEXT, _NUMBER = str | None, int | float
 _SECTIONS: dict[str, dict[str, Any]] = {
@@ -190,5 +189,5 @@ def _variants(folder: Path, name: str) -> Iterator[Path]:
         stem, ending = name, ""
     for number in itertools.count(1):
         tail = f"~{number}{ending}" if number > 1 else ending
-        room = _LONGEST_NAME - len(os.fsencode(tail))
+        room = LONGEST_NAME - len(os.fsencode(tail))
         yield folder / (os.fsencode(stem)[:room].decode(errors="ignore") + tail)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -13,6 +14,8 @@ UNSORTED = "unsorted"
 """Shared by the people who were seen too seldom to get a folder."""
 MARKER = ".owca-person.json"
 """Goes along when a person's folder is renamed. The hash of its bytes identifies the folder."""
+LONGEST_NAME = 255
+"""Bytes, on nearly every file system."""
 
 _NOT_PEOPLE = (UNSORTED, "train")  # Frigate keeps its recent attempts in `train`
 
@@ -23,13 +26,17 @@ def person_folders(root: Path) -> list[Path]:
         path
         for path in sorted(root.iterdir(), key=lambda path: natural(path.name))
         if os.path.isdir(path)  # noqa: PTH112 - also false for a link that loops
-        and not is_clutter(path.name)
-        and not path.name.startswith(".")
-        and path.name.casefold() not in _NOT_PEOPLE
+        and is_person_name(path.name)
     ]
     markers = {folder: marker_of(folder) for folder in folders}
     known = set(markers.values()) - {None}
     return [folder for folder in folders if markers[folder] or not _is_backup(folder, known)]
+
+
+def is_person_name(name: str) -> bool:
+    """Whether a subfolder with this name could be made, and would be a person."""
+    is_one_name = re.fullmatch(r"[^./\0][^/\0]*", name) and len(os.fsencode(name)) <= LONGEST_NAME
+    return bool(is_one_name) and not is_clutter(name) and name.casefold() not in _NOT_PEOPLE
 
 
 def marker_of(folder: Path) -> str | None:

@@ -61,7 +61,7 @@ class Places:
     def __init__(self, root: ManagedFolder) -> None:
         self.root = root
         self.people = (
-            [path.name for path in person_folders(root.path)] if root.path.exists() else []
+            [path.name for path in person_folders(root.path)] if root.path.is_dir() else []
         )
         self.pictures: defaultdict[str, dict[str, Path]] = defaultdict(dict)
         """For each hash, the file that has it in each folder."""

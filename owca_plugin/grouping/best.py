@@ -24,7 +24,7 @@ def choose_best(
     is_stray = np.zeros(len(faces), bool)
     if tracks:
         is_stray = Prototypes.of_rows(tracks.metric, tracks.rows).to_the_rest(groups) > threshold
-    is_new = np.array([entry.name is None for entry in roster.entries])[owners]
+    is_new = np.array([not entry.is_enrolled for entry in roster.entries])[owners]
     if roster.faceless:
         is_new &= [face.key not in roster.faceless for face in faces]
     # Taking the tracks in turn keeps one long, sharp track from filling the shortlist.

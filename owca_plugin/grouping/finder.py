@@ -38,7 +38,7 @@ class Finder:
     Args:
         threshold: The provider's: the one that the user gave, or else its default.
         is_measured: Whether that default was measured on the provider's own model.
-        known: The enrolled faces of people who have a name.
+        known: The people who have a name, with their enrolled faces and any tracks of theirs.
     """
 
     def __init__(
@@ -48,7 +48,7 @@ class Finder:
         threshold: float,
         *,
         is_measured: bool,
-        known: Mapping[str, Sequence[Face]],
+        known: Mapping[str, Sequence[Face | Track]],
     ) -> None:
         self.terms, self._settings, self._threshold = terms, settings, threshold
         self._is_measured = is_measured
@@ -64,8 +64,12 @@ class Finder:
         self._plan: Plan | None = None
         if settings.radius is not None and terms.guide and settings.proximity != "paper":
             logger.warning("`radius` has no effect here: the default method needs no codebook")
-        for name, faces in known.items():
-            self._roster.add((Track(face.id, face.source, [face]) for face in faces), name)
+        for name, own in known.items():
+            enrolled = (
+                Track(each.id, each.source, [each]) for each in own if isinstance(each, Face)
+            )
+            self._roster.add(enrolled, name, is_enrolled=True)
+            self._roster.add((each for each in own if isinstance(each, Track)), name)
 
     def add(self, tracks: Iterable[Track]) -> None:
         self._roster.add(tracks)
@@ -104,16 +108,24 @@ class Finder:
             if self._settings.threshold is None:
                 found.threshold = max(found.threshold, float(links.distances.max(initial=0)))
             people = yield from self._people(found, plan, firsts, links)
+        named = {person.name: person for person in people.values()}
         for entry in [*roster.alone, *roster.waiting]:
-            if entry.name is None:
+            if entry.is_enrolled:
+                continue
+            if entry.name is not None and entry.name in named:
+                named[entry.name].tracks.append(entry.track)
+                named[entry.name].sureness.append(0.0)
+            else:
                 best = best_first(roster.seen(entry.track.faces))[: self._settings.best]
-                people[entry.place] = Person([entry.track], best, [1.0])
+                person = Person([entry.track], best, [1.0], name=entry.name)
+                people[entry.place] = named[entry.name] = person
         for place in sorted(people, key=lambda place: (-len(people[place].tracks), place)):
             if people[place].best:
                 found.people.append(people[place])
             else:
                 found.skipped += map(roster.why_skipped, people[place].tracks)
-        poor = (entry.track for entry in [*roster.entries, *roster.alone] if entry.is_poor)
+        entries = [*roster.entries, *roster.alone]
+        poor = (entry.track for entry in entries if entry.is_poor and not entry.is_enrolled)
         found.poor = {track for track in poor if roster.seen(track.faces)}
         owners = roster.owners
         for faces in plan.areas:
@@ -201,7 +213,7 @@ class Finder:
         places: dict[int, int] = {}
         sureness = _sureness(np.asarray(distances), plan.threshold).tolist()
         for entry, label, sure in zip(roster.entries, labels.tolist(), sureness, strict=True):
-            if entry.name is None:
+            if not entry.is_enrolled:
                 places.setdefault(label, entry.place)
                 people[label].tracks.append(entry.track)
                 people[label].sureness.append(sure)

@@ -28,6 +28,8 @@ class Entry:
     place: int
     """The first that it fills, counted through all the blocks."""
     name: str | None = None
+    is_enrolled: bool = False
+    """Whether it only stands for a known person, and is no part of the result."""
     is_poor: bool = False
 
 
@@ -67,15 +69,17 @@ class Roster:
     def block_at(self, place: int) -> Block:
         return self.free_block if place < 0 else self.blocks[place // self._terms.block_size]
 
-    def add(self, tracks: Iterable[Track], name: str | None = None) -> None:
+    def add(
+        self, tracks: Iterable[Track], name: str | None = None, *, is_enrolled: bool = False
+    ) -> None:
         """A track fills one place of a block. With no guide, each of its faces does."""
         size = self._terms.block_size
         places: list[list[Face]] = []
         for track in tracks:
-            if name is not None and not self._pays_to_rank:
-                self.waiting.append(Entry(track, -1, name))
+            if is_enrolled and not self._pays_to_rank:
+                self.waiting.append(Entry(track, -1, name, is_enrolled))
                 continue
-            self.waiting.append(Entry(track, self._places + len(places), name))
+            self.waiting.append(Entry(track, self._places + len(places), name, is_enrolled))
             places += [track.faces] if self._terms.guide else [[face] for face in track.faces]
         start = 0
         while start < len(places):
@@ -122,7 +126,7 @@ class Roster:
             if entry.name is not None:
                 starts[track] = names.setdefault(entry.name, track)
                 seen.append((track, marks.setdefault(_KNOWN, len(marks))))
-            elif entry.track.scenes and not self._settings.mirrors:
+            if entry.track.scenes and not self._settings.mirrors:
                 seen += [(track, marks.setdefault(m, len(marks))) for m in entry.track.scenes]
         is_poor = np.array([entry.is_poor for entry in self.entries], bool)
         if (~is_poor).sum() < (self._settings.people or 0):
@@ -152,6 +156,7 @@ class Roster:
                     return
         entry.is_poor = True
         if entry.name is not None:
+            self.alone.append(entry)
             return
         if self._settings.people and self._terms.guide:
             # Every track must go somewhere, so here even a poor face needs its vector.

@@ -14,7 +14,7 @@ from owca_plugin.face import Face, Track, digest
 from owca_plugin.files import is_same, real_path
 from owca_plugin.filing.copy import Copy
 from owca_plugin.filing.folder import FORMAT, ManagedFolder
-from owca_plugin.filing.layout import MARKER, UNSORTED, marker_of
+from owca_plugin.filing.layout import MARKER, UNSORTED, is_person_name, marker_of
 from owca_plugin.filing.places import NUMBERED, REMOVED, Places, folder_note, is_person
 
 if TYPE_CHECKING:
@@ -68,8 +68,10 @@ class Filer:
         places = {track: place for track, place in places.items() if place != REMOVED}
         if not (is_named and person.name in self._places.people):
             votes = Counter(filter(is_person, places.values()))
-            person.name = max(votes, key=votes.__getitem__, default=None)
-        if person.name is None and self._earns_a_folder(list(places)):
+            person.name = max(votes, key=votes.__getitem__, default=self._usable(person.name))
+        if not places:
+            person.name = None  # the user deleted them
+        elif person.name is None and self._earns_a_folder(list(places)):
             names = (f"person-{number:03}" for number in self._numbers)
             person.name = next(n for n in names if not os.path.lexists(self._root.path / n))
         faces = [
@@ -84,6 +86,16 @@ class Filer:
                 self._copy(face, folder)
         for face, folder in faces:
             self._note(face, folder)
+
+    def _usable(self, name: str | None) -> str | None:
+        """A known person's name can be their folder's. Another gallery's number means nothing."""
+        if not name or NUMBERED.fullmatch(name) or not is_person_name(name):
+            return None
+        return (
+            name
+            if name in self._places.people or not os.path.lexists(self._root.path / name)
+            else None
+        )
 
     def _earns_a_folder(self, tracks: list[Track]) -> bool:
         # Times are rounded to milliseconds, and their difference is not exact.
