@@ -9,6 +9,7 @@ import os
 import tempfile
 from pathlib import Path
 
+import batches
 import calls
 import click
 import features
@@ -25,6 +26,7 @@ SECTIONS = {
     "grouping": grouping.accuracy,
     "solvers": grouping.solvers,
     "finding": finding.faces,
+    "batches": batches.accuracy,
     "photos": speed.photos,
     "vectors": speed.vectors,
     "video": speed.video,
