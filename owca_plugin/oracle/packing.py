@@ -49,7 +49,8 @@ def pack(questions: Iterable[Question], faces_per_call: int) -> list[list[Questi
             heapq.heappush(busiest, (-len(own), key))
             continue
         # What doesn't fill a call is left for the busiest of the other faces, which may have room.
-        own.sort(key=lambda question: len(by_face[question.a.key]))
+        # The key settles ties, so that a face's place in a call doesn't follow the input's order.
+        own.sort(key=lambda question: (len(by_face[question.a.key]), question.a.key))
         taken = own[: len(own) - len(own) % faces_per_call] or own
         calls += [taken[at : at + faces_per_call] for at in range(0, len(taken), faces_per_call)]
         for question in taken:
