@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import json
 import math
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 from common import Bench, table
+from PIL import Image
 
 import owca_plugin as owca
 
@@ -26,6 +29,11 @@ def timings(bench: Bench) -> None:
         ("`evaluate`", _evaluate, 10_000),
         ("`calibrate`, vectors", _calibrate, 10_000),
         ("`--report`, photos", _report, 1_000),
+        ("`--csv`", _write_csv, 10_000),
+        ("`--xmp`, a photo for each face", _write_xmp, 1_000),
+        ("Saving and opening the file of `owca embed`", _saved, 10_000),
+        ("Reading a CSV with the vector in one cell", partial(_table, ".csv"), 10_000),
+        ("Reading JSON Lines", partial(_table, ".jsonl"), 10_000),
     ]:
         rows.append(
             [name, f"{size:,}", *(f"{_seconds(prepare(bench, n)):.2f}" for n in (size, 10 * size))]
@@ -103,3 +111,32 @@ def _report(bench: Bench, count: int) -> Callable[[], object]:
     photos = owca.load_faces(bench.data / "wild")
     result = owca.select([photos[n % len(photos)] for n in range(count)])
     return lambda: owca.write_report(result, bench.scratch / "report.html")
+
+
+def _write_csv(bench: Bench, count: int) -> Callable[[], object]:
+    result = owca.select(_rows(bench, count), "cosine", threshold=0.12)
+    return lambda: owca.write_csv(result, bench.scratch / "faces.csv")
+
+
+def _write_xmp(bench: Bench, count: int) -> Callable[[], object]:
+    (folder := bench.scratch / f"sidecars-{count}").mkdir()
+    Image.open(bench.data / "orl/s1/1.pgm").save(first := folder / "0.jpg")
+    for number in range(1, count):
+        (folder / f"{number}.jpg").hardlink_to(first)
+    result = owca.group(folder)
+    for person in result.people:
+        person.name = "Ann"
+    return lambda: owca.write_xmp(result)
+
+
+def _saved(bench: Bench, count: int) -> Callable[[], object]:
+    result, path = owca.embed(_rows(bench, count), "cosine"), bench.scratch / "faces.npz"
+    return lambda: (owca.write_embeddings(result, path), owca.load_faces(path))
+
+
+def _table(suffix: str, bench: Bench, count: int) -> Callable[[], object]:
+    with (path := bench.scratch / f"cells{suffix}").open("w") as file:
+        for number, row in enumerate(_rows(bench, count).astype(float).round(5).tolist()):
+            record = json.dumps({"id": number, "embedding": row})
+            print(f'{number},"{row}"' if suffix == ".csv" else record, file=file)
+    return lambda: owca.load_faces(path, "cosine")

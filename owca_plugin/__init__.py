@@ -6,6 +6,7 @@ Names load on first use, because every pytest run on the machine imports this pa
 TYPE_CHECKING = False  # importing `typing` would cost more than all the rest of this module
 
 if TYPE_CHECKING:
+    from owca_plugin.api.embed import embed as embed
     from owca_plugin.api.gate import Gate as Gate
     from owca_plugin.api.group import Grouper as Grouper
     from owca_plugin.api.group import group as group
@@ -29,7 +30,10 @@ if TYPE_CHECKING:
     from owca_plugin.face import Face as Face
     from owca_plugin.face import Track as Track
     from owca_plugin.output.copies import copy_to as copy_to
+    from owca_plugin.output.embeddings import write_embeddings as write_embeddings
     from owca_plugin.output.report import write_report as write_report
+    from owca_plugin.output.spreadsheet import write_csv as write_csv
+    from owca_plugin.output.xmp import write_xmp as write_xmp
     from owca_plugin.plugins.contracts import Comparer as Comparer
     from owca_plugin.plugins.contracts import Embedder as Embedder
     from owca_plugin.plugins.contracts import Option as Option
@@ -42,6 +46,7 @@ if TYPE_CHECKING:
     from owca_plugin.thresholds import Thresholds as Thresholds
 
 _EXPORTS = {
+    "api.embed": "embed",
     "api.gate": "Gate",
     "api.group": "Grouper group",
     "api.oracle": "Oracle",
@@ -52,7 +57,10 @@ _EXPORTS = {
     "ProviderError StoreError Throttled TryAgain UsageError",
     "face": "Face Track",
     "output.copies": "copy_to",
+    "output.embeddings": "write_embeddings",
     "output.report": "write_report",
+    "output.spreadsheet": "write_csv",
+    "output.xmp": "write_xmp",
     "plugins.contracts": "Comparer Embedder Option",
     "plugins.detection": "Detection Detector",
     "plugins.functions": "compares_many",

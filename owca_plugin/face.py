@@ -86,6 +86,8 @@ class Face:
     sharpness: float = field(default=0.0, repr=False)
     poor: bool = False
     """Too small or blurred to trust."""
+    trusted: bool = field(default=True, repr=False)
+    """False for a saved embedding that its model found too weak to match on."""
     origin: Origin | None = field(default=None, repr=False)
     retention: Retention = field(default=Retention.EVERYTHING, repr=False)
     embeddings: dict[str, Embedding] = field(default_factory=dict, repr=False)
@@ -149,6 +151,8 @@ class Track:
     end: float | None = None
     scenes: tuple[Hashable, ...] = field(default=(), repr=False)
     """A mark for each photo or frame that it shares. Tracks with the same mark are two people."""
+    sightings: list[Face] = field(default_factory=list, repr=False)
+    """For a track of a video, where it was in every frame. These faces have no pixels."""
 
     def __post_init__(self) -> None:
         if not self.faces:

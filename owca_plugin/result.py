@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import IO, Any, ClassVar
+from typing import IO, Any, ClassVar, NamedTuple
 
 import orjson
 
@@ -17,11 +17,30 @@ from owca_plugin.ledger import Ledger
 FORMAT = 1
 
 
-@dataclass(kw_only=True)
-class Result(ABC):
-    """What every run returns: its settings, what it left out, and what it cost."""
+class FaceRow(NamedTuple):
+    """A face, and what a result says about it."""
+
+    face: Face
+    values: dict[str, Any]
+
+
+class Tabular(ABC):
+    """A result that can be a table with one row for each face."""
 
     kind: ClassVar[str]
+
+    def rows(self) -> list[dict[str, Any]]:
+        """One dict of plain values for each face, as `pandas.DataFrame` takes them."""
+        return [{**_face_columns(face), **values} for face, values in self.face_rows()]
+
+    @abstractmethod
+    def face_rows(self) -> Iterator[FaceRow]:
+        """Each face, with the columns that this kind of result adds."""
+
+
+@dataclass(kw_only=True)
+class Result(Tabular):
+    """What every run returns: its settings, what it left out, and what it cost."""
 
     provider: str
     guide: str | None
@@ -90,3 +109,8 @@ class Result(ABC):
 
 def face_fields(face: Face) -> dict[str, Any]:
     return {"id": face.id, "source": face.source, "box": face.box, "time": face.time}
+
+
+def _face_columns(face: Face) -> dict[str, Any]:
+    edges = zip(("left", "top", "right", "bottom"), face.box or (None,) * 4, strict=True)
+    return {"id": face.id, "source": face.source, **dict(edges), "time": face.time}

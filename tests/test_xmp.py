@@ -8,8 +8,7 @@ import pytest
 from PIL import Image
 
 import toys
-from owca_plugin import load_faces
-from owca_plugin.output.xmp import write_sidecars
+from owca_plugin import group, write_xmp
 
 pytestmark = pytest.mark.skipif(not shutil.which("exiftool"), reason="needs exiftool")
 
@@ -32,8 +31,10 @@ def exiftool(*arguments):
 
 def tag(folder, name="Ann"):
     """Name the smaller face of each photo."""
-    faces = load_faces(folder, "toy")
-    return write_sidecars((face, name if face.size < 70 else None) for face in faces)
+    result = group(folder, "toy")
+    for person in result.people:
+        person.name = name if person.tracks[0].faces[0].size < 70 else "person-007"
+    return write_xmp(result)
 
 
 @pytest.mark.parametrize("suffix", ["jpg", "png", "tiff", "webp", "heic", "avif"])
@@ -94,5 +95,6 @@ def test_only_our_own_untouched_sidecars_are_replaced(tmp_path):
     renamed = tag(tmp_path, "Anne")
     assert [entry.source for entry in renamed.left_alone] == ["a.jpg", "b.jpg", "c.jpg"]
     assert exiftool(*renamed.written)[0]["RegionInfo"]["RegionList"][0]["Name"] == "Anne"
+    assert write_xmp(group(tmp_path, "toy")).removed == []
     assert tag(tmp_path, None).removed == [tmp_path / "d.jpg.xmp"]
     assert {path.name: path.read_bytes() for path in tmp_path.glob("*.xmp")} == theirs

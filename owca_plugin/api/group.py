@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from owca_plugin.api.oracle import Oracle, ProviderLike, as_oracle
 from owca_plugin.api.reading import Folders, Progress, is_loaded, read_tracks
+from owca_plugin.api.saved import oracle_for
 from owca_plugin.blocks import DEFAULT_BLOCK_SIZE
 from owca_plugin.errors import BudgetSpent, UsageError
 from owca_plugin.face import Face, Loaded, Track
@@ -193,7 +194,7 @@ def group(
     With `gallery`, a folder that has a subfolder for each person, those people are known by their
     folders' names, and a track that is filed there stays where it is. Nothing is written.
     """
-    oracle = as_oracle(oracle)
+    oracle = oracle_for(inputs, oracle)
     new_grouper = partial(
         Grouper,
         oracle,

@@ -19,7 +19,7 @@ from owca_plugin.api.parts import ProviderLike as ProviderLike
 from owca_plugin.asking import Faceless
 from owca_plugin.blocks import Block
 from owca_plugin.errors import InputError, NoFace, require_at_least
-from owca_plugin.face import Face, Retention
+from owca_plugin.face import Face, Floats, Retention
 from owca_plugin.files import PathLike
 from owca_plugin.inputs.reader import Reader, unopened_face
 from owca_plugin.ledger import Ledger
@@ -122,16 +122,32 @@ class Oracle:
         """
         first, second = self._face(a, "the first picture"), self._face(b, "the second picture")
         answer = self.meter.distance(first, second)
-        if not isinstance(answer, Faceless):
-            return answer
-        if answer.is_unreadable:
-            raise InputError(f"{answer.faces[0].id}: {answer.reason}")
-        names = " or ".join(face.id for face in answer.faces)
-        raise NoFace(f"{answer.reason}: {names}" if names else answer.reason, faces=answer.faces)
+        if isinstance(answer, Faceless):
+            raise _error_for(answer)
+        return answer
 
     async def acompare(self, a: Any, b: Any) -> float:
         """As `compare`, for asyncio. It never blocks the event loop."""
         return await in_thread(partial(self.compare, a, b))
+
+    def embed(self, picture: Any) -> Floats:
+        """The provider's vector for a face, or for the subject of a picture. It isn't normalised.
+
+        Raises:
+            UsageError: The provider only compares pairs.
+            NoFace, BudgetSpent: As for `compare`.
+        """
+        self.meter.embedder()
+        (answer,) = self.meter.embeddings([self._face(picture, "the picture")], self.ledger)
+        if isinstance(answer, Faceless):
+            raise _error_for(answer)
+        return answer.vector.copy()
+
+    def with_provider(self, provider: ProviderLike) -> Oracle:
+        """An oracle for a free provider of rows, which has this one's guide and counts in it."""
+        other = Oracle(provider, guide=self._rebuild.keywords["guide"], cache=False, record=False)
+        other.ledger.parent = self.ledger
+        return other
 
     def threshold(self, purpose: Purpose, given: float | None = None) -> float:
         """The given threshold if it is safe for this provider, or else the provider's default."""
@@ -177,6 +193,13 @@ class Oracle:
 
 def as_oracle(oracle: Oracle | ProviderLike | None) -> Oracle:
     return oracle if isinstance(oracle, Oracle) else Oracle(oracle or DEFAULT_PROVIDER)
+
+
+def _error_for(answer: Faceless) -> InputError | NoFace:
+    if answer.is_unreadable:
+        return InputError(f"{answer.faces[0].id}: {answer.reason}")
+    names = " or ".join(face.id for face in answer.faces)
+    return NoFace(f"{answer.reason}: {names}" if names else answer.reason, faces=answer.faces)
 
 
 def _announce(block: Block) -> None:

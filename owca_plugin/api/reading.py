@@ -8,12 +8,13 @@ from concurrent.futures import Executor
 from dataclasses import replace
 from typing import Any, TypeAlias
 
-from owca_plugin.api.oracle import Oracle, ProviderLike, as_oracle
+from owca_plugin.api.oracle import Oracle, ProviderLike
+from owca_plugin.api.saved import oracle_for
 from owca_plugin.blocks import Block
 from owca_plugin.face import Face, Loaded, Track, renamings
 from owca_plugin.files import PathLike
 from owca_plugin.inputs.reader import DEFAULT_FPS, Reading
-from owca_plugin.inputs.scenes import Scene
+from owca_plugin.inputs.scenes import Scene, sightings
 from owca_plugin.ledger import Ledger
 from owca_plugin.tracking.photos import folder_tracks, side_by_side
 from owca_plugin.tracking.tracker import Tracker
@@ -62,7 +63,7 @@ def load_faces(
         progress=progress,
         keep_folders=keep_folders,
     )
-    return read_faces(inputs, as_oracle(oracle), reading)
+    return read_faces(inputs, oracle_for(inputs, oracle), reading)
 
 
 def load_tracks(
@@ -92,7 +93,7 @@ def load_tracks(
         progress=progress,
         keep_folders=folder_tracks,
     )
-    return read_tracks(inputs, as_oracle(oracle), reading, by_folder=folder_tracks)
+    return read_tracks(inputs, oracle_for(inputs, oracle), reading, by_folder=folder_tracks)
 
 
 def is_loaded(inputs: Any, kind: type) -> bool:
@@ -121,14 +122,18 @@ def read_tracks(inputs: Any, oracle: Oracle, reading: Reading, *, by_folder: boo
                 tracker.pass_time(scene.moment)
                 if scene.faces:
                     block = block or free_block(oracle, scene.faces[0], ledger)
-                    oracle.meter.run(tracker.see(block, scene.faces, scene.moment))
+                    trails = oracle.meter.run(tracker.see(block, scene.faces, scene.moment))
+                    for trail, sighting in zip(trails, sightings(scene), strict=True):
+                        trail.track.sightings.append(sighting)
+            elif scene.tracks is not None:
+                tracks += scene.tracks
             elif isinstance(scene.source.content, Track):
                 tracks.append(scene.source.content)
             elif by_folder:
-                for faces in _seen_together(scene):
+                for faces in seen_together(scene):
                     folders.setdefault(faces[0].folder, []).append(faces)
             else:
-                tracks += itertools.chain.from_iterable(map(side_by_side, _seen_together(scene)))
+                tracks += itertools.chain.from_iterable(map(side_by_side, seen_together(scene)))
         tracks += tracker.tracks if tracker else []
     if folders:
         first_face = next(iter(folders.values()))[0][0]
@@ -143,6 +148,6 @@ def free_block(oracle: Oracle, first: Face, ledger: Ledger) -> Block:
     return Block(oracle.meter.terms(first, ledger=ledger, paid_guide=False))
 
 
-def _seen_together(scene: Scene) -> Iterable[list[Face]]:
+def seen_together(scene: Scene) -> Iterable[list[Face]]:
     """A photo's faces are seen together, and a table's rows are not."""
     return [scene.faces] if scene.source.kind == "picture" else ([face] for face in scene.faces)

@@ -7,8 +7,9 @@ from collections.abc import Callable
 from concurrent.futures import Executor
 from typing import Any
 
-from owca_plugin.api.oracle import Oracle, ProviderLike, as_oracle
+from owca_plugin.api.oracle import Oracle, ProviderLike
 from owca_plugin.api.reading import Folders, Progress, is_loaded, read_faces
+from owca_plugin.api.saved import oracle_for
 from owca_plugin.api.selector import selection, terms_for
 from owca_plugin.blocks import DEFAULT_BLOCK_SIZE
 from owca_plugin.errors import BudgetSpent
@@ -50,7 +51,7 @@ def select(
         per_folder: Thin each folder by itself.
         on_decided: Called with the number of faces decided so far, and their total.
     """
-    oracle = as_oracle(oracle)
+    oracle = oracle_for(inputs, oracle)
     settings = Settings(
         oracle.threshold("duplicate", threshold),
         strategy,

@@ -58,6 +58,15 @@ block_size = click.option(
 )
 inputs = click.argument("inputs", nargs=-1, required=True, type=ANY_PATH, metavar="INPUT...")
 
+csv = click.option(
+    "--csv", type=FILE, metavar="FILE", help="Write a table with one row for each face."
+)
+xmp = click.option(
+    "--xmp",
+    is_flag=True,
+    help="Write the names in a sidecar beside each photo, for digiKam and Immich.",
+)
+
 provider = _together(
     click.option(
         "--provider",
@@ -163,4 +172,5 @@ outputs = _together(
         metavar="FILE.html",
         help="Write a page on which you can check the result by eye.",
     ),
+    csv,
 )

@@ -63,6 +63,7 @@ def select(inputs: tuple[Path, ...], per_folder: bool, **given: Any) -> None:
 @click.command(cls=Command, epilog="owca group photos videos --copy-to people --report people.html")
 @options.inputs
 @options.outputs
+@options.xmp
 @options.threshold
 @click.option(
     "--folder-tracks",

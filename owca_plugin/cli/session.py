@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from owca_plugin.api.oracle import Oracle
 from owca_plugin.api.parts import DEFAULT_PROVIDER
-from owca_plugin.cli import terminal
+from owca_plugin.api.saved import saved_model
+from owca_plugin.cli import exports, terminal
 from owca_plugin.errors import BudgetSpent, InputError, UsageError
 from owca_plugin.face import Loaded
 from owca_plugin.inputs.reader import Reading
@@ -49,7 +50,7 @@ class Session:
     def load(self, loader: Callable[..., Loaded[T]], inputs: Any, **settings: Any) -> Loaded[T]:
         loaded = self.run(loader, inputs, **settings)
         if not loaded:
-            _refuse_nothing(loaded.skipped)
+            refuse_nothing(loaded.skipped)
         return loaded
 
     def estimate(self, faces: int, bound: int) -> None:
@@ -78,7 +79,7 @@ class Session:
     def deliver(self, result: Selection | Grouping, summarise: Callable[[Any], None]) -> None:
         """Copying names the people, so it comes first. A fault in it must not cost the result."""
         if not (getattr(result, "clusters", None) or getattr(result, "people", None)):
-            _refuse_nothing(result.skipped)
+            refuse_nothing(result.skipped)
         notes = []
         try:
             if folder := self._given["copy_to"]:
@@ -98,6 +99,7 @@ class Session:
 
             write_report(result, path)
             notes.append(f"Report in {path}")
+        notes += exports.write_exports(result, self._given)
         if not self.as_json:
             terminal.say(*notes)
         if result.stopped:
@@ -120,10 +122,15 @@ def open_session(given: dict[str, Any], inputs: tuple[Path, ...]) -> Iterator[Se
         from owca_plugin.output.pages import check_report
 
         check_report(report, given["record"] or os.environ.get("OWCA_RECORD"))
+    exports.check_exports(given, inputs)
+    if model := saved_model(inputs):
+        given = given | {"provider": given["provider"] or model.metric}
     with ExitStack() as stack:
         oracle = stack.enter_context(open_oracle(given))
         if folder and not oracle.provider.reads_pixels:
-            raise UsageError("--copy-to copies pictures; for a table's rows, use --json")
+            raise UsageError("--copy-to copies pictures; for a table's rows, use --json or --csv")
+        if given.get("xmp") and not oracle.provider.reads_pixels:
+            raise UsageError("--xmp writes beside photos; for a table's rows, use --csv")
         if given["scheduler"]:
             from owca_plugin.inputs.cluster import dask_executor
 
@@ -135,7 +142,7 @@ def open_session(given: dict[str, Any], inputs: tuple[Path, ...]) -> Iterator[Se
         yield Session(given, oracle, reading)
 
 
-def _refuse_nothing(skipped: list[Any]) -> None:
+def refuse_nothing(skipped: list[Any]) -> None:
     if not skipped:
         raise InputError("the input holds no picture or video")
     others = f", and {len(skipped) - 1} more were skipped" if len(skipped) > 1 else ""

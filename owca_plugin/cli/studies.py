@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from owca_plugin.cli import options, tables
+from owca_plugin.cli import exports, options, tables
 from owca_plugin.cli.terminal import say, say_json
 from owca_plugin.errors import BudgetSpent, UsageError
 
@@ -46,6 +46,7 @@ def evaluate(result: str, labels: str, special: Path | None, as_json: bool) -> N
     help="[default: --max-calls, or 500 paid, or 100000 free]",
 )
 @click.option("--seed", default=0, show_default=True, metavar="N", help="For the sample.")
+@options.csv
 @options.measuring
 def calibrate(folder: Path, pairs: int | None, seed: int, **given: Any) -> None:
     """Find thresholds from a FOLDER that has a subfolder for each person."""
@@ -60,6 +61,9 @@ def calibrate(folder: Path, pairs: int | None, seed: int, **given: Any) -> None:
             return session.estimate(len(faces), min(planned, len(faces) * (len(faces) - 1) // 2))
         result = session.run(calibration.calibrate, folder, pairs=pairs, seed=seed)
         (say_json if session.as_json else tables.calibration)(result.to_dict())
+        notes = exports.write_exports(result, given)
+        if not session.as_json:
+            say(*notes)
         if result.stopped:
             raise BudgetSpent(f"the sample is partial: {result.stopped}")
 

@@ -9,6 +9,7 @@ from owca_plugin.cli.terminal import say
 from owca_plugin.output.words import count, what_was_read
 
 if TYPE_CHECKING:
+    from owca_plugin.api.embed import Embeddings
     from owca_plugin.face import Track
     from owca_plugin.grouping.result import Grouping
     from owca_plugin.ledger import Ledger
@@ -71,7 +72,7 @@ def _where(track: Track) -> str:
 def costs(result: Result) -> None:
     """Money first, then the free work, then the bound."""
     ledger = result.ledger
-    say(f"Paid calls: {_paid_calls(ledger, result.provider)}.")
+    say(f"Paid calls: {paid_calls(ledger, result.provider)}.")
     free = {
         f"from {result.provider}": ledger.calls - ledger.paid_calls - ledger.replayed_calls,
         "from the recording": ledger.replayed_calls,
@@ -90,7 +91,7 @@ def costs(result: Result) -> None:
     )
 
 
-def _paid_calls(ledger: Ledger, provider: str) -> str:
+def paid_calls(ledger: Ledger, provider: str) -> str:
     if not ledger.attempts:
         return "none"
     cost = f", costing {ledger.cost:,.6g}" if ledger.cost else ""
@@ -99,7 +100,7 @@ def _paid_calls(ledger: Ledger, provider: str) -> str:
     return f"{ledger.paid_calls:,} to {provider}{cost}{retries}"
 
 
-def left_out(result: Result) -> None:
+def left_out(result: Result | Embeddings) -> None:
     if result.skipped:
         say(f"Skipped {len(result.skipped):,}:")
         # One of each reason first, so that a rare one isn't buried.

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from owca_plugin.face import Face, Floats, Skipped, Track
-from owca_plugin.result import Result, face_fields
+from owca_plugin.result import FaceRow, Result, face_fields
 
 
 class Link(NamedTuple):
@@ -87,6 +88,15 @@ class Grouping(Result, Found):
     def label(self, number: int) -> str:
         """What to call the person at this place, from 1. A number would contradict a folder's."""
         return self.people[number - 1].name or ("no folder" if self.gallery else f"person {number}")
+
+    def face_rows(self) -> Iterator[FaceRow]:
+        for number, person in enumerate(self.people, 1):
+            best = {face.id for face in person.best}
+            for track, sureness in zip(person.tracks, person.sureness, strict=True):
+                shared = {"person": number, "name": person.name, "track": track.id}
+                for face in track.sightings or track.faces:
+                    own = {"best": face.id in best, "poor": face.poor or track in self.poor}
+                    yield FaceRow(face, {**shared, "sureness": sureness, **own})
 
     def _fields(self) -> dict[str, Any]:
         tracks = [track for person in self.people for track in person.tracks]

@@ -49,18 +49,21 @@ def holds_vectors(array: np.ndarray[Any, Any]) -> bool:
     return bool((rows < 0).mean() > 0.25 or np.allclose(np.linalg.norm(rows, axis=1), 1, atol=1e-3))
 
 
-def _read_numpy(path: Path) -> Sheet:
+def load_arrays(path: Path) -> Any:
+    """The array of an .npy file, or a dict of the arrays of an .npz file."""
     try:
         with path.open("rb") as file:
             loaded = np.load(file, allow_pickle=False)
-            content = loaded if isinstance(loaded, np.ndarray) else dict(loaded)
+            return loaded if isinstance(loaded, np.ndarray) else dict(loaded)
     except (OSError, ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
         pickled = "it is pickled, or damaged: save names with .astype(str)"
         cause = pickled if "pickle" in str(error) else error
         raise InputError(f"{path.name} is not arrays of plain numbers or text ({cause})") from None
-    if isinstance(content, dict):
-        return _of_mapping(path.name, content)
-    return _of_array(path.name, content)
+
+
+def _read_numpy(path: Path) -> Sheet:
+    content = load_arrays(path)
+    return (_of_mapping if isinstance(content, dict) else _of_array)(path.name, content)
 
 
 def _read_json(path: Path) -> Sheet:

@@ -20,6 +20,7 @@ from owca_plugin.inputs.analysis import Work
 from owca_plugin.inputs.formats import FORMATS
 from owca_plugin.inputs.pipeline import core_count, run_in_order
 from owca_plugin.inputs.rows import face_of_row, faces_of_table
+from owca_plugin.inputs.saved import saved_scenes
 from owca_plugin.inputs.scenes import Embeddings, Finder, Scene
 from owca_plugin.inputs.sources import Source, list_sources, source_of
 from owca_plugin.plugins.contracts import Provider
@@ -98,9 +99,9 @@ class Reader:
             source_had_faces |= bool(scene.faces)
             if scene.faces or scene.moment:
                 yield scene
-            if scene.page and scene.problem:
+            if (scene.page or scene.is_saved) and scene.problem:
                 left_out.skipped.append(Skipped(scene.source.name, _problem_of(scene)))
-            if scene.moment or scene.page:
+            if scene.moment or scene.page or scene.is_saved:
                 continue
             if scene.source.kind == "ignored":
                 left_out.ignored += 1
@@ -166,6 +167,9 @@ class Reader:
             raise UsageError(
                 f"{self._provider.name} reads tables ({FORMATS}), and {source.name} is not one"
             )
+        if source.kind == "table" and (saved := self._saved(source, reading)):
+            yield from ((scene, None) for scene in (*saved, Scene(source)))
+            return
         if source.kind not in ("picture", "video"):
             yield self._without_pixels(source, reading), None
             return
@@ -179,6 +183,12 @@ class Reader:
                 yield from footage.changed_faces() if reading.follows else footage.every_face()
         except InputError as error:
             yield Scene(source, problem=str(error)), None
+
+    def _saved(self, table: Source, reading: Reading) -> list[Scene]:
+        """The scenes in a file of `owca embed`, unless it is to be read as any other table."""
+        if reading.vector_column or reading.id_column or not self._provider.reads_tables:
+            return []
+        return saved_scenes(table.content) if isinstance(table.content, Path) else []
 
     def _without_pixels(self, source: Source, reading: Reading) -> Scene:
         content = source.content

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -10,7 +11,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from owca_plugin.errors import InputError
-from owca_plugin.face import Embedding, Face, Retention, digest
+from owca_plugin.face import Embedding, Face, Retention, Track, digest
 from owca_plugin.imaging import tiff
 from owca_plugin.inputs import origins
 from owca_plugin.inputs.analysis import Analyst, Findings, Job, Spot, WholePicture
@@ -46,6 +47,10 @@ class Scene:
     """From 1, in a TIFF that has several."""
     finish: Callable[[Any], None] | None = None
     """Set if the outcome of its job is to go here, and not to the finder."""
+    is_saved: bool = False
+    """True for a photo or video that is one of many in a file of embeddings."""
+    tracks: list[Track] | None = None
+    """For a saved video, the tracks that were followed through it."""
 
 
 class Embeddings(Protocol):
@@ -204,6 +209,16 @@ class Finder:
             for component in (self.analyst.detector, *self.analyst.embedders):
                 component.prepare()
             self._is_prepared = True
+
+
+def sightings(scene: Scene) -> Iterator[Face]:
+    """A frame's faces without pixels or vectors. One that is given again gets an id of its own."""
+    assert scene.moment
+    time = scene.moment.time
+    numbers = itertools.count(1 + sum(face.time == time for face in scene.faces))
+    for face in scene.faces:
+        id = face.id if face.time == time else _id(scene, next(numbers), len(scene.faces))
+        yield Face(id, face.key, face.source, box=face.box, time=time, poor=face.poor)
 
 
 def _id(scene: Scene, number: int, count: int) -> str:

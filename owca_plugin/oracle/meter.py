@@ -3,12 +3,23 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from owca_plugin.asking import Answer, Asking, Compare, Embed, Embedded, Rank, Request, as_round
+from owca_plugin.asking import (
+    Answer,
+    Asking,
+    Compare,
+    Embed,
+    Embedded,
+    Faceless,
+    Rank,
+    Request,
+    as_round,
+)
 from owca_plugin.blocks import DEFAULT_BLOCK_SIZE, Block, Guide, Terms, check_block_size
-from owca_plugin.face import Face, digest
+from owca_plugin.errors import UsageError
+from owca_plugin.face import Embedding, Face, digest
 from owca_plugin.ledger import Ledger
 from owca_plugin.oracle.budget import Budget
 from owca_plugin.oracle.caller import Caller
@@ -110,6 +121,16 @@ class Meter:
         """One distance that a user asks for directly. It belongs to no block."""
         self.ledger.add(asked=1)
         return self._source.distance(a, b, self.ledger)
+
+    def embedder(self) -> Embedder:
+        """The provider, for a user who asks for vectors."""
+        if not isinstance(self._provider, Embedder):
+            raise UsageError(f"{self._provider.name} only compares pairs, and gives no embeddings")
+        return self._provider
+
+    def embeddings(self, faces: Sequence[Face], ledger: Ledger) -> list[Embedding | Faceless]:
+        """The vectors that a user asks for directly. They belong to no block."""
+        return self._vectors_of(self.embedder()).embeddings(faces, ledger)
 
     def free_embeddings(self, ledger: Ledger, *, guided: bool = True) -> list[CountedEmbeddings]:
         """What a reader should embed while it has a picture's pixels, counted in `ledger`."""

@@ -49,12 +49,14 @@ class Vectors:
     def can_rank(self, face: Face) -> bool:
         """A separate guide needs an aligned face, or a row that it knows how to read."""
         is_readable_row = face.vector is not None and self.provider.reads_tables
-        return self.is_provider or bool(face.landmarks) or is_readable_row
+        return self.is_provider or is_readable_row or (face.vector is None and bool(face.landmarks))
 
     def sift(self, faces: Embedded, ledger: Ledger) -> Embedded:
         """Embed the sound faces, and move out those that turn out to be poor or faceless."""
         if self.provider.rows_are_vectors:
-            return faces
+            weak = [face for face in faces.sound if not face.trusted]
+            sound = [face for face in faces.sound if face.trusted] if weak else faces.sound
+            return Embedded(sound, faces.poor + weak, faces.faceless)
         self._embed((face, ledger) for face in faces.sound)
         sifted = Embedded([], list(faces.poor), list(faces.faceless))
         # Only a free provider sees every face, so only its doubts apply to all faces alike.
@@ -77,6 +79,16 @@ class Vectors:
         ranking = compute(Space(rows, metric, is_recorded=not self.is_provider))
         ledger.add(guide_distances=metric.computed)
         return ranking
+
+    def embeddings(self, faces: Sequence[Face], ledger: Ledger) -> list[Embedding | Faceless]:
+        if self.provider.rows_are_vectors:
+            rows = self.provider.embed_all(faces)
+            return [Embedding(row, face.trusted) for row, face in zip(rows, faces, strict=True)]
+        self._embed((face, ledger) for face in faces)
+        answers = [self._faceless(face) or face.embeddings[self._slot] for face in faces]
+        if len({each.vector.size for each in answers if isinstance(each, Embedding)}) > 1:
+            raise self._uneven()
+        return answers
 
     def distance(self, a: Face, b: Face, ledger: Ledger) -> Answer:
         self._embed([(a, ledger), (b, ledger)])
@@ -157,8 +169,11 @@ class Vectors:
         try:
             rows = np.array([face.embeddings[self._slot].vector for face in faces])
         except ValueError:
-            raise ProviderError(f"{self.provider.name} gave vectors of different lengths") from None
+            raise self._uneven() from None
         return self._metric.prepare(rows)
+
+    def _uneven(self) -> ProviderError:
+        return ProviderError(f"{self.provider.name} gave vectors of different lengths")
 
     def _shelf(self, face: Face) -> Shelf:
         if not self.provider.stored:

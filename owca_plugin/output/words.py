@@ -19,7 +19,7 @@ def what_was_read(faces: Iterable[Face]) -> str:
     videos: set[str] = set()
     rows = 0
     for face in faces:
-        if face.vector is not None:
+        if face.vector is not None and not face.box:
             rows += 1
         else:
             (photos if face.time is None else videos).add(face.source)

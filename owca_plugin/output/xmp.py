@@ -10,17 +10,18 @@ import html
 import io
 import os
 import re
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from owca_plugin.errors import InputError
+from owca_plugin.errors import InputError, UsageError
 from owca_plugin.face import Box, Face, Skipped, digest
 from owca_plugin.files import write_atomically
+from owca_plugin.filing.places import NUMBERED
 from owca_plugin.imaging.kinds import is_heic
 from owca_plugin.imaging.picture import open_header, orientation
-from owca_plugin.inputs.origins import PhotoFile
+from owca_plugin.inputs.origins import Page, PhotoFile
+from owca_plugin.result import Tabular
 
 _PACKET = """\
 <x:xmpmeta xmlns:x="adobe:ns:meta/" x:xmptk="owca">
@@ -62,6 +63,11 @@ class Sidecars:
     """Each photo that has a named person and got no sidecar, with the reason."""
 
 
+class _Named(NamedTuple):
+    face: Face
+    name: str
+
+
 class _Layout(NamedTuple):
     """How a picture's pixels are stored."""
 
@@ -83,30 +89,44 @@ class _Layout(NamedTuple):
         return (y, x, down, across) if is_sideways else (x, y, across, down)
 
 
-def write_sidecars(names: Iterable[tuple[Face, str | None]]) -> Sidecars:
-    """Bring each photo's sidecar up to date with its faces' names, where None is a stranger."""
-    photos: dict[PhotoFile, list[tuple[Face, str | None]]] = {}
-    for face, name in names:
-        if isinstance(face.origin, PhotoFile):
-            photos.setdefault(face.origin, []).append((face, name))
-    sidecars = Sidecars()
-    for photo, faces in photos.items():
-        path = photo.path.with_name(f"{photo.path.name}.xmp")
-        named = [(face, name) for face, name in faces if name]
+def write_xmp(result: Tabular) -> Sidecars:
+    """Write `PHOTO.xmp` beside each photo in which `group` or `identify` named somebody.
+
+    A sidecar that another program wrote or changed is left alone. One of ours is removed if
+    nobody in its photo has a name any more, unless the result is partial.
+    """
+    if result.kind not in ("group", "identify"):
+        raise UsageError(f"only group and identify name people, and this is from {result.kind}")
+    photos: dict[PhotoFile | Page, list[_Named]] = {}
+    knows_names = result.kind == "identify"  # a grouping has none without a gallery
+    for face, values in result.face_rows():
+        knows_names |= bool(name := values["name"])
+        if isinstance(face.origin, PhotoFile | Page):
+            named = photos.setdefault(face.origin, [])
+            named += [_Named(face, name)] if name and not NUMBERED.fullmatch(name) else []
+    sidecars, may_remove = Sidecars(), knows_names and not getattr(result, "partial", False)
+    for photo, named in photos.items():
         try:
             if named:
-                _write(photo, path, named)
-                sidecars.written.append(path)
-            elif _is_ours(path):
-                path.unlink()
-                sidecars.removed.append(path)
+                sidecars.written.append(_write(photo, named))
+            elif may_remove and isinstance(photo, PhotoFile) and _is_ours(_path_for(photo)):
+                _path_for(photo).unlink()
+                sidecars.removed.append(_path_for(photo))
         except (InputError, OSError) as error:
+            source = named[0].face.source if named else str(getattr(error, "filename", ""))
             reason = getattr(error, "strerror", None) or str(error)
-            sidecars.left_alone.append(Skipped(faces[0][0].source, reason))
+            sidecars.left_alone.append(Skipped(source, reason))
     return sidecars
 
 
-def _write(photo: PhotoFile, path: Path, named: list[tuple[Face, str]]) -> None:
+def _path_for(photo: PhotoFile) -> Path:
+    return photo.path.with_name(f"{photo.path.name}.xmp")
+
+
+def _write(photo: PhotoFile | Page, named: list[_Named]) -> Path:
+    if isinstance(photo, Page):
+        raise InputError("a sidecar can't tell the pages of a TIFF apart")
+    path = _path_for(photo)
     # Immich takes a.jpg.xmp in place of a.xmp, so ours would hide what that one says.
     for other in (path, photo.path.with_suffix(".xmp")):
         for spelling in (other, other.with_suffix(".XMP")):
@@ -115,13 +135,14 @@ def _write(photo: PhotoFile, path: Path, named: list[tuple[Face, str]]) -> None:
     layout = _layout(photo.content())
     regions = "".join(
         _REGION.format(*layout.area(face.box), name=_as_text(name))
-        for face, name in sorted(named, key=lambda entry: entry[0].box or ())
+        for face, name in sorted(named, key=lambda entry: entry.face.box or ())
     )
     packet = _PACKET.format(width=layout.width, height=layout.height, regions=regions).encode()
     signed = packet + _signature(packet)
     # An untouched file keeps its date, so that photo managers and backups needn't read it again.
     if not path.exists() or path.read_bytes() != signed:
         write_atomically(path, signed)
+    return path
 
 
 def _as_text(name: str) -> str:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 from owca_plugin.face import Face
-from owca_plugin.result import Result, face_fields
+from owca_plugin.result import FaceRow, Result, face_fields
 
 
 @dataclass(slots=True)
@@ -65,6 +65,17 @@ class Selection(Result):
     def members(self) -> list[Member]:
         return [member for cluster in self.clusters for member in cluster.members]
 
+    def face_rows(self) -> Iterator[FaceRow]:
+        for number, cluster in enumerate(self.clusters, 1):
+            for member in cluster.members:
+                values = {
+                    "cluster": number,
+                    "kept": member.behind is None,
+                    "behind": member.behind.id if member.behind else None,
+                    "special": cluster.special,
+                }
+                yield FaceRow(member.face, values | _decision_fields(member))
+
     def _fields(self) -> dict[str, Any]:
         faces = sum(len(cluster.members) for cluster in self.clusters)
         return {
@@ -93,15 +104,15 @@ def _cluster_fields(cluster: Cluster) -> dict[str, Any]:
     return {
         "kept": cluster.kept.id,
         "special": cluster.special,
-        "members": [
-            {
-                **face_fields(member.face),
-                "distance": member.distance,
-                "weight": member.weight,
-                "representativeness": member.representativeness,
-                "poor": member.poor,
-                "undecided": member.undecided,
-            }
-            for member in cluster.members
-        ],
+        "members": [face_fields(each.face) | _decision_fields(each) for each in cluster.members],
+    }
+
+
+def _decision_fields(member: Member) -> dict[str, Any]:
+    return {
+        "distance": member.distance,
+        "weight": member.weight,
+        "representativeness": member.representativeness,
+        "poor": member.poor,
+        "undecided": member.undecided,
     }

@@ -5,21 +5,23 @@ from __future__ import annotations
 import itertools
 import math
 import random
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from owca_plugin.api.oracle import Oracle, ProviderLike, as_oracle
+from owca_plugin.api.oracle import Oracle, ProviderLike
 from owca_plugin.api.reading import Folders, Progress, free_block, read_faces
+from owca_plugin.api.saved import oracle_for
 from owca_plugin.asking import Asking, Embed
 from owca_plugin.blocks import Block, Pair
 from owca_plugin.errors import InputError, require_at_least
 from owca_plugin.face import Face, Skipped
 from owca_plugin.inputs.reader import DEFAULT_FPS, Reading
 from owca_plugin.ledger import Ledger
+from owca_plugin.result import FaceRow, Tabular
 from owca_plugin.studies.sampling import measure_pairs
 from owca_plugin.tracking.photos import subjects_of
 
@@ -29,8 +31,10 @@ _SAFETY = 0.9
 
 
 @dataclass(frozen=True)
-class Calibration:
+class Calibration(Tabular):
     """The distances within and between labelled people, and the thresholds that they suggest."""
+
+    kind = "calibrate"
 
     provider: str
     people: int
@@ -45,6 +49,9 @@ class Calibration:
     """The smallest of 20, 40, 80 and so on whose bound has room for the sample."""
     stopped: str | None
     largest_allowed: float
+    sampled: list[Face] = field(repr=False)
+    """The faces from which the pairs were drawn."""
+    distances: dict[Pair, float] = field(repr=False)
 
     @property
     def paper_threshold(self) -> float | None:
@@ -60,6 +67,26 @@ class Calibration:
     def false_match_bound(self) -> float | None:
         """By the rule of three: with 95% confidence, a smaller share of strangers is within it."""
         return min(1, 3 / len(self.different)) if self.different else None
+
+    def face_rows(self) -> Iterator[FaceRow]:
+        same: dict[Face, list[float]] = {face: [] for face in self.sampled}
+        strangers: dict[Face, list[tuple[float, str]]] = {face: [] for face in self.sampled}
+        for pair, distance in self.distances.items():
+            for face, other in (pair, pair[::-1]):
+                if _person(face) == _person(other):
+                    same[face].append(distance)
+                else:
+                    strangers[face].append((distance, other.id))
+        for face in self.sampled:
+            nearest, nearest_id = min(strangers[face], default=(None, None))
+            values = {
+                "label": _person(face),
+                "pairs": len(same[face]) + len(strangers[face]),
+                "farthest_same": max(same[face], default=None),
+                "nearest_stranger": nearest,
+                "nearest_stranger_id": nearest_id,
+            }
+            yield FaceRow(face, values)
 
     def to_dict(self) -> dict[str, Any]:
         safe = self.safe_threshold
@@ -105,7 +132,7 @@ def calibrate(
     paid and to 100,000 if they aren't. The inputs are read as by `load_faces`.
     """
     require_at_least(2, pairs=pairs)
-    oracle = as_oracle(oracle)
+    oracle = oracle_for(inputs, oracle)
     reading = Reading(
         fps=fps,
         exclude=exclude,
@@ -145,6 +172,8 @@ def calibrate(
         block_size=measured.block_size,
         stopped=measured.stopped,
         largest_allowed=limits.max_duplicate if limits else math.inf,
+        sampled=list(itertools.chain(*people)),
+        distances=measured.distances,
     )
 
 
@@ -166,7 +195,7 @@ def _people(block: Block, faces: Sequence[Face]) -> Asking[list[list[Face]]]:
     pictures: dict[str, dict[object, list[Face]]] = {}
     for face in (yield Embed(block, faces)).sound:
         if _person(face):
-            scene = (face.source, face.time) if face.origin else face.id
+            scene = (face.source, face.time) if face.origin or face.box else face.id
             pictures.setdefault(_person(face), {}).setdefault(scene, []).append(face)
     people = []
     for photos in (list(scenes.values()) for scenes in pictures.values()):

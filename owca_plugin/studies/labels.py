@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import unicodedata
 from collections.abc import Collection
 from pathlib import Path
@@ -14,6 +15,7 @@ _LABEL_TITLES = ("label", "person", "identity", "subject", "class", "who", "name
 
 def plain(name: str) -> str:
     """A name as any system may have spelled it."""
+    name = re.sub(r"^'(?=[-=+@])", "", name)  # the mark that keeps it text in a spreadsheet
     return unicodedata.normalize("NFC", name).replace("\\", "/").removeprefix("./")
 
 
