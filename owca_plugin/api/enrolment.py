@@ -29,6 +29,8 @@ class Enrolment:
 
     people: dict[str, list[Face]] = field(default_factory=dict)
     """One face for each usable picture, poor ones too. An empty folder has an empty list."""
+    photos: dict[str, list[list[Face]]] = field(default_factory=dict)
+    """For each of a person's pictures, the faces in it that could be theirs."""
     read: Loaded[Face] = field(default_factory=Loaded)
     """Every face that was found, with what was skipped and what the reading took."""
 
@@ -68,6 +70,7 @@ def read_people(
     enrolment, notes = Enrolment(read=read), _Notes(root)
     for name, own in sources.items():
         photos = [notes.narrowed(by_source[s.name], name) for s in own if s.name in by_source]
+        enrolment.photos[name] = photos
         enrolment.people[name] = subjects(photos, oracle, read)
     return enrolment
 
@@ -110,5 +113,7 @@ def _read_table(path: Path, oracle: Oracle, reading: Reading) -> Enrolment:
         why = f": {enrolment.read.skipped[0].reason}" if enrolment.read.skipped else ""
         raise UsageError(f"the gallery {path} is neither a folder nor a table of embeddings{why}")
     for face in enrolment.read:
-        enrolment.people.setdefault(face.source.partition("/")[0], []).append(face)
+        name = face.source.partition("/")[0]
+        enrolment.people.setdefault(name, []).append(face)
+        enrolment.photos.setdefault(name, []).append([face])
     return enrolment

@@ -1,0 +1,96 @@
+"""`identify`: a name for every face of a collection."""
+
+from __future__ import annotations
+
+import math
+from concurrent.futures import Executor
+from typing import Any
+
+from owca_plugin.api.gallery import Gallery, opened
+from owca_plugin.api.oracle import Oracle, ProviderLike
+from owca_plugin.api.reading import Folders, Progress, is_loaded, read_tracks
+from owca_plugin.blocks import DEFAULT_BLOCK_SIZE, Terms
+from owca_plugin.face import Face, Loaded, Retention, Track
+from owca_plugin.files import PathLike
+from owca_plugin.identification.result import Identification
+from owca_plugin.inputs.reader import DEFAULT_FPS, Reading
+from owca_plugin.plugins.contracts import Embedder
+
+
+def identify(
+    inputs: Any,
+    oracle: Oracle | ProviderLike | None = None,
+    *,
+    gallery: Gallery | PathLike,
+    threshold: float | None = None,
+    block_size: int = DEFAULT_BLOCK_SIZE,
+    fps: float = DEFAULT_FPS,
+    exclude: Folders = (),
+    workers: int | None = None,
+    executor: Executor | None = None,
+    progress: Progress | None = None,
+) -> Identification:
+    """Who each face of a photo, each track of a video and each row of a table is.
+
+    If a cap is spent, the result is `partial`, and the faces that needed a call are undecided.
+
+    Args:
+        inputs, fps, exclude, workers, executor, progress: As for `load_tracks`. Faces and tracks
+            are taken as they are.
+        gallery: A `Gallery`, or the folder or table to open as one.
+        oracle, threshold, block_size: As for `Gallery`. One that is open already has its own.
+    """
+    reading = Reading(
+        fps=fps, exclude=exclude, workers=workers, executor=executor, progress=progress
+    )
+    known = opened(
+        gallery,
+        oracle,
+        threshold=threshold,
+        block_size=block_size,
+        workers=workers,
+        progress=progress,
+    )
+    if known is gallery:
+        known.refresh_if_due()
+    queries = read_queries(inputs, known.oracle, reading)
+    outcome = known.lookup.search(queries) if queries else None
+    terms, enrolled = outcome and outcome.terms, len(known.lookup.roster.owners)
+    result = Identification(
+        provider=known.oracle.provider.name,
+        guide=terms.guide.name if terms and terms.guide else None,
+        threshold=known.threshold,
+        block_size=known.lookup.block_size,
+        blocks=[block.ledger for block in outcome.blocks] if outcome else [],
+        skipped=[],
+        stopped=outcome.stopped if outcome else None,
+        gallery_people=len(known.names),
+        gallery_faces=enrolled,
+        exhaustive_calls=_exhaustive_calls(known.oracle, terms, len(queries), enrolled),
+        matches=outcome.matches() if outcome else [],
+        not_enrolled=known.skipped,
+    )
+    result.add_reading(queries, is_own=queries is not inputs)
+    if known is not gallery:
+        opening: Loaded[Face] = Loaded()  # what it left out is in `not_enrolled`
+        opening.ledger = known.opening.ledger
+        result.add_reading(opening, is_own=True)
+    known.oracle.stores.tape.save()
+    return result
+
+
+def read_queries(inputs: Any, oracle: Oracle, reading: Reading) -> Loaded[Any]:
+    """The cache gets only what is paid for, which from a paid embedder is the embeddings."""
+    if is_loaded(inputs, Face) or is_loaded(inputs, Track):
+        return inputs  # type: ignore[no-any-return]
+    pays_per_face = isinstance(oracle.provider, Embedder) and not oracle.provider.free
+    retention = Retention.EVERYTHING if pays_per_face else Retention.DISTANCES
+    return read_tracks(inputs, oracle, reading, by_folder=False, retention=retention)
+
+
+def _exhaustive_calls(oracle: Oracle, terms: Terms | None, queries: int, enrolled: int) -> int:
+    if terms is None:
+        return 0
+    if isinstance(oracle.provider, Embedder):
+        return queries + enrolled
+    return queries * math.ceil(enrolled / terms.faces_per_call)

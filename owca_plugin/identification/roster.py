@@ -1,0 +1,127 @@
+"""The enrolled faces, and the few of them that a query is worth comparing with."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from owca_plugin.asking import Asking
+from owca_plugin.blocks import Block, eq5_bound
+from owca_plugin.face import Face
+from owca_plugin.identification import limits
+from owca_plugin.selection.memory import Memory, Neighbour
+
+_NEIGHBOURS = 10
+_MOST_CANDIDATES, _MOST_OF_A_PERSON = 5, 3
+_CLOSE_CALL = 0.2
+"""A share of the reach. Two models seldom disagree on an order by more than this."""
+_FEWEST_TO_MEASURE = 30
+"""Fewer people say too little about the scale of a guide that states no threshold."""
+
+
+class Candidate(NamedTuple):
+    """A face of the query, and an enrolled face that it may match."""
+
+    face: Face
+    enrolled: Face
+    name: str
+    guess: float
+    """The guide's distance. With no guide, 0 for a person's first photo, 1 for the next, ..."""
+
+
+class Shortlist(NamedTuple):
+    """What to ask the provider about one query, likeliest first."""
+
+    candidates: list[Candidate]
+    margin: float = 0.0
+    """Another person whose guess is within this of a match's must be measured too."""
+    is_complete: bool = True
+    """False if someone who isn't on it could still be the one."""
+
+
+class Roster:
+    """Who is enrolled, and by which faces. It has no lock of its own."""
+
+    def __init__(self) -> None:
+        self.people: dict[str, list[Face]] = {}
+        self.owners: dict[Face, str] = {}
+        self._memory = Memory()
+        self._measured, self._measured_among = math.inf, 0
+
+    def enrol(self, name: str, faces: Sequence[Face]) -> list[Face]:
+        """Let these be all of the person's faces, and return the new ones. None removes them."""
+        distinct = list({face.key: face for face in reversed(faces)}.values())[::-1]
+        kept = set(distinct)
+        for face in self.people.pop(name, ()):
+            if face not in kept:
+                del self.owners[face]
+                self._memory.forget(face)
+        if new := [face for face in distinct if face not in self.owners]:
+            self.owners |= dict.fromkeys(new, name)
+            self._memory.remember(new)
+        if distinct:
+            self.people[name] = distinct
+        return new
+
+    def drop(self, face: Face) -> None:
+        if name := self.owners.get(face):
+            self.enrol(name, [other for other in self.people[name] if other is not face])
+
+    def shortlists(self, block: Block, queries: list[list[Face]]) -> Asking[list[Shortlist]]:
+        """One for each query, which is one face or the best few of a track."""
+        if not (guide := block.terms.guide):
+            return [self._everyone(faces[0], _allowance(block)) for faces in queries]
+        # A provider that guides itself has the last word, and measuring its nearest is free.
+        count, most = (1, 1) if guide.is_provider else (_NEIGHBOURS, _MOST_CANDIDATES)
+        reach = math.inf if guide.is_provider else (yield from self._reach(block))
+        faces = [face for query in queries for face in query]
+        nearest = dict(zip(faces, (yield from self._memory.nearest(block, faces, count)), strict=True))
+        lists = [self._within(reach, {f: nearest[f] for f in query})[:most] for query in queries]
+        room = _allowance(block)
+        return [Shortlist(each[:room], _CLOSE_CALL * reach, len(each) <= room) for each in lists]
+
+    def _within(self, reach: float, nearest: dict[Face, list[Neighbour]]) -> list[Candidate]:
+        found = [
+            Candidate(face, enrolled, self.owners[enrolled], guess)
+            for face, neighbours in nearest.items()
+            for enrolled, guess in neighbours
+            if guess <= reach
+        ]
+        listed: Counter[str] = Counter()
+        candidates = []
+        for candidate in sorted(found, key=lambda candidate: candidate.guess):
+            listed[candidate.name] += 1
+            if listed[candidate.name] <= _MOST_OF_A_PERSON:
+                candidates.append(candidate)
+        return candidates
+
+    def _everyone(self, face: Face, room: int) -> Shortlist:
+        """Trying only some of the people would cost much, and could name a look-alike."""
+        if len(self.people) > room:
+            return Shortlist([], is_complete=False)
+        candidates = (
+            Candidate(face, enrolled, self.owners[enrolled], turn)
+            for turn, faces in enumerate(itertools.zip_longest(*self.people.values()))
+            for enrolled in faces
+            if enrolled
+        )
+        return Shortlist(list(itertools.islice(candidates, room)), 0, len(self.owners) <= room)
+
+    def _reach(self, block: Block) -> Asking[float]:
+        guide, size = block.terms.guide, len(self.owners)
+        if guide and guide.thresholds:
+            return limits.reach(guide.thresholds.same_person, size)
+        if len(self.people) >= _FEWEST_TO_MEASURE and size >= 2 * self._measured_among:
+            self._measured = yield from limits.measured_threshold(block, self.owners)
+            self._measured_among = size
+        return limits.reach(self._measured, size)
+
+
+def _allowance(block: Block) -> int:
+    """The distances that one face or track earns. No query takes from another's share."""
+    terms = block.terms
+    pays_for_both = terms.pays_per_face and not (terms.guide and terms.guide.is_provider)
+    return eq5_bound(1, terms.block_size) - pays_for_both
