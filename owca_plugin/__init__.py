@@ -6,10 +6,13 @@ Names load on first use, because every pytest run on the machine imports this pa
 TYPE_CHECKING = False  # importing `typing` would cost more than all the rest of this module
 
 if TYPE_CHECKING:
+    from owca_plugin.api.audit import audit as audit
     from owca_plugin.api.embed import embed as embed
+    from owca_plugin.api.gallery import Gallery as Gallery
     from owca_plugin.api.gate import Gate as Gate
     from owca_plugin.api.group import Grouper as Grouper
     from owca_plugin.api.group import group as group
+    from owca_plugin.api.identify import identify as identify
     from owca_plugin.api.oracle import Oracle as Oracle
     from owca_plugin.api.reading import load_faces as load_faces
     from owca_plugin.api.reading import load_tracks as load_tracks
@@ -29,6 +32,7 @@ if TYPE_CHECKING:
     from owca_plugin.errors import UsageError as UsageError
     from owca_plugin.face import Face as Face
     from owca_plugin.face import Track as Track
+    from owca_plugin.identification.result import Match as Match
     from owca_plugin.output.copies import copy_to as copy_to
     from owca_plugin.output.embeddings import write_embeddings as write_embeddings
     from owca_plugin.output.report import write_report as write_report
@@ -46,9 +50,12 @@ if TYPE_CHECKING:
     from owca_plugin.thresholds import Thresholds as Thresholds
 
 _EXPORTS = {
+    "api.audit": "audit",
     "api.embed": "embed",
+    "api.gallery": "Gallery",
     "api.gate": "Gate",
     "api.group": "Grouper group",
+    "api.identify": "identify",
     "api.oracle": "Oracle",
     "api.reading": "load_faces load_tracks",
     "api.select": "select",
@@ -56,6 +63,7 @@ _EXPORTS = {
     "errors": "BoundExceeded BudgetSpent InputError MissingAnswer NoFace NotReady OwcaError "
     "ProviderError StoreError Throttled TryAgain UsageError",
     "face": "Face Track",
+    "identification.result": "Match",
     "output.copies": "copy_to",
     "output.embeddings": "write_embeddings",
     "output.report": "write_report",

@@ -11,6 +11,7 @@ from owca_plugin.api.oracle import Oracle
 from owca_plugin.api.reading import free_block, read_faces
 from owca_plugin.errors import UsageError
 from owca_plugin.face import Face, Loaded, Skipped
+from owca_plugin.files import PathLike
 from owca_plugin.filing.folder import ManagedFolder
 from owca_plugin.filing.layout import files_in, person_folders
 from owca_plugin.filing.places import Places
@@ -42,6 +43,13 @@ def read_gallery(root: Path, oracle: Oracle, reading: Reading) -> Enrolment:
     enrolment = read_people(root, list_people(root), oracle, reading)
     enrolment.read.skipped += loose_pictures(root)
     return enrolment
+
+
+def nobody_in(gallery: PathLike, skipped: list[Skipped]) -> UsageError:
+    why = f" ({skipped[0].source}: {skipped[0].reason})" if skipped else ""
+    return UsageError(
+        f"the gallery {gallery} knows nobody{why}: it needs a subfolder of pictures for each person"
+    )
 
 
 def list_people(root: Path) -> dict[str, list[Path]]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import math
 import time
+from concurrent.futures import Executor
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -49,7 +50,7 @@ class Gallery:
             tightens as the gallery grows beyond 2,000 faces, since chance matches do too.
         block_size: It sets how many distances one face may ask for: about half of it.
         refresh_every: The seconds between looks for edits to the folder, or None for no looks.
-        workers, progress: As for `load_faces`, while the folder is read.
+        vector_column, id_column, workers, executor, progress: As for `load_faces`, to open it.
     """
 
     def __init__(
@@ -60,7 +61,10 @@ class Gallery:
         threshold: float | None = None,
         block_size: int = DEFAULT_BLOCK_SIZE,
         refresh_every: float | None = 5.0,
+        vector_column: str | None = None,
+        id_column: str | None = None,
         workers: int | None = None,
+        executor: Executor | None = None,
         progress: Progress | None = None,
     ) -> None:
         require_at_least(0, refresh_every=refresh_every)
@@ -70,7 +74,7 @@ class Gallery:
         """What this gallery's queries and additions have asked and cost."""
         self.opening: Loaded[Face] = Loaded()
         """What the first reading took, and what it left out."""
-        self._reading = Reading(workers=workers)
+        self._reading = Reading(vector_column=vector_column, id_column=id_column, workers=workers)
         self._folder: GalleryFolder | None = None
         self._photos: dict[str, list[list[Face]]] = {}
         self._skipped: dict[str, list[Skipped]] = {}
@@ -78,7 +82,8 @@ class Gallery:
         self._next_look = math.inf
         self._changing = Lock()
         if folder is not None:
-            self._open(Path(folder).expanduser().absolute(), replace(self._reading, progress=progress))
+            first_reading = replace(self._reading, executor=executor, progress=progress)
+            self._open(Path(folder).expanduser().absolute(), first_reading)
 
     @property
     def names(self) -> list[str]:
@@ -235,17 +240,17 @@ class Gallery:
 def opened(
     gallery: Gallery | PathLike,
     oracle: Oracle | ProviderLike | None,
+    reading: Reading,
     *,
     threshold: float | None = None,
     block_size: int = DEFAULT_BLOCK_SIZE,
-    workers: int | None = None,
-    progress: Progress | None = None,
 ) -> Gallery:
     """A `Gallery` as it is, or one that is opened for a run, and so must know somebody."""
     if isinstance(gallery, Gallery):
         is_other_oracle = oracle is not None and oracle is not gallery.oracle
         if is_other_oracle or threshold is not None or block_size != DEFAULT_BLOCK_SIZE:
             raise UsageError("a `Gallery` has its own oracle, `threshold` and `block_size`")
+        gallery.refresh_if_due()
         return gallery
     if not Path(gallery).expanduser().exists():
         raise UsageError(f"the gallery {gallery} doesn't exist")
@@ -254,16 +259,14 @@ def opened(
         oracle,
         threshold=threshold,
         block_size=block_size,
-        workers=workers,
-        progress=progress,
+        vector_column=reading.vector_column,
+        id_column=reading.id_column,
+        workers=reading.workers,
+        executor=reading.executor,
+        progress=reading.progress,
     )
     if not found.names:
-        first = found.skipped[0] if found.skipped else None
-        why = f" ({first.source}: {first.reason})" if first else ""
-        raise UsageError(
-            f"the gallery {gallery} knows nobody{why}: it needs a subfolder of pictures for each "
-            "person"
-        )
+        raise enrolment.nobody_in(gallery, found.skipped)
     return found
 
 

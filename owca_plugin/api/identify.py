@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import math
 from concurrent.futures import Executor
 from typing import Any
 
 from owca_plugin.api.gallery import Gallery, opened
+from owca_plugin.api.lookup import exhaustive_calls
 from owca_plugin.api.oracle import Oracle, ProviderLike
 from owca_plugin.api.reading import Folders, Progress, is_loaded, read_tracks
-from owca_plugin.blocks import DEFAULT_BLOCK_SIZE, Terms
+from owca_plugin.blocks import DEFAULT_BLOCK_SIZE
 from owca_plugin.face import Face, Loaded, Retention, Track
 from owca_plugin.files import PathLike
 from owca_plugin.identification.result import Identification
@@ -26,6 +26,8 @@ def identify(
     block_size: int = DEFAULT_BLOCK_SIZE,
     fps: float = DEFAULT_FPS,
     exclude: Folders = (),
+    vector_column: str | None = None,
+    id_column: str | None = None,
     workers: int | None = None,
     executor: Executor | None = None,
     progress: Progress | None = None,
@@ -35,27 +37,24 @@ def identify(
     If a cap is spent, the result is `partial`, and the faces that needed a call are undecided.
 
     Args:
-        inputs, fps, exclude, workers, executor, progress: As for `load_tracks`. Faces and tracks
-            are taken as they are.
+        inputs, fps, exclude, vector_column, id_column, workers, executor, progress: As for
+            `load_tracks`. Faces and tracks are taken as they are.
         gallery: A `Gallery`, or the folder or table to open as one.
         oracle, threshold, block_size: As for `Gallery`. One that is open already has its own.
     """
     reading = Reading(
-        fps=fps, exclude=exclude, workers=workers, executor=executor, progress=progress
-    )
-    known = opened(
-        gallery,
-        oracle,
-        threshold=threshold,
-        block_size=block_size,
+        fps=fps,
+        exclude=exclude,
+        vector_column=vector_column,
+        id_column=id_column,
         workers=workers,
+        executor=executor,
         progress=progress,
     )
-    if known is gallery:
-        known.refresh_if_due()
+    known = opened(gallery, oracle, reading, threshold=threshold, block_size=block_size)
     queries = read_queries(inputs, known.oracle, reading)
     outcome = known.lookup.search(queries) if queries else None
-    terms, enrolled = outcome and outcome.terms, len(known.lookup.roster.owners)
+    terms, enrolled = outcome.terms if outcome else None, len(known.lookup.roster.owners)
     result = Identification(
         provider=known.oracle.provider.name,
         guide=terms.guide.name if terms and terms.guide else None,
@@ -66,7 +65,9 @@ def identify(
         stopped=outcome.stopped if outcome else None,
         gallery_people=len(known.names),
         gallery_faces=enrolled,
-        exhaustive_calls=_exhaustive_calls(known.oracle, terms, len(queries), enrolled),
+        exhaustive_calls=exhaustive_calls(terms, len(queries) + enrolled, [enrolled] * len(queries))
+        if terms
+        else 0,
         matches=outcome.matches() if outcome else [],
         not_enrolled=known.skipped,
     )
@@ -86,11 +87,3 @@ def read_queries(inputs: Any, oracle: Oracle, reading: Reading) -> Loaded[Any]:
     pays_per_face = isinstance(oracle.provider, Embedder) and not oracle.provider.free
     retention = Retention.EVERYTHING if pays_per_face else Retention.DISTANCES
     return read_tracks(inputs, oracle, reading, by_folder=False, retention=retention)
-
-
-def _exhaustive_calls(oracle: Oracle, terms: Terms | None, queries: int, enrolled: int) -> int:
-    if terms is None:
-        return 0
-    if isinstance(oracle.provider, Embedder):
-        return queries + enrolled
-    return queries * math.ceil(enrolled / terms.faces_per_call)

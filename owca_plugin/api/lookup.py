@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Protocol
 
 from owca_plugin.api.oracle import Oracle
@@ -44,18 +46,14 @@ class Lookup:
         check_block_size(block_size)
         self.oracle, self.block_size, self.ledger = oracle, block_size, oracle.new_ledger()
         self.roster = Roster()
-        self._threshold = oracle.threshold("same_person", threshold)
-        self._is_default = threshold is None
+        self._threshold_among = threshold_among(oracle, threshold)
         self._unbought: dict[Face, None] = {}
         """The enrolled faces that a paid embedder must see before it can be its own guide."""
         self._lock, self._buying = Lock(), Lock()
 
     @property
     def threshold(self) -> float:
-        return self.threshold_among(len(self.roster.owners))
-
-    def threshold_among(self, chances: int) -> float:
-        return default_threshold(self._threshold, chances) if self._is_default else self._threshold
+        return self._threshold_among(len(self.roster.owners))
 
     def people(self) -> dict[str, list[Face]]:
         with self._lock:
@@ -135,6 +133,22 @@ class Lookup:
     @staticmethod
     def _guide_is_paid(terms: Terms) -> bool:
         return terms.pays_per_face and bool(terms.guide and terms.guide.is_provider)
+
+
+def threshold_among(oracle: Oracle, given: float | None) -> Callable[[int], float]:
+    """The threshold for a search with so many chances of a match. A given one is never changed."""
+    return partial(_threshold, oracle.threshold("same_person", given), given is None)
+
+
+def _threshold(chosen: float, is_default: bool, chances: int) -> float:
+    return default_threshold(chosen, chances) if is_default else chosen
+
+
+def exhaustive_calls(terms: Terms, faces: int, others: Iterable[int]) -> int:
+    """The calls for so many faces in all, if each query met as many as `others` says."""
+    if terms.pays_per_face:
+        return faces
+    return sum(math.ceil(count / terms.faces_per_call) for count in others)
 
 
 class Confirming(Protocol):

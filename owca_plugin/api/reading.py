@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 from owca_plugin.api.oracle import Oracle, ProviderLike
 from owca_plugin.api.saved import oracle_for
 from owca_plugin.blocks import Block
-from owca_plugin.face import Face, Loaded, Track, renamings
+from owca_plugin.face import Face, Loaded, Retention, Track, renamings
 from owca_plugin.files import PathLike
 from owca_plugin.inputs.reader import DEFAULT_FPS, Reading
 from owca_plugin.inputs.scenes import Scene, sightings
@@ -109,11 +109,19 @@ def read_faces(
     return faces
 
 
-def read_tracks(inputs: Any, oracle: Oracle, reading: Reading, *, by_folder: bool) -> Loaded[Track]:
+def read_tracks(
+    inputs: Any,
+    oracle: Oracle,
+    reading: Reading,
+    *,
+    by_folder: bool,
+    retention: Retention = Retention.EVERYTHING,
+) -> Loaded[Track]:
     tracks: Loaded[Track] = Loaded()
     ledger = tracks.ledger = oracle.new_ledger()
     folders: dict[str, list[list[Face]]] = {}
-    scenes = oracle.new_reader(ledger).scenes(inputs, replace(reading, follows=True), tracks)
+    reader = oracle.new_reader(ledger, retention=retention)
+    scenes = reader.scenes(inputs, replace(reading, follows=True), tracks)
     for _, run in itertools.groupby(scenes, key=lambda scene: id(scene.source)):
         tracker, block = None, None
         for scene in run:

@@ -116,7 +116,7 @@ provider = _together(
     cache,
 )
 
-measuring = _together(
+measuring_a_gallery = _together(
     provider,
     click.option("--no-cache", is_flag=True, help="Neither read nor write the cache."),
     click.option(
@@ -131,24 +131,11 @@ measuring = _together(
         "--dry-run", is_flag=True, help="Send nothing, and print the most that the run could cost."
     ),
     click.option(
-        "--exclude",
-        type=ANY_PATH,
-        multiple=True,
-        help="Leave this folder out. It can be given several times.",
-    ),
-    click.option(
         "--vector-column",
         metavar="TITLE",
         help="Take a table's vectors from this column, or from several: x,y or v0:v127.",
     ),
     click.option("--id-column", metavar="TITLE", help="Name a table's rows by this column."),
-    click.option(
-        "--fps",
-        default=5.0,
-        show_default=True,
-        metavar="N",
-        help="Look at this many frames in each second of video.",
-    ),
     click.option(
         "--workers",
         type=int,
@@ -159,6 +146,30 @@ measuring = _together(
     as_json,
 )
 
+measuring = _together(
+    click.option(
+        "--exclude",
+        type=ANY_PATH,
+        multiple=True,
+        help="Leave this folder out. It can be given several times.",
+    ),
+    click.option(
+        "--fps",
+        default=5.0,
+        show_default=True,
+        metavar="N",
+        help="Look at this many frames in each second of video.",
+    ),
+    measuring_a_gallery,
+)
+
+report = click.option(
+    "--report",
+    type=FILE,
+    metavar="FILE.html",
+    help="Write a page on which you can check the result by eye.",
+)
+
 outputs = _together(
     click.option(
         "--copy-to",
@@ -166,11 +177,6 @@ outputs = _together(
         metavar="DIR",
         help="Copy the pictures into this folder. The originals are never changed.",
     ),
-    click.option(
-        "--report",
-        type=FILE,
-        metavar="FILE.html",
-        help="Write a page on which you can check the result by eye.",
-    ),
+    report,
     csv,
 )

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from owca_plugin.api.oracle import Oracle
 from owca_plugin.api.parts import DEFAULT_PROVIDER
@@ -18,14 +18,12 @@ from owca_plugin.errors import BudgetSpent, InputError, UsageError
 from owca_plugin.face import Loaded
 from owca_plugin.inputs.reader import Reading
 
-if TYPE_CHECKING:
-    from owca_plugin.grouping.result import Grouping
-    from owca_plugin.selection.result import Selection
-
 T = TypeVar("T")
 
 _ORACLE_OPTIONS = "options detector guide record replay models max_calls monthly_calls concurrency"
 _READING_OPTIONS = ("fps", "workers", "exclude", "vector_column", "id_column")
+_CONTENTS = ("clusters", "people", "matches", "names")
+"""Every kind of result has one of these, which is empty if no face was usable."""
 _FILING_OPTIONS = ("min_size", "only_best")
 
 
@@ -76,13 +74,13 @@ class Session:
             f"Distances: at most {bound:,}, which is Eq. 5's bound.",
         )
 
-    def deliver(self, result: Selection | Grouping, summarise: Callable[[Any], None]) -> None:
+    def deliver(self, result: Any, summarise: Callable[[Any], None]) -> None:
         """Copying names the people, so it comes first. A fault in it must not cost the result."""
-        if not (getattr(result, "clusters", None) or getattr(result, "people", None)):
+        if not any(getattr(result, name, None) for name in _CONTENTS):
             refuse_nothing(result.skipped)
         notes = []
         try:
-            if folder := self._given["copy_to"]:
+            if folder := self._given.get("copy_to"):
                 from owca_plugin.output.copies import copy_to
 
                 how = {name: self._given[name] for name in _FILING_OPTIONS if name in self._given}
@@ -109,9 +107,9 @@ class Session:
 @contextmanager
 def open_session(given: dict[str, Any], inputs: tuple[Path, ...]) -> Iterator[Session]:
     """Everything that can be found wrong before a call is, here."""
-    reading = {name: given[name] for name in _READING_OPTIONS}
+    reading = {name: given[name] for name in _READING_OPTIONS if name in given}
     Reading(**reading)
-    if missing := [path for path in given["exclude"] if not path.exists()]:
+    if missing := [path for path in given.get("exclude", ()) if not path.exists()]:
         raise UsageError(f"--exclude {missing[0]} doesn't exist")
     if folder := given.get("copy_to"):
         from owca_plugin.output.copies import check_destination

@@ -55,7 +55,7 @@ def of_grouping(result: Grouping) -> None:
         say(f"  Seen only once: {once:,}{poor if 0 < len(result.poor) <= once else ''}")
     lines = []
     for number, person in enumerate(result.people[:_MOST_LINES], 1):
-        some = ", ".join(map(_where, person.tracks[:3])) + (", ..." if person.tracks[3:] else "")
+        some = ", ".join(map(where, person.tracks[:3])) + (", ..." if person.tracks[3:] else "")
         seen_in = what_was_read(face for track in person.tracks for face in track.faces)
         lines.append(f"{result.label(number)}, in {seen_in}: {some}")
     listing(lines, len(result.people))
@@ -63,16 +63,16 @@ def of_grouping(result: Grouping) -> None:
     costs(result)
 
 
-def _where(track: Track) -> str:
+def where(track: Track) -> str:
     return (
         track.id if track.start is None else f"{track.source} {track.start:.1f}-{track.end:.1f} s"
     )
 
 
-def costs(result: Result) -> None:
+def costs(result: Result, comparison: str = "") -> None:
     """Money first, then the free work, then the bound."""
     ledger = result.ledger
-    say(f"Paid calls: {paid_calls(ledger, result.provider)}.")
+    say(f"Paid calls: {paid_calls(ledger, result.provider)}.{comparison}")
     free = {
         f"from {result.provider}": ledger.calls - ledger.paid_calls - ledger.replayed_calls,
         "from the recording": ledger.replayed_calls,

@@ -18,6 +18,9 @@ _SHRINKAGE = 0.033
 _REACH, _LONGEST_REACH = 1.07, 1.2
 """Times the guide's threshold. At the first, about one stranger in five is worth a call."""
 
+CLOSE_CALL = 0.2
+"""A share of the threshold. Two models seldom disagree on an order by more than this."""
+
 _SAMPLE = 1000
 _DEVIATIONS = 4.65
 """How far the built-in models' thresholds lie below the typical distance between strangers."""

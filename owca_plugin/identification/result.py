@@ -52,7 +52,7 @@ class GalleryResult(Result):
     gallery_people: int
     gallery_faces: int
     exhaustive_calls: int
-    """The calls that comparing with every enrolled face would take."""
+    """The calls that comparing with every face would take. For a free provider, the pairs."""
 
     def _gallery_counts(self) -> dict[str, int]:
         names = ("gallery_people", "gallery_faces", "exhaustive_calls")
@@ -137,6 +137,8 @@ class Audit(GalleryResult):
 
     kind = "audit"
 
+    names: list[str] = field(repr=False)
+    """The people who have a usable picture."""
     misfiled: list[Misfiled]
     same_person: list[SamePerson]
     mixed: dict[str, list[Face]]

@@ -16,8 +16,6 @@ from owca_plugin.selection.memory import Memory, Neighbour
 
 _NEIGHBOURS = 10
 _MOST_CANDIDATES, _MOST_OF_A_PERSON = 5, 3
-_CLOSE_CALL = 0.2
-"""A share of the reach. Two models seldom disagree on an order by more than this."""
 _FEWEST_TO_MEASURE = 30
 """Fewer people say too little about the scale of a guide that states no threshold."""
 
@@ -78,10 +76,12 @@ class Roster:
         count, most = (1, 1) if guide.is_provider else (_NEIGHBOURS, _MOST_CANDIDATES)
         reach = math.inf if guide.is_provider else (yield from self._reach(block))
         faces = [face for query in queries for face in query]
-        nearest = dict(zip(faces, (yield from self._memory.nearest(block, faces, count)), strict=True))
+        nearest = dict(
+            zip(faces, (yield from self._memory.nearest(block, faces, count)), strict=True)
+        )
         lists = [self._within(reach, {f: nearest[f] for f in query})[:most] for query in queries]
-        room = _allowance(block)
-        return [Shortlist(each[:room], _CLOSE_CALL * reach, len(each) <= room) for each in lists]
+        room, margin = _allowance(block), limits.CLOSE_CALL * reach
+        return [Shortlist(each[:room], margin, len(each) <= room) for each in lists]
 
     def _within(self, reach: float, nearest: dict[Face, list[Neighbour]]) -> list[Candidate]:
         found = [

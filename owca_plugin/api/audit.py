@@ -1,0 +1,99 @@
+"""`audit`: what is filed wrongly in a gallery."""
+
+from __future__ import annotations
+
+from concurrent.futures import Executor
+from pathlib import Path
+
+from owca_plugin.api.enrolment import nobody_in, read_gallery
+from owca_plugin.api.lookup import confirm_all, exhaustive_calls, threshold_among
+from owca_plugin.api.oracle import Oracle, ProviderLike, as_oracle
+from owca_plugin.api.reading import Progress
+from owca_plugin.blocks import DEFAULT_BLOCK_SIZE, check_block_size
+from owca_plugin.errors import BudgetSpent, UsageError
+from owca_plugin.face import Skipped
+from owca_plugin.files import PathLike
+from owca_plugin.identification.auditing import Auditing
+from owca_plugin.identification.result import Audit
+from owca_plugin.identification.suspicions import twin_chances
+from owca_plugin.inputs.reader import Reading
+
+
+def audit(
+    gallery: PathLike,
+    oracle: Oracle | ProviderLike | None = None,
+    *,
+    threshold: float | None = None,
+    block_size: int = DEFAULT_BLOCK_SIZE,
+    vector_column: str | None = None,
+    id_column: str | None = None,
+    workers: int | None = None,
+    executor: Executor | None = None,
+    progress: Progress | None = None,
+) -> Audit:
+    """The pictures that are filed under the wrong person, and the folders that are one person.
+
+    It changes nothing. The guide looks at everything for free, and the provider is asked only
+    about what looks wrong. If a cap is spent, the result is `partial`.
+
+    Args:
+        gallery: A folder with a subfolder for each person, or a table with ids like `ann/1.jpg`.
+        threshold, block_size: As for `Gallery`.
+        vector_column, id_column, workers, executor, progress: As for `load_faces`.
+    """
+    oracle = as_oracle(oracle)
+    among = threshold_among(oracle, threshold)
+    check_block_size(block_size)
+    reading = Reading(
+        vector_column=vector_column,
+        id_column=id_column,
+        workers=workers,
+        executor=executor,
+        progress=progress,
+    )
+    found = read_gallery(Path(gallery).expanduser().absolute(), oracle, reading)
+    owners = {face: name for name, faces in found.people.items() for face in faces}
+    if not owners:
+        raise nobody_in(gallery, found.read.skipped)
+    terms = oracle.meter.terms(next(iter(owners)), block_size)
+    if not terms.guide:
+        raise UsageError(
+            "an audit needs a `guide` and a `detector`: without them, it would take a call for "
+            "every pair of pictures"
+        )
+    auditing = Auditing(terms, owners, threshold)
+    stopped = _run(auditing, oracle)
+    faces, names = len(auditing.owners), list(dict.fromkeys(auditing.owners.values()))
+    same_person = auditing.same_person(among(twin_chances(len(names))))
+    result = Audit(
+        provider=oracle.provider.name,
+        guide=terms.guide.name,
+        threshold=among(faces),
+        block_size=block_size,
+        blocks=[block.ledger for block in auditing.blocks],
+        skipped=[Skipped(face.source, why) for face, why in auditing.left_out.items()],
+        stopped=stopped,
+        gallery_people=len(names),
+        gallery_faces=faces,
+        exhaustive_calls=exhaustive_calls(terms, faces, range(faces)),
+        names=names,
+        misfiled=auditing.misfiled(among(faces), same_person),
+        same_person=same_person,
+        mixed=auditing.mixed(among(faces)),
+        undecided=auditing.undecided(),
+    )
+    result.add_reading(found.read, is_own=True)
+    oracle.stores.tape.save()
+    return result
+
+
+def _run(auditing: Auditing, oracle: Oracle) -> str | None:
+    """Returns why it stopped early, if a cap made it."""
+    try:
+        oracle.meter.run(auditing.plan())
+        stopped = confirm_all(oracle, auditing.checks)
+    except BudgetSpent as spent:
+        stopped = str(spent)
+    for block in auditing.blocks:
+        block.finish()
+    return stopped
