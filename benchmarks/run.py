@@ -14,6 +14,7 @@ import calls
 import click
 import features
 import finding
+import galleries
 import grouping
 import serving
 import speed
@@ -25,6 +26,9 @@ SECTIONS = {
     "thresholds": calls.thresholds,
     "grouping": grouping.accuracy,
     "solvers": grouping.solvers,
+    "identify": galleries.naming,
+    "audit": galleries.auditing,
+    "gallery-speed": galleries.timings,
     "finding": finding.faces,
     "batches": batches.accuracy,
     "photos": speed.photos,

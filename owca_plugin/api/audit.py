@@ -15,7 +15,6 @@ from owca_plugin.face import Skipped
 from owca_plugin.files import PathLike
 from owca_plugin.identification.auditing import Auditing
 from owca_plugin.identification.result import Audit
-from owca_plugin.identification.suspicions import twin_chances
 from owca_plugin.inputs.reader import Reading
 
 
@@ -64,7 +63,7 @@ def audit(
     auditing = Auditing(terms, owners, threshold)
     stopped = _run(auditing, oracle)
     faces, names = len(auditing.owners), list(dict.fromkeys(auditing.owners.values()))
-    same_person = auditing.same_person(among(twin_chances(len(names))))
+    same_person = auditing.same_person(among)
     result = Audit(
         provider=oracle.provider.name,
         guide=terms.guide.name,

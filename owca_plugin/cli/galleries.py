@@ -10,7 +10,8 @@ import click
 
 from owca_plugin.cli import options, summary
 from owca_plugin.cli.help import Command
-from owca_plugin.cli.terminal import count, say
+from owca_plugin.cli.terminal import say
+from owca_plugin.output.words import count, what_was_read
 
 if TYPE_CHECKING:
     from owca_plugin.cli.session import Session
@@ -93,7 +94,7 @@ def _estimate(session: Session, empty: Identification, inputs: tuple[Path, ...])
 
 def _of_identification(result: Identification, is_free: bool) -> None:
     counts, people = result.counts, result.by_name()
-    read = summary.what_was_read(match.face for match in result.matches)
+    read = what_was_read(match.face for match in result.matches)
     say(
         f"Named {counts['named']:,} of {count(counts['faces'], 'face')} in {read}, from a gallery "
         f"of {_size(result)}."

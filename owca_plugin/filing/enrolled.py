@@ -84,10 +84,11 @@ def check_name(name: Any) -> None:
     if not isinstance(name, str):
         raise UsageError(f"a person's name must be text, not {type(name).__name__}")
     is_odd = _NOT_PLAIN.search(name) or (os.name == "nt" and _NOT_ON_WINDOWS.search(name))
-    if is_odd or not 0 < len(name.encode()) <= 255 or name.startswith("."):
-        raise UsageError(f"{name[:80]!r} can't name a person: it must be a plain folder name")
-    if not is_person_name(name):
-        raise UsageError(f"{name!r} can't name a person: a folder of that name is never enrolled")
+    if is_odd or not is_person_name(name):
+        raise UsageError(
+            f"{name[:80]!r} can't name a person: it must be a plain folder name that doesn't start "
+            "with a dot, and not one that a gallery ignores, such as unsorted or train"
+        )
 
 
 def file_content(picture: Any) -> bytes | None:

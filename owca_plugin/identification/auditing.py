@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import statistics
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
 from owca_plugin.asking import Asking, Compare, Embed, Faceless, Rank, Space
@@ -49,7 +49,7 @@ class Auditing:
         self.left_out: dict[Face, str] = {}
         """The faces that can't be trusted, each with the reason."""
         self._suspects: dict[Check, Suspect] = {}
-        self._twins: list[Check] = []
+        self._twins: dict[Check, int] = {}
         self._is_planned = False
 
     @property
@@ -70,14 +70,15 @@ class Auditing:
             for suspect in (Suspect(*fields) for fields in suspects):
                 rivals = [] if suspect.rival is None else [suspect.rival]
                 self._suspects[check(suspect.face, suspect.own + rivals)] = suspect
-            self._twins = [check(*fields) for fields in twins]
+            self._twins = {check(face, others): chances for face, others, chances in twins}
         self._is_planned = True
 
-    def same_person(self, threshold: float) -> list[SamePerson]:
+    def same_person(self, threshold_among: Callable[[int], float]) -> list[SamePerson]:
         """Closest first. Each pair has its folders in the gallery's order."""
         places, found = {face: place for place, face in enumerate(self.owners)}, []
         for check in (each for each in self._twins if each.distances):
-            if (distance := statistics.median(check.distances.values())) <= threshold:
+            distance = statistics.median(check.distances.values())
+            if distance <= threshold_among(self._twins[check]):
                 a, b = sorted([check.face, next(iter(check.distances))], key=places.__getitem__)
                 found.append(SamePerson((self.owners[a], self.owners[b]), (a, b), distance))
         return sorted(found, key=lambda pair: pair.distance)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -10,10 +11,14 @@ import numpy as np
 
 from owca_plugin.asking import Space
 from owca_plugin.face import Face, Floats, Ints
-from owca_plugin.identification.limits import CLOSE_CALL, reach
+from owca_plugin.identification.limits import CLOSE_CALL, default_threshold, reach
 
 _FAR = 1.25
 """Times the threshold. Hardly any picture is this far from all of its person's others."""
+_SLACK = 1.05
+"""Times the threshold. Two folders of one person are this near on average, and look-alikes not."""
+_LENIENCE = 10
+"""A false pair of folders costs its reader a glance, so it may be likelier than a wrong name."""
 _OWN_WITNESSES, _TWIN_WITNESSES, _MOST_TWINS = 2, 3, 3
 _CELLS = 4_000_000
 """The most distances to hold at once."""
@@ -38,6 +43,8 @@ class Twins(NamedTuple):
 
     face: int
     others: list[int]
+    chances: int
+    """How strict to be: it stands for the chances that two folders like these match by luck."""
 
 
 class Survey:
@@ -102,17 +109,25 @@ class Survey:
             yield from zip(some, guesses, strict=True)
 
     def _twins_of(self, face: int, guesses: Floats) -> list[Twins]:
-        """The smaller folder asks, so each pair comes once. A median outvotes one look-alike."""
+        """The smaller folder asks, so that each pair comes once."""
         sizes, own = self._core_sizes, self._folder[face]
-        limit = reach(self._threshold, twin_chances(len(sizes)))
         found = []
-        for folder in np.unique(self._folder[self._is_core & (guesses <= limit)]):
-            if (sizes[folder], folder) > (sizes[own], own):
-                core = np.flatnonzero(self._is_core & (self._folder == folder))
-                nearest = core[np.argsort(guesses[core], kind="stable")[:_TWIN_WITNESSES]]
-                if (guess := np.median(guesses[nearest])) <= limit:
-                    found.append((guess, Twins(face, nearest.tolist())))
+        for folder in np.unique(
+            self._folder[self._is_core & (guesses <= _SLACK * self._threshold)]
+        ):
+            if (sizes[folder], folder) < (sizes[own], own):
+                continue
+            ours, theirs = self._core(own), self._core(folder)
+            # Look-alikes have a few close pairs, but on average theirs are far apart.
+            guess = self._metric.between(self._rows[ours], self._rows[theirs]).mean()
+            chances = math.comb(len(sizes), 2) // (_LENIENCE * len(ours) * len(theirs))
+            if guess <= _SLACK * default_threshold(self._threshold, chances):
+                nearest = theirs[np.argsort(guesses[theirs], kind="stable")[:_TWIN_WITNESSES]]
+                found.append((guess, Twins(face, nearest.tolist(), chances)))
         return [twins for _, twins in sorted(found)[:_MOST_TWINS]]
+
+    def _core(self, folder: int) -> Ints:
+        return np.flatnonzero(self._is_core & (self._folder == folder))
 
     def _suspect(self, face: int, guesses: Floats) -> Suspect:
         guesses = np.where(self._is_core, guesses, np.inf)
@@ -125,11 +140,6 @@ class Survey:
             is_far=bool(own[0] > _FAR * self._threshold),
             faction=None if self._factions[face] < 0 else int(self._factions[face]),
         )
-
-
-def twin_chances(folders: int) -> int:
-    """Any two folders may match by chance. Counting a tenth allows one false pair in two audits."""
-    return folders * (folders - 1) // 2 // 10
 
 
 def _largest_parts(is_linked: np.ndarray) -> tuple[Ints, Ints]:
