@@ -298,9 +298,9 @@ def test_real_embeddings_are_not_in_doubt(tmp_path):
 
 @pytest.mark.parametrize("ending", ["", "\n\n", "\n,,\n"])
 def test_a_long_table_reads_as_a_short_one(tmp_path, ending):
-    rows = "\n".join(f'{n:03}, "a, {n}",{n}.5,-{n}.25' for n in range(300))
+    rows = "\n".join(f'{n:03}.10, "a, {n}",{n}.5,-{n}.25' for n in range(300))
     text = f"Title\nid,note,x,y\n{rows}{ending}"
-    expected = [f"{n:03}" for n in range(300)], [[n + 0.5, -n - 0.25] for n in range(300)]
+    expected = [f"{n:03}.10" for n in range(300)], [[n + 0.5, -n - 0.25] for n in range(300)]
     assert read(tmp_path, text) == read(tmp_path, text.replace(', "a,', ',"a,')) == expected
     for fault, message in [("nan", "it has a NaN"), ("?", "in column x"), ("1,2", "it has 5")]:
         with pytest.raises(InputError, match=f"row 253: {message}"):

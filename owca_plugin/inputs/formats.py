@@ -15,7 +15,8 @@ import numpy as np
 from owca_plugin.errors import InputError, missing_extra
 from owca_plugin.inputs.columns import VECTOR_TITLE, Column, is_number, list_length
 from owca_plugin.inputs.sheets import Sheet
-from owca_plugin.inputs.tables import read_text, read_text_sheet
+from owca_plugin.inputs.tables import read_text
+from owca_plugin.inputs.text import read_text_sheet
 
 FORMATS = "CSV, .npy, .npz, JSON, JSON Lines or Parquet"
 
