@@ -7,8 +7,9 @@ from pathlib import Path
 
 from owca_plugin.api.enrolment import nobody_in, read_gallery
 from owca_plugin.api.lookup import confirm_all, exhaustive_calls, threshold_among
-from owca_plugin.api.oracle import Oracle, ProviderLike, as_oracle
+from owca_plugin.api.oracle import Oracle, ProviderLike
 from owca_plugin.api.reading import Progress
+from owca_plugin.api.saved import oracle_for
 from owca_plugin.blocks import DEFAULT_BLOCK_SIZE, check_block_size
 from owca_plugin.errors import BudgetSpent, UsageError
 from owca_plugin.face import Skipped
@@ -40,7 +41,7 @@ def audit(
         threshold, block_size: As for `Gallery`.
         vector_column, id_column, workers, executor, progress: As for `load_faces`.
     """
-    oracle = as_oracle(oracle)
+    oracle = oracle_for(gallery, oracle)
     among = threshold_among(oracle, threshold)
     check_block_size(block_size)
     reading = Reading(

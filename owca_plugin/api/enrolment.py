@@ -13,7 +13,7 @@ from owca_plugin.errors import UsageError
 from owca_plugin.face import Face, Loaded, Skipped
 from owca_plugin.files import PathLike
 from owca_plugin.filing.folder import ManagedFolder
-from owca_plugin.filing.layout import files_in, person_folders
+from owca_plugin.filing.layout import files_in, is_person_name, person_folders
 from owca_plugin.filing.places import Places
 from owca_plugin.inputs.reader import Reading
 from owca_plugin.inputs.sources import source_within
@@ -120,8 +120,16 @@ def _read_table(path: Path, oracle: Oracle, reading: Reading) -> Enrolment:
     if not enrolment.read or enrolment.read[0].vector is None:
         why = f": {enrolment.read.skipped[0].reason}" if enrolment.read.skipped else ""
         raise UsageError(f"the gallery {path} is neither a folder nor a table of embeddings{why}")
-    for face in enrolment.read:
-        name = face.source.partition("/")[0]
-        enrolment.people.setdefault(name, []).append(face)
-        enrolment.photos.setdefault(name, []).append([face])
+    photos: dict[str, list[Face]] = {}
+    for face in enrolment.read:  # only saved embeddings have boxes, and so share a photo
+        photos.setdefault(face.source if face.box else face.id, []).append(face)
+    for faces in photos.values():
+        name, slash, _ = faces[0].source.partition("/")
+        if is_person_name(name) if slash else not faces[0].box:
+            enrolment.photos.setdefault(name, []).append(faces)
+        else:
+            enrolment.read.skipped.append(Skipped(faces[0].source, _LOOSE))
+    enrolment.people = {
+        n: subjects(own, oracle, enrolment.read) for n, own in enrolment.photos.items()
+    }
     return enrolment

@@ -13,8 +13,9 @@ from typing import Any
 
 from owca_plugin.api import enrolment
 from owca_plugin.api.lookup import Lookup
-from owca_plugin.api.oracle import Oracle, ProviderLike, as_oracle
+from owca_plugin.api.oracle import Oracle, ProviderLike
 from owca_plugin.api.reading import Progress
+from owca_plugin.api.saved import oracle_for
 from owca_plugin.blocks import DEFAULT_BLOCK_SIZE
 from owca_plugin.errors import NoFace, OwcaError, UsageError, require_at_least
 from owca_plugin.face import Face, Loaded, Retention, Skipped, Track, digest
@@ -68,7 +69,7 @@ class Gallery:
         progress: Progress | None = None,
     ) -> None:
         require_at_least(0, refresh_every=refresh_every)
-        self.oracle = as_oracle(oracle)
+        self.oracle = oracle_for(folder, oracle)
         self.lookup = Lookup(self.oracle, threshold, block_size)
         self.ledger = self.lookup.ledger
         """What this gallery's queries and additions have asked and cost."""

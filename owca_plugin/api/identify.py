@@ -9,6 +9,7 @@ from owca_plugin.api.gallery import Gallery, opened
 from owca_plugin.api.lookup import exhaustive_calls
 from owca_plugin.api.oracle import Oracle, ProviderLike
 from owca_plugin.api.reading import Folders, Progress, is_loaded, read_tracks
+from owca_plugin.api.saved import saved_model
 from owca_plugin.blocks import DEFAULT_BLOCK_SIZE
 from owca_plugin.face import Face, Loaded, Retention, Track
 from owca_plugin.files import PathLike
@@ -51,6 +52,8 @@ def identify(
         executor=executor,
         progress=progress,
     )
+    given = inputs if isinstance(inputs, list | tuple) else [inputs]
+    saved_model([*given, gallery])  # it refuses embeddings from two models
     known = opened(gallery, oracle, reading, threshold=threshold, block_size=block_size)
     queries = read_queries(inputs, known.oracle, reading)
     outcome = known.lookup.search(queries) if queries else None

@@ -30,6 +30,8 @@ _MOST_LINES = 20
     help="Take the known people from this folder, which has a subfolder of pictures for each.",
 )
 @options.report
+@options.csv
+@options.xmp
 @options.threshold
 @options.block_size
 @options.measuring
@@ -43,7 +45,7 @@ def identify(inputs: tuple[Path, ...], gallery: Path, **given: Any) -> None:
     from owca_plugin.cli.session import open_session
 
     settings = {name: given[name] for name in ("threshold", "block_size")}
-    with open_session(given, inputs) as session:
+    with open_session(given, (*inputs, gallery)) as session:
         if session.is_dry:
             return _estimate(
                 session, session.run(api.identify, [], gallery=gallery, **settings), inputs
@@ -55,6 +57,7 @@ def identify(inputs: tuple[Path, ...], gallery: Path, **given: Any) -> None:
 @click.command(cls=Command, epilog="owca audit people --report audit.html")
 @click.argument("gallery", type=options.ANY_PATH, metavar="DIR")
 @options.report
+@options.csv
 @options.threshold
 @options.block_size
 @options.measuring_a_gallery

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 from owca_plugin.face import Face, Skipped, Track
-from owca_plugin.result import Result, face_fields
+from owca_plugin.result import FaceRow, Result, face_fields
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,8 +34,11 @@ class Match:
 
     def to_dict(self) -> dict[str, Any]:
         """Its entry in the JSON document."""
+        return {**face_fields(self.face), **self.columns()}
+
+    def columns(self) -> dict[str, Any]:
+        """What it says about its face, as plain values."""
         return {
-            **face_fields(self.face),
             "name": self.name,
             "distance": None if self.distance is None else round(self.distance, 6),
             "undecided": self.undecided,
@@ -87,6 +91,9 @@ class Identification(GalleryResult):
             if match.name is not None:
                 people.setdefault(match.name, []).append(match)
         return dict(sorted(people.items(), key=lambda person: -len(person[1])))
+
+    def face_rows(self) -> Iterator[FaceRow]:
+        return (FaceRow(match.face, match.columns()) for match in self.matches)
 
     def _fields(self) -> dict[str, Any]:
         return {
@@ -150,6 +157,21 @@ class Audit(GalleryResult):
     def counts(self) -> dict[str, int]:
         lists = ("misfiled", "same_person", "mixed", "undecided")
         return {**{name: len(getattr(self, name)) for name in lists}, **self._gallery_counts()}
+
+    def face_rows(self) -> Iterator[FaceRow]:
+        """A row for each finding, and none for a picture that is in order."""
+
+        def row(
+            face: Face, finding: str, likely: str | None = None, distance: float | None = None
+        ) -> FaceRow:
+            return FaceRow(face, {"finding": finding, "likely": likely, "distance": distance})
+
+        for entry in self.misfiled:
+            yield row(entry.face, "misfiled", entry.likely, entry.likely_distance)
+        for pair in self.same_person:
+            yield row(pair.faces[0], "same_person", pair.names[1], pair.distance)
+        yield from (row(face, "mixed") for faces in self.mixed.values() for face in faces)
+        yield from (row(face, "undecided") for face in self.undecided)
 
     def _fields(self) -> dict[str, Any]:
         return {

@@ -17,6 +17,8 @@ _FACE_COLUMNS = "id,source,left,top,right,bottom,time"
 _HEADERS = {
     "select": "cluster,kept,behind,special,distance,weight,representativeness,poor,undecided",
     "group": "person,name,track,sureness,best,poor",
+    "identify": "name,distance,undecided,reason,enrolled,start,end",
+    "audit": "finding,likely,distance",
     "calibrate": "label,pairs,farthest_same,nearest_stranger,nearest_stranger_id",
     "embed": "poor,embedding",
 }
