@@ -31,7 +31,7 @@ def thumbnails(faces: Iterable[Face]) -> dict[Face, str]:
     side = _LARGE if len(pictured) <= _MOST_LARGE else _SMALL
 
     def draw(pictures: list[list[Face]]) -> dict[Face, str]:
-        drawn = {}
+        drawn: dict[Face, str] = {}
         for shown in pictures:
             with contextlib.suppress(InputError, NoFace):
                 drawn |= dict(zip(shown, _of_one_picture(shown, side), strict=True))
@@ -48,15 +48,15 @@ def thumbnails(faces: Iterable[Face]) -> dict[Face, str]:
 def _of_one_picture(faces: list[Face], side: int) -> list[str]:
     """The picture is decoded once, however many faces it has."""
 
-    def small(cutout: Cutout) -> str:
-        portrait = cutout.portrait(zoom=1).copy()
+    def small(portrait: Image.Image) -> str:
+        portrait = portrait.copy()
         portrait.thumbnail((side, side), reducing_gap=1)
         return _uri(portrait, "JPEG")
 
     if not isinstance(origin := faces[0].origin, PictureOrigin):
-        return [small(face.cutout()) for face in faces]
+        return [small(face.cutout().portrait()) for face in faces]
     return picture_of(origin.content()).use(
-        lambda picture: [small(Cutout(picture, face.landmarks)) for face in faces]
+        lambda picture: [small(Cutout(picture, face.landmarks).portrait(zoom=1)) for face in faces]
     )
 
 
