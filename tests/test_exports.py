@@ -2,6 +2,7 @@
 
 import csv
 import json
+import shutil
 
 import numpy as np
 import pandas as pd
@@ -15,10 +16,12 @@ from owca_plugin import (
     Oracle,
     Thresholds,
     UsageError,
+    audit,
     calibrate,
     embed,
     evaluate,
     group,
+    identify,
     load_faces,
     select,
     write_csv,
@@ -97,7 +100,47 @@ def test_a_calibration_has_a_row_for_each_face(tmp_path):
     ]
 
 
-@pytest.mark.parametrize("run", [select, group, calibrate, embed])
+def test_an_audit_has_a_row_for_each_face(album):
+    toys.photo(2, 7).save(album / "s1/stray.png")
+    (album / "twin").mkdir()
+    for view in (7, 8):
+        toys.photo(3, view).save(album / f"twin/{view}.png")
+    table = pd.DataFrame(audit(album, "toy").rows()).set_index("id")
+    assert len(table) == 12
+    assert table.finding.dropna().to_dict() == {"s1/stray.png": "misfiled"}
+    assert table.likely["s1/stray.png"] == "s2"
+    assert table.groupby("name").same_as.first().dropna().to_dict() == {"s3": "twin", "twin": "s3"}
+
+
+@pytest.mark.parametrize("command", ["identify", "group"])
+def test_names_reach_the_table_and_the_sidecars(owca, album, tmp_path, command):
+    shutil.copytree(album / "s1", tmp_path / "gallery/=Ann")
+    shutil.copytree(album / "s2", tmp_path / "gallery/person-007")
+    (photos := tmp_path / "photos").mkdir()
+    for name, person in zip("abcd", (1, 1, 2, 3), strict=True):
+        toys.photo(person, ord(name)).save(photos / f"{name}.png")
+    (photos / "b.xmp").write_text("theirs")
+    outputs = ("--xmp", "--json", "--csv", tmp_path / "names.csv")
+    done = owca(command, photos, "--provider", "toy", "--gallery", tmp_path / "gallery", *outputs)
+    assert done.json["kind"] == command
+    assert "no sidecar for b.png: b.xmp was written or changed by another program" in done.err
+    assert sorted(path.name for path in photos.glob("*.xmp")) == ["a.png.xmp", "b.xmp"]
+    assert ">=Ann<" in (photos / "a.png.xmp").read_text()
+    names = pd.read_csv(tmp_path / "names.csv", index_col="id").name
+    assert names[["a.png", "b.png", "c.png"]].tolist() == ["'=Ann", "'=Ann", "person-007"]
+
+
+def test_sidecars_need_names(owca, album):
+    assert owca("group", album, "--provider", "toy", "--xmp").refused(2, "--gallery")
+
+
+def test_saved_embeddings_can_be_a_gallery(album, mixed, tmp_path):
+    write_embeddings(embed(album, "toy"), known := tmp_path / "known.npz")
+    write_embeddings(embed(mixed, "toy"), faces := tmp_path / "faces.npz")
+    assert identify(faces, gallery=known).rows() == identify(mixed, "toy", gallery=album).rows()
+
+
+@pytest.mark.parametrize("run", [select, group, audit, calibrate, embed])
 def test_the_csv_of_each_command_has_its_rows(owca, album, tmp_path, run):
     out = [tmp_path / "faces.npz"] if run is embed else []
     write_csv(select([[0]], "euclidean", threshold=1), path := tmp_path / "new/faces.csv")

@@ -77,6 +77,7 @@ def audit(
         gallery_faces=faces,
         exhaustive_calls=exhaustive_calls(terms, faces, range(faces)),
         names=names,
+        owners=auditing.owners,
         misfiled=auditing.misfiled(among(faces), same_person),
         same_person=same_person,
         mixed=auditing.mixed(among(faces)),

@@ -10,7 +10,6 @@ import click
 
 from owca_plugin.cli import options, summary, terminal
 from owca_plugin.cli.help import Command
-from owca_plugin.errors import UsageError
 
 if TYPE_CHECKING:
     from owca_plugin.result import Tabular
@@ -56,8 +55,6 @@ def check_exports(given: dict[str, Any], inputs: tuple[Path, ...]) -> None:
         from owca_plugin.output.spreadsheet import check_csv
 
         check_csv(given["csv"], _files_in_use(given, inputs, "report"))
-    if given.get("xmp") and not (given.get("gallery") or given.get("copy_to")):
-        raise UsageError("--xmp writes people's names, which come from the folders of --gallery")
 
 
 def write_exports(result: Tabular, given: dict[str, Any]) -> list[str]:

@@ -168,6 +168,8 @@ def group(inputs: tuple[Path, ...], folder_tracks: bool, **given: Any) -> None:
 def _gallery(given: dict[str, Any]) -> Path | None:
     """The folder that names the people: the one to copy to, once it exists."""
     folder: Path | None = given["copy_to"]
+    if given["xmp"] and not (folder or given["gallery"]):
+        raise click.UsageError("--xmp writes people's names, which come from --gallery's folders")
     if folder and given["gallery"]:
         raise click.UsageError("give --copy-to or --gallery, not both: each names the gallery")
     if given["only_best"] and not folder:

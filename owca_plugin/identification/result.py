@@ -146,6 +146,8 @@ class Audit(GalleryResult):
 
     names: list[str] = field(repr=False)
     """The people who have a usable picture."""
+    owners: dict[Face, str] = field(repr=False)
+    """Each face that was checked, with the folder that it is in."""
     misfiled: list[Misfiled]
     same_person: list[SamePerson]
     mixed: dict[str, list[Face]]
@@ -159,19 +161,21 @@ class Audit(GalleryResult):
         return {**{name: len(getattr(self, name)) for name in lists}, **self._gallery_counts()}
 
     def face_rows(self) -> Iterator[FaceRow]:
-        """A row for each finding, and none for a picture that is in order."""
-
-        def row(
-            face: Face, finding: str, likely: str | None = None, distance: float | None = None
-        ) -> FaceRow:
-            return FaceRow(face, {"finding": finding, "likely": likely, "distance": distance})
-
-        for entry in self.misfiled:
-            yield row(entry.face, "misfiled", entry.likely, entry.likely_distance)
-        for pair in self.same_person:
-            yield row(pair.faces[0], "same_person", pair.names[1], pair.distance)
-        yield from (row(face, "mixed") for faces in self.mixed.values() for face in faces)
-        yield from (row(face, "undecided") for face in self.undecided)
+        findings = dict.fromkeys(self.undecided, "undecided")
+        findings |= {face: "mixed" for faces in self.mixed.values() for face in faces}
+        misfiled = {entry.face: entry for entry in self.misfiled}
+        pairs = (order for pair in self.same_person for order in (pair.names, pair.names[::-1]))
+        same_as = dict(pairs)
+        for face, name in self.owners.items():
+            entry = misfiled.get(face)
+            values = {
+                "name": name,
+                "finding": "misfiled" if entry else findings.get(face),
+                "likely": entry.likely if entry else None,
+                "distance": entry.likely_distance if entry else None,
+                "same_as": same_as.get(name),
+            }
+            yield FaceRow(face, values)
 
     def _fields(self) -> dict[str, Any]:
         return {

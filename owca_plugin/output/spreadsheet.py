@@ -18,7 +18,7 @@ _HEADERS = {
     "select": "cluster,kept,behind,special,distance,weight,representativeness,poor,undecided",
     "group": "person,name,track,sureness,best,poor",
     "identify": "name,distance,undecided,reason,enrolled,start,end",
-    "audit": "finding,likely,distance",
+    "audit": "name,finding,likely,distance,same_as",
     "calibrate": "label,pairs,farthest_same,nearest_stranger,nearest_stranger_id",
     "embed": "poor,embedding",
 }
