@@ -34,7 +34,17 @@ def accuracy(bench: Bench) -> None:
                 own = Loaded[Track](track for track in tracks if track.source in batch)
                 copy_to(group(own, oracle, gallery=gallery), gallery)
             rows.append([f"`{provider}`", name, *_scores(gallery, scored)])
-    table(["Provider", "Photos arrive in", "BCubed F", "Mixed", "Split", "Folders"], rows)
+    table(
+        [
+            "Provider",
+            "Photos arrive in",
+            "BCubed F",
+            "Folders that mix people",
+            "People split",
+            "Folders",
+        ],
+        rows,
+    )
 
 
 def _scores(gallery: Path, faces: Sequence[Face]) -> list[object]:

@@ -108,3 +108,12 @@ def test_only_a_persons_folder_can_be_forgotten(owca, people, name):
     before = visible(people)
     assert owca("forget", people / name, "--yes").refused(2)
     assert visible(people) == before
+
+
+def test_the_pages_of_a_tiff_lead_back_to_it(owca, cache, tmp_path):
+    pages = [toys.photo(1, 1), toys.photo(1, 2), toys.photo(2, 1)]
+    pages[0].save(scan := tmp_path / "scan.tif", save_all=True, append_images=pages[1:])
+    copy_to(group(scan, "toy"), tmp_path / "people")
+    before = embeddings(cache)
+    assert str(scan) in owca("forget", tmp_path / "people/person-001", "--yes").out
+    assert (len(before), len(left_in(cache, before))) == (3, 1)

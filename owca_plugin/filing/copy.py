@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from owca_plugin.errors import InputError, NoFace
-from owca_plugin.face import Face
-from owca_plugin.inputs.origins import PhotoFile, PictureOrigin, VideoFrame, picture_of
+from owca_plugin.face import KEY_LENGTH, Face
+from owca_plugin.filing.folder import hash_of
+from owca_plugin.inputs.origins import Page, PhotoFile, PictureOrigin, VideoFrame, picture_of
 
 logger = logging.getLogger(__name__)
 
@@ -21,7 +22,7 @@ class Copy:
     face: Face
     name: str
     key: str
-    """The hash of the photo's or video's file, or of the face if it was given in memory."""
+    """The hash of its file (and its page, if there are several), or the key of a face in memory."""
     original: Path | None
 
     @classmethod
@@ -29,6 +30,9 @@ class Copy:
         origin = face.origin
         if isinstance(origin, PhotoFile):
             return cls(face, face.source, origin.key, origin.path)
+        if isinstance(origin, Page):
+            photo = origin.photo
+            return cls(face, f"{face.id}.jpg", f"{photo.key}@{photo.start}", photo.path)
         if isinstance(origin, VideoFrame):
             return cls(face, f"{face.id}.jpg", origin.key, origin.path)
         return cls(face, f"{face.id}.jpg", face.key, None)
@@ -53,3 +57,8 @@ class Copy:
             return None
         image.save(file, "JPEG", quality=95)
         return file.getvalue()
+
+
+def is_original(path: Path, key: str) -> bool:
+    """Whether this is still the file that a copy with this key was made from."""
+    return hash_of(path) == key[:KEY_LENGTH]

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from owca_plugin.errors import UsageError
 from owca_plugin.face import KEY_LENGTH
+from owca_plugin.filing.copy import is_original
 from owca_plugin.filing.folder import ManagedFolder, hash_of
 from owca_plugin.filing.layout import files_in, marker_of, person_folders
 from owca_plugin.filing.places import REMOVED, Filing, Places, centre
@@ -16,9 +17,6 @@ from owca_plugin.inputs.footage import stored_detections
 from owca_plugin.inputs.origins import face_key
 from owca_plugin.inputs.sources import list_sources
 from owca_plugin.stores.cache import Cache
-
-GALLERY_KEYS = "gallery/"
-"""Starts the key of any answer that holds the embeddings of a whole gallery."""
 
 
 class Forgetting:
@@ -34,7 +32,7 @@ class Forgetting:
         self.files = [] if folder.is_symlink() else list(files_in(folder))
         """What will be deleted. Of a link to a folder, only the link will."""
         noted = {Path(each.original): each.key for each in self._theirs if each.original}
-        whole = {path for path, key in noted.items() if hash_of(path) == key}
+        whole = {path for path, key in noted.items() if is_original(path, key)}
         self.originals = sorted(whole)
         """The photos and videos that their pictures were copied from."""
         self.copies = self._find_copies()
@@ -70,7 +68,7 @@ class Forgetting:
         home, name = marker_of(self.folder), self.folder.name
         places = self._places.places
         notes = [*self._theirs, *(f for f in places if (f.home, places[f]) == (home, REMOVED))]
-        sources = self._hashes | {each.key for each in notes}
+        sources = self._hashes | {each.key[:KEY_LENGTH] for each in notes}
         unsure = {each for each, names in self._places.unexplained.items() if name in names}
         others = [f for f in places if places[f] not in (name, REMOVED) and f.key not in unsure]
         spared = {each.face for each in others} | {(each.key, each.x, each.y) for each in others}
@@ -93,7 +91,7 @@ class Forgetting:
 def _is_embedding(key: str, answer: object, faces: set[str]) -> bool:
     """Detections stay, since they lead to the embeddings of the others in a photo."""
     is_vector = isinstance(answer, str) and answer.startswith(("+", "-"))
-    return key.startswith(GALLERY_KEYS) or (is_vector and key.partition("/")[0] in faces)
+    return is_vector and key.partition("/")[0] in faces
 
 
 def _check_is_person(folder: Path, root: ManagedFolder) -> None:

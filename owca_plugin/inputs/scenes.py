@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from owca_plugin.errors import InputError
-from owca_plugin.face import Embedding, Face, Retention, Track, digest
+from owca_plugin.face import Embedding, Face, Retention, Track
 from owca_plugin.imaging import tiff
 from owca_plugin.inputs import origins
 from owca_plugin.inputs.analysis import Analyst, Findings, Job, Spot, WholePicture
@@ -181,7 +181,7 @@ class Finder:
             faces.append(
                 Face(
                     id=_id(scene, number, len(spots)),
-                    key=scene.key if is_whole_photo else digest(f"{scene.key}{box}".encode()),
+                    key=scene.key if is_whole_photo else origins.face_key(scene.key, box),
                     source=scene.source.name,
                     box=box if landmarks else None,
                     landmarks=landmarks,

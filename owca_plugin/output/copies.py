@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 from owca_plugin.errors import StoreError, UsageError, require_at_least
 from owca_plugin.face import Face, digest
 from owca_plugin.files import PathLike, is_same, is_within, real_path
-from owca_plugin.filing.copy import Copy
-from owca_plugin.filing.folder import ManagedFolder, hash_of, is_the_users
+from owca_plugin.filing.copy import Copy, is_original
+from owca_plugin.filing.folder import ManagedFolder, is_the_users
 from owca_plugin.output.people import DEFAULT_MIN_SIZE, Filer
 from owca_plugin.selection.result import Selection
 
@@ -100,9 +100,9 @@ def _is_spare(copy: Path, note: dict[str, Any], inputs: dict[str, set[Path | Non
     if note["from"] is None:
         return None in read
     originals = [path for path in read if path]
-    if hash_of(noted := Path(note["from"])) == note["key"]:  # else it has been moved, or is gone
+    if is_original(noted := Path(note["from"]), note["key"]):  # else it has been moved, or is gone
         originals = [path for path in originals if is_same(path, noted)]
-    return any(hash_of(path) == note["key"] and not is_same(path, copy) for path in originals)
+    return any(is_original(path, note["key"]) and not is_same(path, copy) for path in originals)
 
 
 def _write(root: ManagedFolder, copy: Copy) -> bool:
