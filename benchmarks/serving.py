@@ -5,11 +5,16 @@ from __future__ import annotations
 import csv
 import io
 import re
+import resource
+import socket
 import statistics
 import subprocess
+import threading
 import time
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import av
@@ -18,24 +23,56 @@ from common import OWCA, Bench, table
 
 from owca_plugin import Oracle
 from owca_plugin.testing import CompreFaceStandIn
+from owca_plugin.testing.server import Reply, Request
 
-REQUESTS = 10_000
+REQUESTS = 2_500
+IDLE, WAITING, LARGE = 1000, 200, 200
 
 
 def loads(bench: Bench) -> None:
     clips, signers = _signers(bench)
-    with CompreFaceStandIn(Oracle("arcface")) as backend:
-        command = [*OWCA, "serve", "--upstream", backend.address, "--port", "0"]
-        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
-            try:
-                url = process.stderr.readline().split()[-1]
-                for signer, frames in {signers[c]: f for c, f in clips.items()}.items():
-                    _post(url, f"faces?subject={signer}", frames[0])
-                rows = _every_frame(url, backend, clips, signers)
-                rows += _soak(url, backend, [frame for each in clips.values() for frame in each])
-            finally:
-                process.terminate()
+    frames = [frame for each in clips.values() for frame in each]
+    with CompreFaceStandIn(Oracle("arcface")) as backend, _serving(backend) as url:
+        for signer, first in {signers[clip]: each[0] for clip, each in clips.items()}.items():
+            _post(url, f"faces?subject={signer}", first)
+        rows = _every_frame(url, backend, clips, signers)
+        rows += _soak(url, backend, frames)
+    with _Stalling(Oracle("arcface")) as backend, _serving(backend) as url:
+        _post(url, "faces?subject=signer", frames[0])
+        rows += [_stalled(url, backend, frames[0]), _large_bodies(url)]
     table(["Load", "Result"], rows)
+
+
+class _Stalling(CompreFaceStandIn):
+    """It answers nothing while `stall` is held."""
+
+    stall = threading.Lock()
+
+    def answer(self, request: Request) -> Reply:
+        with self.stall:
+            return super().answer(request)
+
+
+@contextmanager
+def _serving(backend: CompreFaceStandIn) -> Iterator[str]:
+    command = [*OWCA, "serve", "--upstream", backend.address, "--port", "0"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            yield process.stderr.readline().split()[-1]
+        finally:
+            process.terminate()
+
+
+def _metric(url: str, name: str) -> float:
+    return float(re.findall(f"\n{name} (.*)", requests.get(f"{url}/metrics", timeout=60).text)[0])
+
+
+def _megabytes(url: str) -> float:
+    return _metric(url, "process_resident_memory_bytes") / 1e6
+
+
+def _tally(statuses: Iterable[int]) -> str:
+    return ", ".join(f"{count:,} with HTTP {status}" for status, count in Counter(statuses).items())
 
 
 def _signers(bench: Bench) -> tuple[dict[str, list[bytes]], dict[str, str]]:
@@ -102,10 +139,7 @@ def _soak(url: str, backend: CompreFaceStandIn, frames: list[bytes]) -> list[lis
             statuses.update(
                 list(clients.map(lambda p: _post(url, "recognize", p).status_code, pictures))
             )
-        metrics = requests.get(f"{url}/metrics", timeout=60).text
-        megabytes.append(
-            float(re.findall(r"\nprocess_resident_memory_bytes (.*)", metrics)[0]) / 1e6
-        )
+        megabytes.append(_megabytes(url))
 
     burst(REQUESTS // 5)
     burst(REQUESTS // 5)
@@ -118,7 +152,36 @@ def _soak(url: str, backend: CompreFaceStandIn, frames: list[bytes]) -> list[lis
         again.examples = backend.examples
         burst(REQUESTS // 5)
         burst(REQUESTS // 5)
-    answered = ", ".join(f"{count:,} with HTTP {status}" for status, count in statuses.items())
     memory = ", ".join(f"{each:.0f}" for each in megabytes)
     load = f"16 clients, {REQUESTS:,} requests, the upstream down for the middle fifth"
-    return [[load, f"{answered}; MB after each fifth: {memory}"]]
+    return [[load, f"{_tally(statuses.elements())}; MB after each fifth: {memory}"]]
+
+
+def _stalled(url: str, backend: _Stalling, frame: bytes) -> list[Any]:
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (4 * IDLE, most_files))
+    _post(url, "recognize", frame)
+    with ThreadPoolExecutor(WAITING) as clients, backend.stall, ExitStack() as idle:
+        for _ in range(IDLE):
+            idle.enter_context(socket.create_connection(("127.0.0.1", url.rpartition(":")[2])))
+        for number in range(WAITING):  # no two may share an answer
+            clients.submit(_post, url, f"recognize?camera={number}", frame)
+        while _metric(url, "owca_remembered") <= WAITING:
+            time.sleep(0.1)
+        health = max(requests.get(f"{url}/healthz", timeout=60).elapsed for _ in range(20))
+        known = max(_post(url, "recognize", frame).elapsed for _ in range(20))
+    load = f"{IDLE:,} idle connections, and {WAITING} requests waiting for an upstream that hangs"
+    health_ms, known_ms = (f"{1000 * each.total_seconds():.0f} ms" for each in (health, known))
+    return [load, f"slowest of 20: `/healthz` {health_ms}, a remembered face {known_ms}"]
+
+
+def _large_bodies(url: str) -> list[Any]:
+    body, peak = bytes(19_000_000), 0.0
+    with ThreadPoolExecutor(LARGE) as clients:
+        route = f"{url}/api/v1/recognition/recognize"
+        replies = [clients.submit(requests.post, route, body, timeout=120) for _ in range(LARGE)]
+        while wait(replies, 0.05).not_done:
+            peak = max(peak, _megabytes(url))
+    # The stand-in refuses each for want of a key, which shows that it got there.
+    outcome = _tally(reply.result().status_code for reply in replies)
+    return [f"{LARGE} bodies of 19 MB at once, without a key", f"{outcome}; peak {peak:.0f} MB"]

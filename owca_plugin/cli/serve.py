@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from typing import Any
 
 import click
@@ -13,40 +12,62 @@ from owca_plugin.errors import UsageError, missing_extra
 _SECONDS = click.FloatRange(0)
 
 
-@click.command()
-@click.option("--upstream", required=True, metavar="URL", help="The CompreFace server.")
-@click.option("--host", default="127.0.0.1", show_default=True)
-@click.option("--port", type=click.IntRange(0, 65535), default=8400, show_default=True)
-@options.threshold
+@click.command(
+    context_settings={"show_default": True},
+    epilog="Example: owca serve --upstream http://localhost:8000 --confident 0.9",
+)
+@click.option(
+    "--upstream", required=True, metavar="URL", help="The address of your CompreFace server."
+)
+@click.option(
+    "--host",
+    default="127.0.0.1",
+    metavar="ADDRESS",
+    help="Listen on this address. 0.0.0.0 lets other machines and containers in.",
+)
+@click.option(
+    "--port", type=click.IntRange(0, 65535), default=8400, metavar="N", help="Listen on this port."
+)
 @click.option(
     "--confident",
     type=click.FloatRange(0, 1),
     default=0.8,
-    show_default=True,
-    help="The similarity from which a name is confident.",
+    metavar="X",
+    help="A name counts as confident from this similarity up. Keep it at or above the least that "
+    "your client accepts: Double Take's match confidence, divided by 100.",
 )
 @click.option(
     "--ttl",
     type=_SECONDS,
     default=60.0,
-    show_default=True,
-    help="Seconds to reuse a confident name.",
+    metavar="SECONDS",
+    help="Reuse a confident name this long.",
 )
 @click.option(
     "--weak-ttl",
     type=_SECONDS,
     default=1.0,
-    show_default=True,
-    help="Seconds to reuse any other answer.",
+    metavar="SECONDS",
+    help="Reuse any other answer this long.",
 )
 @click.option(
-    "--remember", default=1000, show_default=True, metavar="N", help="The most answers to hold."
+    "--min-area",
+    type=click.IntRange(0),
+    default=10_000,
+    metavar="PIXELS",
+    help="Ask CompreFace again when a face's box grows to this area. Set it to the smallest box "
+    "that your client accepts; the default is Double Take's.",
 )
+@click.option("--remember", default=1000, metavar="N", help="Hold at most this many answers.")
+@options.threshold
 @options.provider
 def serve(upstream: str, host: str, port: int, **given: Any) -> None:
-    """Stand in front of CompreFace, and answer faces that it has just seen.
+    """Answer repeated faces in front of a CompreFace server.
 
-    --max-calls and --monthly-calls cap the recognize requests that reach the upstream.
+    Point Double Take, or any other CompreFace client, at this server. A face that CompreFace has
+    just answered gets the same answer from memory, and every other request is passed on.
+
+    --max-calls and --monthly-calls cap the recognize requests that reach CompreFace.
     """
     try:
         from owca_plugin.serve import server
@@ -55,19 +76,18 @@ def serve(upstream: str, host: str, port: int, **given: Any) -> None:
     from owca_plugin.api.answers import RecentAnswers
     from owca_plugin.cli.session import open_oracle
     from owca_plugin.oracle.budget import Budget
-    from owca_plugin.serve.recognize import Lifetimes
+    from owca_plugin.serve.replies import Reuse
     from owca_plugin.stores.stores import Stores
 
     oracle = open_oracle(given | {"replay": False})
     if oracle.detector.name == "none":
         raise UsageError("owca serve needs a detector, to give each picture its own boxes")
     counts = oracle.stores if given["monthly_calls"] is not None else Stores()
-    logging.getLogger("waitress.queue").setLevel(logging.ERROR)
     server.serve(
         upstream,
         RecentAnswers(oracle, given["threshold"], given["remember"]),
         Budget("upstream", counts, given["max_calls"], given["monthly_calls"]),
-        Lifetimes(given["confident"], given["ttl"], min(given["ttl"], given["weak_ttl"])),
+        Reuse(**{name: given[name] for name in ("confident", "ttl", "weak_ttl", "min_area")}),
         host=host,
         port=port,
         on_ready=lambda url: click.echo(f"Listening on {url}", err=True),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from concurrent.futures import Future, wait
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
@@ -44,6 +44,8 @@ class _Context:
 
     entries: dict[Face, Entry] = field(default_factory=dict)
     memory: Memory = field(default_factory=Memory)
+    awaited: set[Face] = field(default_factory=set)
+    """The faces whose answers are still on their way."""
 
 
 class Recent:
@@ -97,15 +99,17 @@ class Recent:
             entry.answer, entry.expires = answer, self._clock() + seconds
             if seconds > 0:
                 self._next_expiry = min(self._next_expiry, entry.expires)
+                self._contexts[entry.context].awaited.discard(entry.face)
                 entry.settled.set_result(True)
             else:
                 self._drop(entry)
 
-    def forget(self) -> None:
-        """Drop every answer, also those that are on their way."""
+    def forget(self, entries: Iterable[Entry] | None = None) -> None:
+        """Drop these answers, or else every answer, also those that are on their way."""
         with self._lock:
-            for entry in list(self._oldest_first):
-                self._drop(entry)
+            for entry in list(self._oldest_first if entries is None else entries):
+                if entry in self._oldest_first:
+                    self._drop(entry)
 
     def _candidates(self, block: Block, key: Hashable) -> Asking[dict[Entry, float]]:
         """A different entry for each face, with its guide distance; or none at all."""
@@ -120,12 +124,14 @@ class Recent:
             self._cutoff = self._cutoff or Cutoff(guide, self._threshold)
             # A guide of unknown scale can't rule a face out, so its nearest is always tried.
             limit = self._cutoff.limit if guide.thresholds or guide.is_provider else math.inf
-            nearest = yield from context.memory.nearest(block, block.faces, _CANDIDATES)
+            count = _CANDIDATES + len(context.awaited)
+            nearest = yield from context.memory.nearest(block, block.faces, count)
         else:
             nearest = [[Neighbour(face, 0.0)] for face in context.entries][-len(block.faces) :]
         chosen = {}
         for face, neighbours in zip(block.faces, nearest, strict=False):
-            for known, guess in neighbours:
+            # An answer that has come beats a nearer one that a stalled backend still owes.
+            for known, guess in sorted(neighbours, key=lambda near: near[0] in context.awaited):
                 if guess <= limit and face.size <= _MOST_GROWTH * known.size:
                     chosen[context.entries[known]] = guess
                     break
@@ -137,6 +143,7 @@ class Recent:
         needs_pixels = not (guide and guide.is_provider)
         faces = [replace(f, origin=f.origin if needs_pixels else None) for f in block.faces]
         context.memory.remember(faces)
+        context.awaited.update(faces)
         entries = [Entry(face, key) for face in faces]
         context.entries |= {entry.face: entry for entry in entries}
         self._oldest_first |= dict.fromkeys(entries)
@@ -150,6 +157,7 @@ class Recent:
             entry.settled.set_result(False)
         context = self._contexts[entry.context]
         del context.entries[entry.face]
+        context.awaited.discard(entry.face)
         context.memory.forget(entry.face)
         if not context.entries:
             del self._contexts[entry.context]
@@ -176,6 +184,11 @@ class Turn:
         for entry in self.claimed:
             self._recent.settle(entry)
 
+    @property
+    def must_wait(self) -> bool:
+        """Whether a match's answer is still on its way."""
+        return bool(self._pending())
+
     def reusable(self) -> list[Entry] | None:
         """Wait for the matches' answers. None means that the backend must be asked."""
         if pending := self._pending():
@@ -189,6 +202,12 @@ class Turn:
         if pending := self._pending():
             await asyncio.wait([*map(asyncio.wrap_future, pending)], timeout=_LONGEST_WAIT)
         return self._answered()
+
+    def replace(self, unfit: Iterable[Entry]) -> None:
+        """Drop matches that the caller can't reuse after all. The backend must then be asked."""
+        self._recent.forget(unfit)
+        if self._block:
+            self.claimed = self._recent.claim(self._block, self._context)
 
     def keep(self, place: int, answer: Any, seconds: float) -> None:
         """Note the backend's answer for one of the picture's faces, and how long it holds."""

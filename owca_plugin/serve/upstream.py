@@ -2,76 +2,97 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
-from urllib.parse import quote
+import asyncio
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager, suppress
 from wsgiref.util import is_hop_by_hop
 
-import urllib3
-from flask import Request, Response, jsonify
+import aiohttp
+from aiohttp import web
+from yarl import URL
 
 from owca_plugin.errors import UsageError
+from owca_plugin.serve.bodies import Body
+from owca_plugin.serve.refusals import Refusal
 
-_SERVICE_FAILED = 41
-"""CompreFace's code for a fault that is worth retrying."""
+ANSWER_SECONDS = 60
+_CONNECT_SECONDS = 5
+_MOST_AT_ONCE = 32
 
 
-def failure(status: int, message: str, code: int = _SERVICE_FAILED) -> Response:
-    """An error in CompreFace's shape."""
-    response = jsonify(message=message, code=code)
-    response.status_code = status
-    return response
+class Unreachable(Refusal):
+    """The upstream gave no answer. `was_sent` says whether it may have got the request."""
+
+    def __init__(self, *, was_sent: bool) -> None:
+        super().__init__(502, "CompreFace can't be reached")
+        self.was_sent = was_sent
+
+
+def base_url(text: str) -> str:
+    """The upstream's address, ready for a path to be added."""
+    with suppress(ValueError):
+        url = URL(text)
+        has_extras = url.user or url.password or url.query_string or url.fragment
+        if url.scheme in ("http", "https") and url.host and not has_extras:
+            return str(url).rstrip("/")
+    raise UsageError("`upstream` must be a plain URL such as http://localhost:8000")
 
 
 class Upstream:
-    """On urllib3, not requests: its pool is bound to one host, and keeps no client's cookies."""
+    """The CompreFace server. Make it on the event loop, and close it there."""
 
-    def __init__(self, url: str, connections: int) -> None:
-        try:
-            parsed = urllib3.util.parse_url(url)
-        except ValueError:
-            parsed = urllib3.util.Url()
-        if parsed.scheme not in ("http", "https") or not parsed.host or parsed.auth or parsed.query:
-            raise UsageError("--upstream must be a plain URL such as http://localhost:8000")
-        self._prefix = (parsed.path or "").rstrip("/")
-        self._pool = urllib3.connection_from_url(
-            url, maxsize=connections, timeout=urllib3.Timeout(connect=5, read=60), retries=False
+    def __init__(self, base: str) -> None:
+        self._base = base
+        self._slots = asyncio.Semaphore(_MOST_AT_ONCE)
+        # Requests and replies pass unchanged, and one client's cookies never reach another.
+        self._client = aiohttp.ClientSession(
+            timeout=aiohttp.ClientTimeout(connect=_CONNECT_SECONDS),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
+            auto_decompress=False,
         )
 
-    def forward(
-        self,
-        request: Request,
-        *,
-        readable: bool = False,
-        on_unsent: Callable[[], None] | None = None,
-    ) -> Response:
-        """With `readable`, the reply comes uncompressed."""
-        target = request.environ.get("REQUEST_URI", "")
-        if not target.startswith("/"):  # a client that takes us for a proxy names a host
-            target = f"{quote(request.path)}?{request.query_string.decode('latin-1')}".rstrip("?")
-        headers = dict(_passed_on(request.headers.items()))
-        if readable:
-            headers["Accept-Encoding"] = "identity"
+    async def aclose(self) -> None:
+        await self._client.close()
+
+    @asynccontextmanager
+    async def slot(self, request: web.Request) -> AsyncIterator[None]:
+        """Wait until the upstream may be sent one more request, and limit the time for it all."""
         try:
-            reply = self._pool.urlopen(
-                request.method,
-                self._prefix + "/" + target.lstrip("/"),
-                body=request.get_data() or None,
-                headers=headers,
-                redirect=False,
-                decode_content=False,
-            )
-        except urllib3.exceptions.ReadTimeoutError:
-            return failure(504, "CompreFace didn't answer in time")
-        except urllib3.exceptions.HTTPError as error:
-            # A refused connection is a kind of this too.
-            if on_unsent and isinstance(error, urllib3.exceptions.ConnectTimeoutError):
-                on_unsent()
-            return failure(502, "CompreFace can't be reached")
-        return Response(reply.data, reply.status, _passed_on(reply.headers.items()))
+            async with asyncio.timeout(ANSWER_SECONDS), self._slots:
+                if request.transport is None:
+                    raise ConnectionResetError  # the client has given up, so spare the call
+                yield
+        except TimeoutError:
+            raise Refusal(504, "CompreFace didn't answer in time") from None
+
+    async def forward(
+        self, request: web.Request, body: Body, *, readable: bool = False
+    ) -> web.Response:
+        """Call this within a `slot`. With `readable`, the reply comes uncompressed."""
+        headers = _passed_on(request.headers)
+        if body.size:
+            headers.append(("Content-Length", str(body.size)))
+        if readable:
+            headers = [header for header in headers if header[0].lower() != "accept-encoding"]
+            headers.append(("Accept-Encoding", "identity"))
+        # Only the path is used, even if the client takes us for a proxy and names a host.
+        url = URL(f"{self._base}/{request.rel_url.raw_path_qs.lstrip('/')}", encoded=True)
+        data = body.pieces() if body.size else None
+        try:
+            async with self._client.request(
+                request.method, url, data=data, headers=headers, allow_redirects=False
+            ) as reply:
+                content = await reply.read()
+        except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError):
+            raise Unreachable(was_sent=False) from None
+        except aiohttp.ClientError:
+            raise Unreachable(was_sent=True) from None
+        return web.Response(body=content, status=reply.status, headers=_passed_on(reply.headers))
 
 
-def _passed_on(headers: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
-    return [(name, value) for name, value in headers if not _is_ours(name)]
+def _passed_on(headers: Mapping[str, str]) -> list[tuple[str, str]]:
+    return [(name, value) for name, value in headers.items() if not _is_ours(name)]
 
 
 def _is_ours(header: str) -> bool:
