@@ -27,7 +27,7 @@ from PIL import Image
 import toys
 from owca_plugin.testing import CompreFaceStandIn
 from owca_plugin.testing.server import Reply
-from support import OWCA, blank, collage, encoded, wait_until
+from support import OWCA, ROOT, blank, collage, encoded, wait_until
 
 ROUTES = "/api/v1/recognition"
 KEY = CompreFaceStandIn.api_key
@@ -424,6 +424,16 @@ def test_sigterm_waits_for_answers_and_uploads_under_way(start, backend, clients
     assert asking.result() == ["ann"]
     assert reply_on(upload) == (200, {"checksum": zlib.crc32(b"halfdone")})
     assert client.process.wait(PATIENCE) == 0
+
+
+def test_the_double_take_recipe_suits_double_takes_settings(start, backend):
+    page = (ROOT / "docs/recipes.md").read_text()
+    command = json.loads(re.search(r"command: (.*)", page)[1])
+    given = dict(zip(command[::2], command[1::2], strict=True))
+    assert 100 * float(given["--confident"]) >= int(re.search(r" confidence: (\d+)", page)[1])
+    assert f"min_area: {given['--min-area']}\n" in page
+    command[command.index("--upstream") + 1] = backend.address
+    assert start(*command).names(ANN) == ["ann"]
 
 
 def test_a_bad_address_is_refused_in_one_line(owca, backend):

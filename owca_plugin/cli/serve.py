@@ -7,14 +7,16 @@ from typing import Any
 import click
 
 from owca_plugin.cli import options
+from owca_plugin.cli.help import Command
 from owca_plugin.errors import UsageError, missing_extra
 
 _SECONDS = click.FloatRange(0)
 
 
 @click.command(
+    cls=Command,
     context_settings={"show_default": True},
-    epilog="Example: owca serve --upstream http://localhost:8000 --confident 0.9",
+    epilog="owca serve --upstream http://localhost:8000 --confident 0.9",
 )
 @click.option(
     "--upstream", required=True, metavar="URL", help="The address of your CompreFace server."
