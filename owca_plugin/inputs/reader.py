@@ -201,7 +201,7 @@ class Reader:
                 columns = reading.vector_column, reading.id_column
                 return Scene(source, faces_of_table(source, self._provider, *columns))
             case "table":
-                return Scene(source, problem="a table needs the `provider` cosine or euclidean")
+                return Scene(source, problem="a table needs `provider` cosine or euclidean")
         return Scene(source, problem=content if source.kind == "unreadable" else None)
 
 
