@@ -15,8 +15,6 @@ from owca_plugin.grouping.prototypes import Members, Tracks
 from owca_plugin.grouping.settings import Settings
 from owca_plugin.grouping.tessellation import Tessellation
 
-_SAFE_SHARE = 0.9
-"""A link to a group's central face is tried first if it is within this share of the threshold."""
 _TIGHTER = (0.8 ** np.arange(18)).tolist()
 
 
@@ -118,12 +116,12 @@ def _solve_literally(
 
 
 def _stars(tracks: Tracks, groups: Groups, threshold: float) -> Ints:
-    """A link from each track to the most central face of its group, where that is safe."""
+    """A link from each track to the most central face of its group, if within the threshold."""
     names, homes = np.unique(groups.labels, return_inverse=True)
     faces = Members.by(groups.labels[tracks.owners])
     hubs = tracks.nearest_faces(faces, names, groups.prototypes.means, names)[homes]
     spokes = tracks.nearest_faces(
         Members.by(tracks.owners), np.arange(len(hubs)), tracks.rows, hubs
     )
-    is_safe = (spokes != hubs) & (tracks.distances(spokes, hubs) <= _SAFE_SHARE * threshold)
+    is_safe = (spokes != hubs) & (tracks.distances(spokes, hubs) <= threshold)
     return np.column_stack([spokes[is_safe], hubs[is_safe]])
