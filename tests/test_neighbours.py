@@ -25,11 +25,11 @@ def test_each_row_finds_the_nearest_of_the_earlier_ones(name):
 
 
 def large_index():
-    """An index of 35,000 rows, and a noisy copy of every hundredth."""
+    """An index of 55,000 rows, and a noisy copy of every hundredth."""
     chance, index = np.random.default_rng(0), Index()
-    rows = chance.standard_normal((35_000, 65), np.float32)
+    rows = chance.standard_normal((55_000, 65), np.float32)
     index.add(Cosine().prepare(rows))
-    return index, Cosine().prepare(rows[::100] + chance.normal(0, 0.6, (350, 65)))
+    return index, Cosine().prepare(rows[::100] + chance.normal(0, 0.6, (550, 65)))
 
 
 @pytest.mark.parametrize("has_faiss", [True, False])
@@ -37,12 +37,12 @@ def test_a_large_index_finds_rows_that_have_moved(has_faiss, monkeypatch):
     if not has_faiss:
         monkeypatch.setitem(sys.modules, "faiss", None)
     (index, queries), metric = large_index(), Cosine()
-    assert index.nearest(metric, queries, 2)[0][:, 0].tolist() == list(range(0, 35_000, 100))
-    assert metric.computed >= 350 * 35_000
+    assert index.nearest(metric, queries, 2)[0][:, 0].tolist() == list(range(0, 55_000, 100))
+    assert metric.computed >= 550 * 55_000
     for _ in range(100):
-        index.remove(0)  # in the end, row 34,900 has this place
+        index.remove(0)  # in the end, row 54,900 has this place
     places, distances = index.nearest(metric, queries, 2)
-    assert places[1:, 0].tolist() == [*range(100, 34_900, 100), 0]
+    assert places[1:, 0].tolist() == [*range(100, 54_900, 100), 0]
     assert distances[0, 0] > 0.15
 
 

@@ -14,8 +14,8 @@ import numpy as np
 from owca_plugin.face import Floats, Ints
 from owca_plugin.geometry.metrics import Cosine, Metric
 
-_EXACT_ROWS = 30_000
-"""Up to this many rows, an exact search takes no longer than loading and training faiss."""
+_EXACT_ROWS = 50_000
+"""Up to this many rows, an exact search takes seconds, and less memory than faiss."""
 
 _QUERIES = 1024
 _CELLS = 2_000_000
@@ -38,6 +38,10 @@ class Neighbours(NamedTuple):
     @classmethod
     def none(cls, queries: int, count: int, dtype: Any) -> Neighbours:
         return cls(np.full((queries, count), -1), np.full((queries, count), np.inf, dtype))
+
+    def part(self, queries: slice) -> Neighbours:
+        """A view, through which these queries' slots can be filled."""
+        return Neighbours(self.places[queries], self.distances[queries])
 
     def pairs(self) -> tuple[Ints, Ints]:
         """The query and the place of every filled slot."""
@@ -74,7 +78,7 @@ class Search:
         coded = self._encode(metric, rows)
         for start in range(0, len(queries), _QUERIES):
             part = slice(start, start + _QUERIES)
-            some, best = queries[part], Neighbours(found.places[part], found.distances[part])
+            some, best = queries[part], found.part(part)
             if coded:
                 self._shortlist(metric, some, rows, best, within)
             step = _CELLS // len(some)
@@ -121,13 +125,16 @@ class Search:
 def nearest_earlier(metric: Metric, rows: Floats, count: int, within: float) -> Neighbours:
     """For each row, the nearest of the rows before it, so that each pair is compared only once."""
     search, found = Search(), Neighbours.none(len(rows), count, rows.dtype)
-    for start in range(0, len(rows), _QUERIES):
-        part = slice(start, start + _QUERIES)
-        best = search.nearest(metric, rows[part], rows[:start], count, within)
+    parts = [slice(start, start + _QUERIES) for start in range(0, len(rows), _QUERIES)]
+    # The matrix products come first: BLAS keeps its threads busy after each, which slows faiss.
+    for part in parts:
         tile = metric.closeness(rows[part], rows[part])
         tile[~np.tri(len(tile), k=-1, dtype=bool)] = -np.inf
-        _keep_nearest(metric, tile, start, best, within)
-        found.places[part], found.distances[part] = _in_order(best, count)
+        _keep_nearest(metric, tile, part.start, found.part(part), within)
+    for part in parts:
+        before = search.nearest(metric, rows[part], rows[: part.start], count, within)
+        both = Neighbours(*(np.hstack(pair) for pair in zip(before, found.part(part), strict=True)))
+        found.places[part], found.distances[part] = _in_order(both, count)
     return found
 
 

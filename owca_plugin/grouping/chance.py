@@ -22,6 +22,7 @@ LOOSEST = 1.1
 
 _TIGHTEST = 0.5
 """Times the model's default. If strangers are nearer still, the default is another model's."""
+_LEAST_RISK = RISK / 20
 _SAMPLE = 3000
 _FEWEST_PEOPLE = 4
 _ENOUGH_PEOPLE = 50
@@ -51,8 +52,15 @@ def fit_threshold(tracks: Tracks, sound: Ints, default: float, *, is_measured: b
     # Real tails are heavier than the middle suggests, so measure as far out as the pairs allow.
     outer = min(0.1, _TAIL_PAIRS / len(distances))
     people = found * len(sound) / len(sample)
-    fitted = _extended(distances, (outer, 5 * outer), RISK / people)
-    lowest = _TIGHTEST * start if found >= _ENOUGH_PEOPLE else start
+    fitted, strict = (
+        _extended(distances, (outer, 5 * outer), risk / people) for risk in (RISK, _LEAST_RISK)
+    )
+    lowest = start
+    if found >= _ENOUGH_PEOPLE:
+        lowest = _TIGHTEST * start
+        # A risk is only worth taking as far out as the people's own pictures reach.
+        if len(own := sample.distances(*groups.inner_links().T)) >= _TAIL_PAIRS:
+            fitted = min(fitted, max(strict, _extended(own, (0.9, 0.99), 0.9999)))
     return round(min(max(fitted, lowest), LOOSEST * start), 4)
 
 

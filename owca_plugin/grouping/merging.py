@@ -25,7 +25,7 @@ _REACH = 1.2
 """Prototypes more than this many thresholds apart are not worth looking for a link between."""
 _MOST_TO_SEARCH_WHOLLY = 500
 
-LINK = np.dtype([("faces", int, 2), ("distance", float)])
+LINK = np.dtype([("faces", np.int32, 2), ("distance", np.float32)])
 Links: TypeAlias = NDArray[np.void]
 
 
@@ -76,6 +76,7 @@ class Groups:
         metric, names = self._tracks.metric, self.names
         found = nearest_earlier(metric, self.prototypes.centres(names), _NEIGHBOURS, threshold)
         a, b = (names[places] for places in found.pairs())
+        del found
         grown = names[self.prototypes.sizes[names] > 1]
         while True:
             sizes = self.prototypes.sizes.copy()
@@ -140,9 +141,10 @@ class Groups:
     def _links_between(self, a: Ints, b: Ints, threshold: float) -> Links:
         """Find and keep a link for each of these pairs of groups that has one."""
         faces = self._closest_faces(a[a != b], b[a != b])
-        links = np.empty(len(faces), LINK)
-        links["faces"], links["distance"] = faces, self._tracks.distances(*faces.T)
-        links = links[links["distance"] <= threshold]
+        distances = self._tracks.distances(*faces.T)
+        is_short = distances <= np.float64(threshold)  # as the oracle's answer will be compared
+        links = np.empty(is_short.sum(), LINK)
+        links["faces"], links["distance"] = faces[is_short], distances[is_short]
         self._links.append(links)
         return links[links["distance"].argsort(kind="stable")]
 
