@@ -10,14 +10,16 @@ from typing import Any
 
 import numpy as np
 from common import Bench, central, person, shuffled, table
-from owca_plugin.grouping.annealing import anneal
-from owca_plugin.grouping.solver import solve
 from peers import chinese_whispers
 from sklearn.cluster import DBSCAN, AgglomerativeClustering
 from sklearn.metrics import adjusted_rand_score
 
-from owca_plugin import InputError, Oracle, Track, evaluate, group, load_faces, load_tracks
-from owca_plugin.testing import FaceppStandIn
+from owca_plugin import Face, Oracle, Track, evaluate, group, load_faces, load_tracks
+from owca_plugin.asking import Rank, ask
+from owca_plugin.blocks import Block
+from owca_plugin.geometry.metrics import Cosine
+from owca_plugin.grouping.paper import anneal, cost, descend
+from owca_plugin.testing import FaceppStandIn, RekognitionStandIn
 
 PEERS: dict[str, Callable[[Any, float], Any]] = {
     "Average linkage": lambda distances, threshold: AgglomerativeClustering(
@@ -31,50 +33,47 @@ PEERS: dict[str, Callable[[Any, float], Any]] = {
 
 
 def accuracy(bench: Bench) -> None:
-    rows, window = [], []
+    rows = []
     for provider in ("sface", "arcface"):
         oracle = Oracle(provider)
-        inputs = _inputs(bench, oracle)
-        for name, tracks in inputs.items():
+        for name, tracks in _inputs(bench, oracle).items():
             peers = [_at_its_best(peer, tracks, oracle) for peer in PEERS.values()]
-            rows.append(
-                [name, f"`{provider}`", *_ours(tracks, oracle), _literal(tracks, oracle), *peers]
-            )
-        strangers = list({person(t.source): t for t in inputs["`wild`"]}.values())
-        for threshold in (0.25, 0.26, 0.27, 0.28, 0.29, 0.30, 0.31):
-            indices = [_ours(tracks, oracle, threshold=threshold)[2] for tracks in inputs.values()]
-            apart = len(group(strangers, oracle, threshold=threshold).people)
-            window.append([f"`{provider}`", threshold, *indices, f"{apart} of {len(strangers)}"])
-    table(["Input", "Provider", "Groups", "ρ", "owca", "Literal", *PEERS], rows)
-    table(["Provider", "Threshold", *inputs, "Strangers apart"], window)
+            rows.append([name, f"`{provider}`", *_ours(tracks, oracle), *peers])
+    table(["Input", "Provider", "Threshold", "Groups", "owca", *PEERS], rows)
 
-    rows = []
-    with FaceppStandIn(Oracle("arcface")) as server:
-        os.environ.update(server.environment)
-        tracks = load_tracks(bench.data / "poses", folder_tracks=True)
-        for guide in ("sface", "none"):
-            server.requests = 0
-            scores = _ours(tracks, Oracle("facepp", guide=guide, cache=False))
-            rows.append([guide, *scores, f"{server.requests / len(tracks):.2f}"])
-    table(["Guide", "Groups", "ρ", "Adjusted Rand index", "Requests a track"], rows)
+    rows, scorer = [], Oracle("arcface")
+    tracks = load_tracks(bench.data / "poses", folder_tracks=True)
+    for name, provider, guide, stand_in, threshold in [
+        ("Face++", "facepp", "sface", FaceppStandIn(scorer), None),
+        ("Face++", "facepp", "none", FaceppStandIn(scorer), None),
+        (
+            "Rekognition, saturating",
+            "rekognition",
+            "sface",
+            RekognitionStandIn(scorer, saturates=True),
+            None,
+        ),
+        ("Rekognition, linear", "rekognition", "sface", RekognitionStandIn(scorer), 0.28),
+        ("Rekognition, linear", "rekognition", "sface", RekognitionStandIn(scorer), None),
+    ]:
+        with stand_in as server:
+            os.environ.update(server.environment)
+            scores = _ours(tracks, Oracle(provider, guide=guide, cache=False), threshold=threshold)
+        rows.append([name, f"`{guide}`", *scores, server.requests])
+    table(["Stand-in", "Guide", "Threshold", "Groups", "Adjusted Rand index", "Requests"], rows)
 
 
 def solvers(bench: Bench) -> None:
     sys.path.append(str(Path(__file__).parent.parent / "tests"))
-    from optimum import least_cost, noisy_problem
+    from optimum import least_cost, noisy_weights
 
-    problems = [noisy_problem(seed) for seed in range(100, 300)]
-    optima = [least_cost(problem) for problem in problems]
+    problems = [noisy_weights(seed) for seed in range(100, 300)]
+    optima = [least_cost(weights) for weights in problems]
     rows = []
-    for name, solver in [("fast", solve), ("anneal", lambda problem: anneal(problem, seed=0))]:
-        costs = [problem.cost(solver(problem).groups) for problem in problems]
-        on_poses = [
-            group(bench.data / "poses", provider, folder_tracks=True, solver=name).cost
-            for provider in ("sface", "arcface")
-        ]
-        reached = np.isclose(costs, optima, atol=1e-6).sum()
-        rows.append([f"`{name}`", f"{reached} of {len(problems)}", *(f"{c:.1f}" for c in on_poses)])
-    table(["Solver", "Reaches the optimum", "Cost on `poses`, `sface`", "`arcface`"], rows)
+    for name, solver in [("fast", descend), ("anneal", lambda weights: anneal(weights, seed=0))]:
+        costs = [cost(weights, solver(weights)) for weights in problems]
+        rows.append([f"`{name}`", f"{np.isclose(costs, optima, atol=1e-6).sum()} of {len(costs)}"])
+    table(["Solver", "Reaches the optimum"], rows)
 
 
 def _inputs(bench: Bench, oracle: Oracle) -> dict[str, list[Track]]:
@@ -89,23 +88,23 @@ def _inputs(bench: Bench, oracle: Oracle) -> dict[str, list[Track]]:
 
 
 def _ours(tracks: Sequence[Track], oracle: Oracle, **settings: Any) -> list[str]:
-    scores = evaluate(group(tracks, oracle, **settings))
-    groups = f"{scores['K'] + scores['S']} for {scores['P']}"
-    return [groups, f"{scores['rho']:.1f}", f"{scores['adjusted_rand_index']:.3f}"]
+    result = group(tracks, oracle, **settings)
+    scores = evaluate(result)
+    groups = f"{len(result.people)} for {scores['P']}"
+    return [f"{result.threshold:.3f}", groups, f"{scores['adjusted_rand_index']:.3f}"]
 
 
-def _literal(tracks: Sequence[Track], oracle: Oracle) -> str:
-    try:
-        return _ours(tracks, oracle, proximity="paper", solver="anneal")[2]
-    except InputError:
-        return "degenerate"
+def _vectors(faces: list[Face], oracle: Oracle) -> Any:
+    block = Block(oracle.meter.terms(faces[0]))
+    return oracle.meter.run(ask(Rank(block, "vectors", faces, lambda space: space.rows(faces))))
 
 
 def _at_its_best(peer: Callable[[Any, float], Any], tracks: Sequence[Track], oracle: Oracle) -> str:
     """On the tracks' mean vectors, at the threshold that the labels show to be best."""
-    guide = oracle.guide_for(tracks[0].faces[0])
-    means = guide.metric.prepare(np.array([guide.matrix(t.faces).mean(axis=0) for t in tracks]))
-    distances, truth = guide.metric.between(means, means), [person(t.source) for t in tracks]
+    metric, vectors = Cosine(), _vectors([face for track in tracks for face in track.faces], oracle)
+    rows = np.split(vectors, np.cumsum([len(track.faces) for track in tracks])[:-1])
+    means = metric.prepare(np.array([own.mean(axis=0) for own in rows]))
+    distances, truth = metric.between(means, means), [person(t.source) for t in tracks]
     best, threshold = max(
         (adjusted_rand_score(truth, peer(distances, threshold)), threshold)
         for threshold in np.arange(0.1, 0.42, 0.01)

@@ -81,13 +81,48 @@ def video(path: str, fps: str) -> None:
 
 
 def chinese_whispers(distances: Any, threshold: float) -> Any:
-    """Each node in turn takes its neighbours' commonest label (Biemann, 2006)."""
-    chance, labels = np.random.default_rng(0), np.arange(len(distances))
-    neighbours = [np.flatnonzero(row <= threshold) for row in distances]
+    """Each node in turn takes the label that is most alike among its neighbours (Biemann, 2006)."""
+    chance, labels = np.random.default_rng(0), list(range(len(distances)))
+    edges = {}
+    for node, row in enumerate(distances):
+        if len(others := np.setdiff1d(np.flatnonzero(row <= threshold), node)):
+            edges[node] = list(zip(others.tolist(), (1 - 2 * row[others]).tolist(), strict=True))
     for _ in range(20):
-        for node in chance.permutation(len(labels)):
-            labels[node] = np.bincount(labels[neighbours[node]]).argmax()
+        before = list(labels)
+        for node in chance.permutation(list(edges)).tolist():
+            votes: dict[int, float] = {}
+            for other, cosine in edges[node]:
+                votes[labels[other]] = votes.get(labels[other], 0) + cosine
+            labels[node] = max(votes, key=votes.__getitem__)
+        if labels == before:
+            break
+    return np.array(labels)
+
+
+def nearest_fifty(rows: Any) -> tuple[Any, Any]:
+    """Each row's cosines to its nearest rows, and their places, by faiss's exact search."""
+    import faiss
+
+    index = faiss.IndexFlatIP(rows.shape[1])
+    index.add(rows)
+    return index.search(rows, min(51, len(rows)))
+
+
+def infomap_labels(cosines: Any, places: Any, threshold: float) -> Any:
+    from infomap import Infomap
+
+    labels = np.arange(len(places))
+    rows, ranks = np.nonzero((cosines >= 1 - 2 * threshold) & (places != labels[:, None]))
+    if len(rows):
+        flow = Infomap(two_level=True, silent=True, seed=1)
+        flow.add_links(np.column_stack([rows, places[rows, ranks], cosines[rows, ranks]]))
+        modules = flow.run().modules()
+        labels[list(modules)] = len(labels) + np.array(list(modules.values()))
     return labels
+
+
+def infomap(path: str, threshold: str, output: str) -> None:
+    np.save(output, infomap_labels(*nearest_fifty(np.load(path)), float(threshold)))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Measures every figure in docs/benchmarks.md: python benchmarks/run.py DATA [SECTION ...]
 
-DATA holds orl/, wild/, poses/ and video/, and OWCA_MODELS names the models.
+DATA holds orl/, wild/, library/, poses/ and video/, and OWCA_MODELS names the models.
 """
 
 from __future__ import annotations
@@ -16,6 +16,7 @@ import features
 import finding
 import galleries
 import grouping
+import library
 import serving
 import speed
 from common import Bench
@@ -25,6 +26,9 @@ SECTIONS = {
     "sheets": calls.sheets,
     "thresholds": calls.thresholds,
     "grouping": grouping.accuracy,
+    "library": library.accuracy,
+    "grouping-speed": library.speed,
+    "grouping-million": library.million,
     "solvers": grouping.solvers,
     "identify": galleries.naming,
     "audit": galleries.auditing,

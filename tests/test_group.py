@@ -8,6 +8,7 @@ import pytest
 from PIL import Image, ImageFilter
 
 from owca_plugin import Oracle, Track, evaluate, group, load_faces, load_tracks
+from owca_plugin.testing import RekognitionStandIn
 from support import central, collage, shuffled, write_video
 
 PROVIDERS = pytest.mark.parametrize("provider", ["sface", "arcface"])
@@ -53,6 +54,15 @@ def test_one_persons_real_photos_are_never_refused(data):
     rows = np.load(data / "library/sface.npy")
     for name, count in Counter(people).most_common(20):
         assert len(group(rows[people == name], "cosine").people[0].tracks) >= 0.9 * count
+
+
+def test_poses_take_few_calls_where_one_call_scores_many_faces(data, arcface, monkeypatch):
+    with RekognitionStandIn(arcface, saturates=True) as server:
+        for name, value in server.environment.items():
+            monkeypatch.setenv(name, value)
+        scores = evaluate(group(poses(data), Oracle("rekognition", cache=False)))
+    assert scores["adjusted_rand_index"] == 1
+    assert server.requests <= 25
 
 
 @PROVIDERS

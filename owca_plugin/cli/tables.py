@@ -60,6 +60,9 @@ def vq_table_1(found: Figures) -> None:
     rows += [[run["method"], *_table_1(run)] for run in found["runs"] if "problem" not in run]
     say_table(["VQ-faces, Table 1", *_TABLE_1], rows)
     say("", *(f"{run['method']}: {run['problem']}" for run in found["runs"] if "problem" in run))
+    for run in found["runs"]:
+        if run.get("sigma"):
+            say(f"{run['method']}: R = {run['radius']:.3g}, σ = {run['sigma']:.3g}")
     say(f"The published rows are on the paper's own videos. Embeddings: {found['provider']}.")
 
 

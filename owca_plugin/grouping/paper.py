@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -74,6 +75,12 @@ def weigh(proximities: Floats, sigma: float, settings: Settings) -> Floats:
     return weights
 
 
+def sigmas(proximities: Floats, quantiles: Sequence[float]) -> list[float]:
+    """Choices of σ on the scale of Eq. 3's proximities."""
+    scale = proximities[(proximities > 1e-9) & (proximities < np.inf)]
+    return [float(np.quantile(scale, share)) if len(scale) else 1.0 for share in quantiles]
+
+
 def cost(weights: Floats, labels: Ints) -> float:
     """Eq. 6, without its constant diagonal."""
     within = weights[labels[:, None] == labels].sum(dtype=float)
@@ -84,8 +91,7 @@ def solve(proximities: Floats, threshold: float, rules: Rules, settings: Setting
     """Divide the sound tracks so that Eq. 6 is low."""
     sound, sigma, labels = rules.sound, threshold, rules.starts.copy()
     if settings.proximity == "paper":
-        scale = proximities[(proximities > 1e-9) & (proximities < np.inf)]
-        sigma = settings.sigma or (float(np.quantile(scale, 0.05)) if len(scale) else 1.0)
+        sigma = settings.sigma or sigmas(proximities, [0.05])[0]
     if len(sound) < 2:
         return Solution(labels, 0.0, sigma)
     weights = weigh(proximities[np.ix_(sound, sound)], sigma, settings).astype(float)
@@ -98,6 +104,8 @@ def solve(proximities: Floats, threshold: float, rules: Rules, settings: Setting
     else:
         start = descend(strict, settings.people) if settings.people else None
         found = anneal(strict, seed=settings.seed, start=start)
+    if not settings.people:  # parts that don't attract each other can be parted at no cost
+        found = components(np.argwhere((found[:, None] == found) & (strict > 0)), len(found))
     _, firsts, groups = np.unique(found, return_index=True, return_inverse=True)
     labels[sound] = sound[firsts][groups]
     return Solution(labels[rules.starts], cost(weights, found), sigma)

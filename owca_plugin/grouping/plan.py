@@ -83,6 +83,14 @@ def shared_areas(areas: list[list[int]], depths: Floats, owners: Ints) -> list[l
     return [sorted(faces, key=depths.item) for faces in areas if np.ptp(owners[faces])]
 
 
+def paper_proximities(tracks: Tracks, radius: float) -> tuple[list[list[int]], Floats]:
+    """The view codebook, and Eq. 3 on it."""
+    tessellation = Tessellation(tracks.metric, tracks.rows, radius)
+    depths = tessellation.depths()
+    areas = shared_areas(tessellation.areas, depths, tracks.owners)
+    return areas, paper.mahalanobis(paper.memberships(areas, depths, tracks.owners))
+
+
 def _merge(tracks: Tracks, rules: Rules, people: int | None, threshold: float) -> Groups:
     """For a known number of people, tighten until there are enough, then merge the surplus."""
     for share in _TIGHTER:
@@ -103,10 +111,7 @@ def _solve_literally(
     """Fills in the plan's areas, cost and σ."""
     proximities = distances = tracks.prototypes.between()
     if settings.proximity == "paper":
-        tessellation = Tessellation(tracks.metric, tracks.rows, radius)
-        depths = tessellation.depths()
-        plan.areas = shared_areas(tessellation.areas, depths, tracks.owners)
-        proximities = paper.mahalanobis(paper.memberships(plan.areas, depths, tracks.owners))
+        plan.areas, proximities = paper_proximities(tracks, radius)
     labels, plan.cost, plan.sigma = paper.solve(proximities, plan.threshold, rules, settings)
     groups = Groups(tracks, rules)
     groups.adopt(labels, distances)

@@ -81,15 +81,28 @@ class Prototypes:
 
     def between(self) -> Floats:
         """The same for all pairs, as a matrix."""
-        origin, ranks = self.means[0], self._ranks()  # far from the origin, squares lose digits
-        means, centres = self.means - origin, self.centres(np.arange(len(ranks))) - origin
-        squares = means @ (-2 * centres.T)
-        squares += np.vecdot(centres, centres)
-        squares += (np.vecdot(means, means) + self.spreads)[:, None]
-        self.metric.computed += squares.size
-        return self.metric.from_squared_lengths(
-            np.where(ranks[:, None] <= ranks, squares, squares.T)
+        ranks, distances = self._ranks(), self._from_faces(slice(None), slice(None))
+        return np.where(ranks[:, None] <= ranks, distances, distances.T)
+
+    def each_pair(self) -> Floats:
+        """The same for each pair once, in no useful order, at half the work and memory."""
+        ordered, parts = self.take(self._ranks().argsort(kind="stable")), []
+        for start in range(0, len(self.sizes), 256):
+            distances = ordered._from_faces(slice(start, start + 256), slice(start, None))
+            parts.append(distances[~np.tri(*distances.shape, dtype=bool)])
+        return np.concatenate(parts)
+
+    def _from_faces(self, rows: slice, columns: slice) -> Floats:
+        origin = self.means[0]  # far from the origin, squares lose digits
+        means, centres = (
+            self.means[rows] - origin,
+            self.metric.prepare(self.means[columns]) - origin,
         )
+        squares = (-2 * means) @ centres.T
+        squares += np.vecdot(centres, centres)
+        squares += (np.vecdot(means, means) + self.spreads[rows])[:, None]
+        self.metric.computed += squares.size
+        return self.metric.from_squared_lengths(squares)
 
     def to_the_rest(self, labels: Ints) -> Floats:
         """From each row to the prototype of the others with its label, or 0 if there are none."""

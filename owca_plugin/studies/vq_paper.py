@@ -3,13 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from owca_plugin.api.group import group
 from owca_plugin.api.oracle import Oracle
+from owca_plugin.asking import Asking, Rank, Space
 from owca_plugin.errors import BudgetSpent, InputError
 from owca_plugin.face import Track
+from owca_plugin.grouping import paper
+from owca_plugin.grouping.plan import paper_proximities
+from owca_plugin.grouping.prototypes import Tracks
+from owca_plugin.grouping.roster import Roster
+from owca_plugin.grouping.settings import Settings
 from owca_plugin.studies.evaluation import evaluate
+from owca_plugin.studies.scores import grouping_scores
 
 PUBLISHED = [
     {"method": "I", "N": 98, "P": 14, "K": 17, "S": 27, "E_AB": 4, "E_O": 0, "rho": 95.9},
@@ -17,36 +27,68 @@ PUBLISHED = [
     {"method": "III", "N": 275, "P": 17, "K": 30, "S": 47, "E_AB": 6, "E_O": 0, "rho": 97.8},
 ]
 
-_WIDER = 1.25
-_MOST_RADII = 10
+_RADII = (0.2 * 1.25 ** np.arange(14)).tolist()
+"""Times the same-person distance. Pixels need the widest, before tracks share any area."""
+_SIGMAS = (0.01, 0.02, 0.035, 0.05, 0.075, 0.1, 0.15, 0.2, 0.3, 0.4)
+"""Quantiles of Eq. 3's proximities, whose scale changes with R."""
 
 
 def reproduce_vq_faces(tracks: Sequence[Track], oracle: Oracle, pixels: Oracle) -> dict[str, Any]:
+    """The paper leaves R and σ open, so its rows have those that the labels show to be best."""
+    default = _row("owca's default", tracks, oracle)
     rows = [
         _literal("literal, on pixels", tracks, pixels) if tracks[0].faces[0].origin else None,
         _literal("literal, on embeddings", tracks, oracle),
         _literal("... without repulsion", tracks, oracle, repulsion=False),
-        _row("owca's default", tracks, oracle),
+        default,
     ]
     return {
         "provider": oracle.provider.name,
         "published": PUBLISHED,
-        "runs": [r for r in rows if r],
+        "runs": [row for row in rows if row],
     }
 
 
 def _literal(
-    method: str, tracks: Sequence[Track], oracle: Oracle, **settings: Any
+    method: str, tracks: Sequence[Track], oracle: Oracle, *, repulsion: bool = True
 ) -> dict[str, Any]:
-    """The paper leaves R open. It is widened until Eq. 3 stops being degenerate."""
-    radius = None
-    for _ in range(_MOST_RADII):
-        try:
-            literal = {"proximity": "paper", "solver": "anneal", "radius": radius}
-            return _row(method, tracks, oracle, **literal, **settings)
-        except InputError:
-            radius = _WIDER * (radius or oracle.threshold("same_person"))
-    return {"method": method, "problem": "Eq. 3 is degenerate at every radius tried"}
+    settings = Settings(proximity="paper", repulsion=repulsion)
+    best = oracle.meter.run(_sweep(tracks, oracle, settings))
+    literal = {"proximity": "paper", "solver": "anneal", "repulsion": repulsion, **best}
+    try:
+        return _row(f"{method} (best R and σ)" if best else method, tracks, oracle, **literal)
+    except InputError:
+        return {"method": method, "problem": "Eq. 3 is degenerate at every radius tried"}
+
+
+def _sweep(tracks: Sequence[Track], oracle: Oracle, settings: Settings) -> Asking[dict[str, float]]:
+    """The R and σ with the best adjusted Rand index. It is free work, so it needs a guide."""
+    terms = oracle.meter.terms(tracks[0].faces[0])
+    if not terms.guide or len(tracks) > paper.MOST_TRACKS:
+        return {}
+    roster = Roster(terms, settings)
+    roster.add(tracks)
+    yield from roster.look()
+    rules = roster.rules()
+    people = np.array([entry.track.source.partition("/")[0] for entry in roster.entries])
+    defaults = terms.guide.thresholds
+    scale = defaults.same_person if defaults else oracle.threshold("same_person")
+
+    def compute(space: Space) -> dict[str, float]:
+        vectors, scored = Tracks(space.metric, space.rows(roster.faces), roster.lengths), []
+        for radius in (round(share * scale, 4) for share in _RADII):
+            try:
+                _, proximities = paper_proximities(vectors, radius)
+            except InputError:
+                continue
+            for sigma in paper.sigmas(proximities, _SIGMAS):
+                labels = paper.solve(proximities, 0, rules, replace(settings, sigma=sigma)).labels
+                scores = grouping_scores([people[labels == n].tolist() for n in set(labels)])
+                scored.append((scores["adjusted_rand_index"], {"radius": radius, "sigma": sigma}))
+        return max(scored, key=lambda entry: entry[0])[1] if scored else {}
+
+    topic = f"sweep {settings} {people.tolist()} {roster.firsts}"
+    return (yield Rank(roster.free_block, topic, roster.faces, compute)) if roster.faces else {}
 
 
 def _row(method: str, tracks: Sequence[Track], oracle: Oracle, **settings: Any) -> dict[str, Any]:
@@ -55,4 +97,4 @@ def _row(method: str, tracks: Sequence[Track], oracle: Oracle, **settings: Any) 
         raise BudgetSpent(result.stopped)
     scores = evaluate(result, "folders")
     del scores["kind"]
-    return {"method": method, "radius": result.radius, **scores}
+    return {"method": method, "radius": result.radius, "sigma": result.sigma, **scores}
