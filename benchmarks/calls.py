@@ -89,8 +89,8 @@ def sheets(bench: Bench) -> None:
         result = select(list(faces), oracle, threshold=threshold)
         return f"{len(result.kept)} kept, {_misplaced(result, scored)} misplaced"
 
-    def gather(oracle: Oracle) -> str:
-        result = group(poses, oracle)
+    def gather(threshold: float, oracle: Oracle) -> str:
+        result = group(poses, oracle, threshold=threshold)
         return f"{len(result.people)} people, ARI {evaluate(result)['adjusted_rand_index']:.3f}"
 
     with RekognitionStandIn(Oracle("arcface")) as server:
@@ -99,7 +99,8 @@ def sheets(bench: Bench) -> None:
             "`select` ORL at 0.092": functools.partial(thin, orl, 0.092),
             "`select` ORL, shuffled": functools.partial(thin, shuffled(orl, SHUFFLES[0]), 0.092),
             "`select` `wild` at 0.134": functools.partial(thin, wild, 0.134),
-            "`group` `poses`": gather,
+            "`group` `poses` at 0.28": functools.partial(gather, 0.28),
+            "`group` `poses` at 0.2": functools.partial(gather, 0.2),
         }.items():
             rows.append([name])
             for size in (1, 20):
