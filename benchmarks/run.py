@@ -19,6 +19,7 @@ import grouping
 import library
 import serving
 import speed
+import watching
 from common import Bench
 
 SECTIONS = {
@@ -38,6 +39,8 @@ SECTIONS = {
     "photos": speed.photos,
     "vectors": speed.vectors,
     "video": speed.video,
+    "watch": watching.visits,
+    "watch-memory": watching.memory,
     "serve": serving.loads,
     "features": features.timings,
 }

@@ -8,6 +8,7 @@ TYPE_CHECKING = False  # importing `typing` would cost more than all the rest of
 if TYPE_CHECKING:
     from owca_plugin.api.audit import audit as audit
     from owca_plugin.api.embed import embed as embed
+    from owca_plugin.api.events import Event as Event
     from owca_plugin.api.gallery import Gallery as Gallery
     from owca_plugin.api.gate import Gate as Gate
     from owca_plugin.api.group import Grouper as Grouper
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from owca_plugin.api.reading import load_tracks as load_tracks
     from owca_plugin.api.select import select as select
     from owca_plugin.api.selector import Selector as Selector
+    from owca_plugin.api.watch import watch as watch
     from owca_plugin.errors import BoundExceeded as BoundExceeded
     from owca_plugin.errors import BudgetSpent as BudgetSpent
     from owca_plugin.errors import InputError as InputError
@@ -53,6 +55,7 @@ _EXPORTS = {
     "api.audit": "audit",
     "api.embed": "embed",
     "api.gallery": "Gallery",
+    "api.events": "Event",
     "api.gate": "Gate",
     "api.group": "Grouper group",
     "api.identify": "identify",
@@ -60,6 +63,7 @@ _EXPORTS = {
     "api.reading": "load_faces load_tracks",
     "api.select": "select",
     "api.selector": "Selector",
+    "api.watch": "watch",
     "errors": "BoundExceeded BudgetSpent InputError MissingAnswer NoFace NotReady OwcaError "
     "ProviderError StoreError Throttled TryAgain UsageError",
     "face": "Face Track",

@@ -56,6 +56,13 @@ block_size = click.option(
     metavar="B",
     help="Decide this many faces or tracks together. A larger block may ask for more distances.",
 )
+fps = click.option(
+    "--fps",
+    default=5.0,
+    show_default=True,
+    metavar="N",
+    help="Look at this many frames in each second of video.",
+)
 inputs = click.argument("inputs", nargs=-1, required=True, type=ANY_PATH, metavar="INPUT...")
 
 csv = click.option(
@@ -153,13 +160,7 @@ measuring = _together(
         multiple=True,
         help="Leave this folder out. It can be given several times.",
     ),
-    click.option(
-        "--fps",
-        default=5.0,
-        show_default=True,
-        metavar="N",
-        help="Look at this many frames in each second of video.",
-    ),
+    fps,
     measuring_a_gallery,
 )
 

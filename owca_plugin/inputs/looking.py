@@ -95,6 +95,8 @@ class Lookout:
         spots = self._detect(picture, change.regions if change.searches else [], stirred, still)
         if not change.searches and len(spots) < len(stirred):  # a face may have moved far
             spots = self._detect(picture, change.regions, stirred, still)
+        if cut_off := [s.box for s in spots if _is_cut_off(s.box, picture)]:
+            spots = self._detect(picture, change.regions, stirred + cut_off, still)
         look, self._known = Look(list(still), Findings([], [])), list(still.values())
         for spot in spots:
             cutout = cut_out(picture, spot)
@@ -152,6 +154,13 @@ def _regions(changed: list[Box], faces: list[Box], size: tuple[int, int]) -> lis
         else:
             regions.append(box)
     return regions if sum(map(area, regions)) < _WHOLE_SHARE * size[0] * size[1] else None
+
+
+def _is_cut_off(box: Box, picture: Picture) -> bool:
+    """Whether a face lies so near the edge of a look that its landmarks can't be trusted."""
+    needed = _widened(box, _FACE_MARGIN / 4, picture.size)
+    regions = picture.regions
+    return regions is not None and all(_shared(needed, each) < area(needed) for each in regions)
 
 
 def _widened(box: Box, share: float, size: tuple[int, int]) -> Box:

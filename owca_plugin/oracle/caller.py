@@ -10,6 +10,7 @@ from contextlib import nullcontext
 from contextvars import copy_context
 from functools import partial
 from typing import TYPE_CHECKING, TypeVar
+from weakref import WeakSet
 
 from owca_plugin.errors import BudgetSpent, OwcaError, ProviderError, Throttled, TryAgain
 from owca_plugin.forks import Lock, PerProcess
@@ -41,6 +42,7 @@ class Caller:
         self._concurrency = concurrency or provider.concurrency
         self._slots = PerProcess(partial(threading.Semaphore, concurrency)) if concurrency else None
         self._pacer = Pacer(provider.settings.get("qps"))
+        self._running: WeakSet[threading.Event] = WeakSet()
         self._pool = PerProcess(partial(ThreadPoolExecutor, self._concurrency, "owca-call"))
         self._is_prepared = self._has_replied = False
         self._preparing = Lock()
@@ -94,6 +96,7 @@ class Caller:
                 job()
             return
         cancelled = threading.Event()
+        self._running.add(cancelled)
         futures = []
         try:
             for job in jobs:
@@ -111,6 +114,9 @@ class Caller:
             raise min(errors, key=lambda e: (type(e) is CancelledError, type(e) is BudgetSpent))
 
     def close(self) -> None:
+        """Calls in flight finish, but other threads' retries stop."""
+        for cancelled in list(self._running):
+            cancelled.set()
         if pool := self._pool.take():
             pool.shutdown()
 

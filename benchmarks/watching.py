@@ -1,0 +1,159 @@
+"""`watch`, and what looking only at changes costs in tracks."""
+
+from __future__ import annotations
+
+import csv
+import itertools
+import os
+import resource
+import subprocess
+import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import av
+import numpy as np
+from common import OWCA, Bench, table
+from PIL import Image
+
+from owca_plugin import Gallery, Oracle, Track, load_faces, load_tracks, watch
+from owca_plugin.api.reading import free_block
+from owca_plugin.face import Loaded
+from owca_plugin.inputs.reader import Reading
+from owca_plugin.testing import FaceppStandIn
+from owca_plugin.tracking.tracker import Tracker
+
+_DECODE = "import av, sys\nfor frame in av.open(sys.argv[1]).decode(video=0): pass"
+
+
+def visits(bench: Bench) -> None:
+    _calls(bench)
+    _tracks(bench)
+    _empty_scene(bench)
+
+
+def memory(bench: Bench) -> None:
+    """Drawn faces from the tests, so that each of 10,000 visitors is a new person."""
+    tests = Path(__file__).parent.parent / "tests"
+    sys.path.append(str(tests))
+    os.environ["PYTHONPATH"] = os.pathsep.join([*sys.path[1:]])
+    import toys
+
+    gallery, rows = toys.album(bench.scratch / "toys", people=50, each=1), []
+    for count in (1000, 10_000):
+        scenes = (toys.scene((toys.face(n, side=56), (4, 4)), size=(64, 64)) for n in range(count))
+        video = _write(bench.scratch / "crowd.mp4", (s for s in scenes for _ in (1, 2)), rate=5)
+        cost = bench.run(
+            *OWCA, "watch", video, "--provider", "toy", "--gallery", gallery, repeats=1
+        )
+        rows.append([f"{count:,}", f"{cost.megabytes:.0f}"])
+    table(["Visitors", "Peak MB"], rows)
+
+
+def _calls(bench: Bench) -> None:
+    """Four signers are each enrolled from a clip that is left out. The fifth is a stranger."""
+    folder = bench.data / "video/signers"
+    with (bench.data / "video/signers.csv").open() as file:
+        labels = {row["clip"]: row["person"] for row in csv.DictReader(file)}
+    enrolled = {"p1": "again.mkv", "p2": "milk.mkv", "p3": "learn.mkv", "p4": "eat.mkv"}
+    clips = [clip for clip in sorted(labels) if clip not in enrolled.values()]
+    shown = [labels[clip] for clip in clips for _ in _frames(folder / clip)]
+    frames = (frame for clip in clips for frame in _frames(folder / clip))
+    video, rows = _write(bench.scratch / "joined.mp4", frames, rate=30), []
+    with FaceppStandIn(Oracle("arcface")) as server:
+        os.environ.update(server.environment)
+        gallery = Gallery(None, Oracle("facepp", cache=False))
+        for name, clip in enrolled.items():
+            for face in load_faces(folder / clip, fps=0.5):
+                gallery.add(name, face)
+        left = [event for event in watch(video, gallery=gallery) if event.event == "left"]
+        truth = [shown[round(event.time * 30)] for event in left]
+        pairs = [{e.name, t} for e, t in zip(left, truth, strict=True) if e.name]
+        wrong = sum(len(pair) > 1 and pair != {"p1", "p4"} for pair in pairs)  # may be one person
+        missed = sum(not e.name and t in enrolled for e, t in zip(left, truth, strict=True))
+        stays = len(list(itertools.groupby(shown)))
+        rows.append([stays, len(left), f"{server.requests / len(left):.2f}", wrong, missed])
+    table(["Stays", "Visits", "Paid calls a visit", "Wrong names", "Enrolled but unnamed"], rows)
+
+
+def _tracks(bench: Bench) -> None:
+    rows = []
+    videos = [
+        p for p in sorted((bench.data / "video").rglob("*")) if p.suffix in (".mkv", ".gif", ".mp4")
+    ]
+    for provider in ("sface", "arcface"):
+        oracle = Oracle(provider)
+        lasting = as_tracks = as_visits = 0
+        for video in videos:
+            whole = [t for t in _whole_tracks(video, oracle) if t.end - t.start >= 0.999]
+            ours, events = load_tracks(video, oracle), list(watch(video, oracle))
+            ends = {e.visit: e.time for e in events}
+            stays = [(e.time, ends[e.visit], e.box) for e in events if e.box]
+            lasting += len(whole)
+            as_tracks += sum(
+                _shows(t, [(o.start, o.end, o.faces[0].box) for o in ours]) for t in whole
+            )
+            as_visits += sum(_shows(t, stays) for t in whole)
+        rows.append([f"`{provider}`", lasting, as_tracks, as_visits])
+    table(["Models", "Tracks of a second, with whole looks", "Found as tracks", "As visits"], rows)
+
+
+def _whole_tracks(video: Path, oracle: Oracle) -> list[Track]:
+    """The same tracker, given every face of every sample."""
+    tracker = Tracker(video.name, Reading().fps)
+    for scene in oracle.reader.scenes(video, Reading(), Loaded()):
+        tracker.pass_time(scene.moment)
+        if scene.faces:
+            block = free_block(oracle, scene.faces[0], oracle.ledger)
+            oracle.meter.run(tracker.see(block, scene.faces, scene.moment))
+    return tracker.tracks
+
+
+def _shows(track: Track, spans: list[tuple]) -> bool:
+    """Whether some span shares time with the track, and began where one of its faces is."""
+    return any(
+        start <= track.end and end >= track.start and np.abs(np.subtract(box, f.box)).max() < f.size
+        for start, end, box in spans
+        for f in track.faces
+    )
+
+
+def _empty_scene(bench: Bench) -> None:
+    """A room with new noise in every frame, as a camera's 4 Mbit/s stream. Whole processes."""
+    room = next(_frames(bench.data / "video/one-by-one-person-detection.mp4")).resize((1920, 1080))
+    noise = np.random.default_rng(0).normal(0, 6, (1200, 1920, 1)).astype(np.int16)
+    frames = (
+        (room + noise[n * 37 % 120 :][:1080]).clip(0, 255).astype(np.uint8) for n in range(60)
+    )
+    clip = _write(bench.scratch / "empty.ts", frames, rate=15, b="4M", g="30", bf="0")
+    video = bench.scratch / "empty.h264"
+    with av.open(clip) as source:
+        video.write_bytes(b"".join(map(bytes, source.demux(video=0))) * 15)
+    alone = _cpu_seconds(sys.executable, "-c", _DECODE, video)
+    ours = _cpu_seconds(*OWCA, "watch", video)
+    table(
+        ["A minute of an empty 1080p scene", "Decoding alone", "`watch`", "Times"],
+        [["CPU seconds", f"{alone:.2f}", f"{ours:.2f}", f"{ours / alone:.2f}"]],
+    )
+
+
+def _cpu_seconds(*command: object) -> float:
+    before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+    subprocess.run(list(map(str, command)), check=True)
+    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
+
+
+def _frames(path: Path) -> Iterator[Image.Image]:
+    with av.open(path) as container:
+        yield from (frame.to_image() for frame in container.decode(video=0))
+
+
+def _write(path: Path, frames: Iterable[object], rate: int, **options: str) -> Path:
+    with av.open(path, "w") as container:
+        stream = container.add_stream("libx264", rate, {"preset": "veryfast", **options})
+        for number, pixels in enumerate(map(np.asarray, frames)):
+            if not number:
+                stream.height, stream.width = pixels.shape[:2]
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, "rgb24")))
+        container.mux(stream.encode())
+    return path
