@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from common import Bench, shuffled, table
+from common import Bench, person, shuffled, table
 from PIL import Image
 
 from owca_plugin import Comparer, Face, Gallery, Oracle, audit
@@ -157,7 +157,11 @@ def plant(folders: dict[str, list], seed: int) -> tuple[dict, set[str], set[froz
 def score(result, strays: set[str], twins: set[frozenset[str]]) -> tuple[int, int, int, int]:
     sources = {entry.face.source for entry in result.misfiled}
     pairs = {frozenset(pair.names) for pair in result.same_person}
-    false_alarms = len(sources - strays) + len(pairs - twins) + len(result.mixed)
+    false_alarms = (
+        len(sources - strays)
+        + len(pairs - twins)
+        + len(result.mixed.keys() - set(map(person, strays)))
+    )
     return len(sources & strays), len(pairs & twins), false_alarms, result.ledger.paid_calls
 
 

@@ -92,7 +92,7 @@ def _run(auditing: Auditing, oracle: Oracle) -> str | None:
     """Returns why it stopped early, if a cap made it."""
     try:
         oracle.meter.run(auditing.plan())
-        stopped = confirm_all(oracle, auditing.checks)
+        stopped = confirm_all(oracle, auditing.blocks[0].terms, auditing.checks)
     except BudgetSpent as spent:
         stopped = str(spent)
     for block in auditing.blocks:

@@ -22,8 +22,9 @@ from owca_plugin.identification.roster import Roster
 from owca_plugin.identification.search import Search, in_blocks, sift, unusable
 from owca_plugin.ledger import Ledger
 
-_AT_ONCE = 1000
-"""Searches in one round. The more there are, the more of their pairs can share a call."""
+_AT_ONCE = 32
+"""Searches in one round, for each face that a call takes. More would share more calls, but would
+also spread a cap's last calls over more searches, and so finish fewer."""
 
 
 @dataclass
@@ -91,7 +92,9 @@ class Lookup:
                 self._shortlist(searches, outcome)
         except BudgetSpent as spent:
             outcome.stopped = str(spent)
-        outcome.stopped = confirm_all(self.oracle, outcome.searches) or outcome.stopped
+        outcome.stopped = (
+            confirm_all(self.oracle, outcome.terms, outcome.searches) or outcome.stopped
+        )
         for block in outcome.blocks:
             block.finish()
         return outcome
@@ -157,10 +160,12 @@ class Confirming(Protocol):
     def confirm(self) -> Asking[None]: ...
 
 
-def confirm_all(oracle: Oracle, works: Sequence[Confirming]) -> str | None:
+def confirm_all(oracle: Oracle, terms: Terms, works: Sequence[Confirming]) -> str | None:
     """Run them side by side. If a cap stops them, say so, and finish those that need no call."""
     try:
-        oracle.meter.run(together((work.confirm() for work in works), _AT_ONCE))
+        oracle.meter.run(
+            together((work.confirm() for work in works), _AT_ONCE * terms.faces_per_call)
+        )
     except BudgetSpent as spent:
         for work in works:
             with suppress(BudgetSpent):

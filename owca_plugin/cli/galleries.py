@@ -35,7 +35,7 @@ _MOST_LINES = 20
 @options.threshold
 @options.block_size
 @options.measuring
-def identify(inputs: tuple[Path, ...], gallery: Path, **given: Any) -> None:
+def identify(inputs: tuple[Path, ...], **given: Any) -> None:
     """Say which known person each face is, in about one paid call a face.
 
     INPUT is a folder, picture or video, or a table of embeddings. A video gets one answer for each
@@ -45,6 +45,7 @@ def identify(inputs: tuple[Path, ...], gallery: Path, **given: Any) -> None:
     from owca_plugin.cli.session import open_session
 
     settings = {name: given[name] for name in ("threshold", "block_size")}
+    gallery = given["gallery"]
     with open_session(given, (*inputs, gallery)) as session:
         if session.is_dry:
             return _estimate(

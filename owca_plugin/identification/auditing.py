@@ -11,7 +11,7 @@ from dataclasses import replace
 from owca_plugin.asking import Asking, Compare, Embed, Faceless, Rank, Space
 from owca_plugin.blocks import Block, Terms
 from owca_plugin.face import Face
-from owca_plugin.identification.limits import measured_threshold
+from owca_plugin.identification.limits import CLOSE_CALL, measured_threshold
 from owca_plugin.identification.result import Misfiled, SamePerson
 from owca_plugin.identification.search import unusable
 from owca_plugin.identification.suspicions import Survey, Suspect, Twins
@@ -84,13 +84,12 @@ class Auditing:
         return sorted(found, key=lambda pair: pair.distance)
 
     def misfiled(self, threshold: float, same: list[SamePerson]) -> list[Misfiled]:
-        """A face that is only nearer to a twin of its folder is where it should be."""
+        """A face that matches another folder of the same person is not misfiled."""
         twins = {frozenset(pair.names) for pair in same}
         return [
             entry
             for entry, suspect in self._odd(threshold)
-            if (entry.likely or suspect.faction is None)
-            and not ({entry.name, entry.likely} in twins and entry.distance <= threshold)
+            if (entry.likely or suspect.faction is None) and {entry.name, entry.likely} not in twins
         ]
 
     def mixed(self, threshold: float) -> dict[str, list[Face]]:
@@ -127,20 +126,19 @@ class Auditing:
         return suspects, twins
 
     def _odd(self, threshold: float) -> Iterator[tuple[Misfiled, Suspect]]:
-        """The suspects that match another folder better than their own, or are far from theirs."""
+        """The suspects that are far from their folder, or match another one clearly better."""
+        margin = CLOSE_CALL * threshold
         for check, suspect in self._suspects.items():
             if not (own := self._own_distances(check)):
                 continue
             usual, rival = min(own, key=own.__getitem__), check.others[-1]
             entry = Misfiled(check.face, self.owners[check.face], usual, own[usual])
             distance = math.inf if rival in own else check.distances.get(rival, math.inf)
-            if distance <= threshold and distance < entry.distance:
+            if is_matched := distance <= threshold and distance < entry.distance:
                 likely = self.owners[rival]
-                yield (
-                    replace(entry, likely=likely, likely_face=rival, likely_distance=distance),
-                    suspect,
-                )
-            elif suspect.is_far and entry.distance > threshold:
+                entry = replace(entry, likely=likely, likely_face=rival, likely_distance=distance)
+            is_far = suspect.is_far and entry.distance > threshold + margin
+            if is_far or (is_matched and entry.distance > distance + margin):
                 yield entry, suspect
 
     def _own_distances(self, check: Check) -> dict[Face, float]:

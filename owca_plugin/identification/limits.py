@@ -15,7 +15,7 @@ _USUAL_CHANCES = 2000
 """A provider's default threshold is taken to suit a search among this many faces."""
 _SHRINKAGE = 0.033
 """A limit that is shorter by this share lets through about 1/e as many strangers."""
-_REACH, _LONGEST_REACH = 1.07, 1.2
+_REACH, _LONGEST_REACH = 1.065, 1.2
 """Times the guide's threshold. At the first, about one stranger in five is worth a call."""
 
 CLOSE_CALL = 0.2

@@ -4,18 +4,22 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from owca_plugin.asking import Asking
+import numpy as np
+
+from owca_plugin.asking import Asking, Rank, Space
 from owca_plugin.blocks import Block, eq5_bound
-from owca_plugin.face import Face
+from owca_plugin.face import Face, Floats
 from owca_plugin.identification import limits
-from owca_plugin.selection.memory import Memory, Neighbour
+from owca_plugin.selection.memory import Memory
 
 _NEIGHBOURS = 10
 _MOST_CANDIDATES, _MOST_OF_A_PERSON = 5, 3
+_EDGE, _MOST_TO_AVERAGE = (0.93, 1.05), 20
+"""The edge is in shares of the reach."""
 _FEWEST_TO_MEASURE = 30
 """Fewer people say too little about the scale of a guide that states no threshold."""
 
@@ -76,27 +80,39 @@ class Roster:
         count, most = (1, 1) if guide.is_provider else (_NEIGHBOURS, _MOST_CANDIDATES)
         reach = math.inf if guide.is_provider else (yield from self._reach(block))
         faces = [face for query in queries for face in query]
-        nearest = dict(
-            zip(faces, (yield from self._memory.nearest(block, faces, count)), strict=True)
-        )
-        lists = [self._within(reach, {f: nearest[f] for f in query})[:most] for query in queries]
+        nearest = yield from self._memory.nearest(block, faces, count)
+        near = [
+            Candidate(face, enrolled, self.owners[enrolled], guess)
+            for face, neighbours in zip(faces, nearest, strict=True)
+            for enrolled, guess in neighbours
+            if guess <= _EDGE[1] * reach
+        ]
+        by_face = defaultdict(list)
+        for candidate in (yield from self._worth_a_call(block, near, reach)):
+            by_face[candidate.face].append(candidate)
+        lists = [_varied([c for face in query for c in by_face[face]])[:most] for query in queries]
         room, margin = _allowance(block), limits.CLOSE_CALL * reach
         return [Shortlist(each[:room], margin, len(each) <= room) for each in lists]
 
-    def _within(self, reach: float, nearest: dict[Face, list[Neighbour]]) -> list[Candidate]:
-        found = [
-            Candidate(face, enrolled, self.owners[enrolled], guess)
-            for face, neighbours in nearest.items()
-            for enrolled, guess in neighbours
-            if guess <= reach
-        ]
-        listed: Counter[str] = Counter()
-        candidates = []
-        for candidate in sorted(found, key=lambda candidate: candidate.guess):
-            listed[candidate.name] += 1
-            if listed[candidate.name] <= _MOST_OF_A_PERSON:
-                candidates.append(candidate)
-        return candidates
+    def _worth_a_call(
+        self, block: Block, near: list[Candidate], reach: float
+    ) -> Asking[list[Candidate]]:
+        """At the edge of the reach, a person's average face is a better judge than one photo."""
+        doubtful = [each for each in near if each.guess > _EDGE[0] * reach]
+        groups = [[each.face, *self.people[each.name][:_MOST_TO_AVERAGE]] for each in doubtful]
+        if not groups:
+            return near
+
+        def to_averages(space: Space) -> Floats:
+            rows = [space.rows(group) for group in groups]
+            averages = space.metric.prepare(np.array([own[1:].mean(axis=0) for own in rows]))
+            space.metric.computed += len(rows)
+            return space.rounded(space.metric.along(np.array([own[0] for own in rows]), averages))
+
+        topic = f"averages {[len(group) for group in groups]}"
+        guesses = yield Rank(block, topic, list(itertools.chain(*groups)), to_averages)
+        far = {each for each, guess in zip(doubtful, guesses, strict=True) if guess > reach}
+        return [each for each in near if each not in far]
 
     def _everyone(self, face: Face, room: int) -> Shortlist:
         """Trying only some of the people would cost much, and could name a look-alike."""
@@ -118,6 +134,17 @@ class Roster:
             self._measured = yield from limits.measured_threshold(block, self.owners)
             self._measured_among = size
         return limits.reach(self._measured, size)
+
+
+def _varied(candidates: list[Candidate]) -> list[Candidate]:
+    """Nearest first, without letting one person's many photos crowd out the others."""
+    listed: Counter[str] = Counter()
+    kept = []
+    for candidate in sorted(dict.fromkeys(candidates), key=lambda candidate: candidate.guess):
+        listed[candidate.name] += 1
+        if listed[candidate.name] <= _MOST_OF_A_PERSON:
+            kept.append(candidate)
+    return kept
 
 
 def _allowance(block: Block) -> int:

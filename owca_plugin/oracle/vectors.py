@@ -19,6 +19,7 @@ from owca_plugin.forks import KeyedLocks
 from owca_plugin.geometry.metrics import METRICS
 from owca_plugin.ledger import Ledger
 from owca_plugin.oracle.caller import Caller
+from owca_plugin.oracle.packing import Question
 from owca_plugin.plugins.answers import checked_embedding
 from owca_plugin.plugins.contracts import Embedder
 from owca_plugin.stores.embeddings import decoded, embedding_key, encoded
@@ -95,6 +96,38 @@ class Vectors:
         return self._distances([(a, b)])[0]
 
     def compare(self, requests: Sequence[Compare]) -> list[list[Answer]]:
+        """A paid embedding that may not be stored leaves its distances, so it is bought once."""
+        if self.provider.free or self._stores.tape.is_on:
+            return self._compare(requests)
+        known = [[self._kept(Question(*p, r.block.ledger)) for p in r.pairs] for r in requests]
+        missing = [
+            Compare(r.block, [p for p, kept in zip(r.pairs, own, strict=True) if kept is None])
+            for r, own in zip(requests, known, strict=True)
+        ]
+        bought: list[Answer] = []
+        for request, answers in zip(missing, self._compare(missing), strict=True):
+            bought += answers
+            for pair, answer in zip(request.pairs, answers, strict=True):
+                if isinstance(answer, float):
+                    question = Question(*pair, request.block.ledger)
+                    self._distance_shelf(question).put(question.key, answer)
+        rest = iter(bought)
+        return [[next(rest) if kept is None else kept for kept in own] for own in known]
+
+    def _kept(self, question: Question) -> float | None:
+        if not isinstance(stored := self._distance_shelf(question).get(question.key), float | int):
+            return None
+        question.ledger.add(cache_hits=1)
+        return float(stored)
+
+    def _distance_shelf(self, question: Question) -> Shelf:
+        retentions = {question.a.retention, question.b.retention}
+        is_wanted = Retention.DISTANCES in retentions and Retention.NOTHING not in retentions
+        return (
+            self._stores.shelf(self.provider) if is_wanted and self.provider.stored else NoShelf()
+        )
+
+    def _compare(self, requests: Sequence[Compare]) -> list[list[Answer]]:
         self._embed((f, r.block.ledger) for r in requests for pair in r.pairs for f in pair)
         pairs = [pair for request in requests for pair in request.pairs]
         answers = itertools.chain.from_iterable(

@@ -9,7 +9,7 @@ import numpy as np
 
 from owca_plugin.asking import Asking, Rank, Space
 from owca_plugin.blocks import Block
-from owca_plugin.face import Face, Track
+from owca_plugin.face import Face, Floats, Track
 
 _WITNESSES = 50
 """How many of a folder's photos are enough to show whose folder it is."""
@@ -40,15 +40,25 @@ def subjects_of(block: Block, photos: list[list[Face]]) -> Asking[list[Face]]:
     if not block.terms.guide or all(len(faces) == 1 for faces in photos):
         return [max(faces, key=lambda face: face.area) for faces in photos]
 
+    known = block.terms.guide.thresholds
+    far = known.max_same_person if known else np.inf
+
     def choose(space: Space) -> list[int]:
+        def gaps(a: list[Face], b: list[Face]) -> Floats:
+            """All strangers count as equally far, so that the largest of them wins a tie."""
+            return np.minimum(space.between(a, b), far)
+
+        def nearest_to(anchor: Face, faces: list[Face]) -> int:
+            return int(np.lexsort(([-face.area for face in faces], gaps([anchor], faces)[0]))[0])
+
         some = photos[:_WITNESSES]
         witnesses = list(itertools.chain(*some))
         starts = list(itertools.accumulate(map(len, some[:-1]), initial=0))
-        nearest = np.minimum.reduceat(space.between(witnesses, witnesses), starts, axis=1)
+        nearest = np.minimum.reduceat(gaps(witnesses, witnesses), starts, axis=1)
         totals = dict(zip(witnesses, nearest.sum(axis=1).round(3).tolist(), strict=True))
         # One face decides for all the photos, so that a couple's folder doesn't take from both.
         anchor = min(witnesses, key=lambda face: (totals[face], -face.size))
-        return [int(space.between([anchor], faces).argmin()) for faces in photos]
+        return [nearest_to(anchor, faces) for faces in photos]
 
     topic = f"subjects {[len(faces) for faces in photos]}"
     places = yield Rank(block, topic, list(itertools.chain(*photos)), choose)

@@ -1,0 +1,110 @@
+"""`audit` and `owca audit`."""
+
+import shutil
+
+import pytest
+
+import toys
+from owca_plugin import Oracle, audit, compares_many
+from support import ORL_EMBEDDINGS, encoded, put, visible
+
+FOUND = {"s2/stray.png": "s1", "s3/stranger.png": None, "s6/visitor.png": "s5"}
+
+
+def paid(provider=toys.distance, **settings):
+    return Oracle(provider, detector="toy", guide="toy", cache=False, fingerprint="1", **settings)
+
+
+def findings(result):
+    misfiled = {entry.face.source: entry.likely for entry in result.misfiled}
+    return misfiled, [pair.names for pair in result.same_person], list(result.mixed)
+
+
+@pytest.fixture
+def people(tmp_path):
+    folder = toys.album(tmp_path / "people", people=5, each=4)
+    pictures = {
+        "s2/stray": (1, 9),
+        "s3/stranger": (99, 0),
+        "s4 again/1": (4, 9),
+        "s6/1": (6, 0),
+        "s6/visitor": (5, 9),
+        "s7/1": (7, 0),
+        "s7/2": (8, 0),
+        "s9/1": (9, 0),
+        "s9/tiny": (1, 0, 16),
+    }
+    for name, who in pictures.items():
+        put(folder / f"{name}.png", encoded(toys.photo(*who), "PNG"))
+    return folder
+
+
+def test_the_command_lists_each_kind_of_fault_and_changes_nothing(owca, people, tmp_path):
+    before, report = visible(people), tmp_path / "audit.html"
+    document = owca("audit", people, "--provider", "toy", "--json", "--report", report).json
+    assert {entry["source"]: entry["likely"] for entry in document["misfiled"]} == FOUND
+    assert (document["kind"], document["same_person"]) == ("audit", [["s4", "s4 again"]])
+    assert (document["mixed"], document["undecided"]) == (["s7"], [])
+    assert [entry["source"] for entry in document["skipped"]] == ["s9/tiny.png"]
+    assert report.read_text().count("<img") == 3 + 2 + 3 + 2 + 2
+    summary = owca("audit", people, "--provider", "toy", "--csv", tmp_path / "audit.csv").out
+    assert "s2/stray.png looks like s1" in summary
+    assert len((tmp_path / "audit.csv").read_text().splitlines()) == 1 + 3 + 1 + 2
+    assert visible(people) == before
+
+
+def test_a_gallery_in_order_takes_no_call(tmp_path):
+    result = audit(toys.album(tmp_path, people=5, each=4), paid(), threshold=0.25)
+    assert (findings(result), result.ledger.asked, result.exhaustive_calls) == (
+        ({}, [], []),
+        0,
+        190,
+    )
+
+
+def test_the_guide_alone_accuses_nobody(people):
+    assert findings(audit(people, paid(lambda a, b: 0.26), threshold=0.25)) == ({}, [], [])
+
+
+def test_a_provider_that_compares_many_takes_a_call_for_each_suspicion(people):
+    @compares_many(faces_per_call=20)
+    def many(face, others):
+        return [toys.distance(face, other) for other in others]
+
+    results = [audit(people, paid(provider), threshold=0.25) for provider in (toys.distance, many)]
+    assert [findings(result) for result in results] == [(FOUND, [("s4", "s4 again")], ["s7"])] * 2
+    assert [result.ledger.paid_calls for result in results] == [11, 5]
+
+
+def test_a_cap_leaves_the_other_suspects_undecided(people):
+    result = audit(people, paid(max_calls=10, concurrency=1), threshold=0.25)
+    (undecided,) = result.undecided
+    assert result.partial
+    assert findings(result)[0] == {s: name for s, name in FOUND.items() if s != undecided.source}
+
+
+def test_an_audit_replays(people, tmp_path):
+    live = audit(people, paid(record=tmp_path / "tape.jsonl"), threshold=0.25)
+    replayed = audit(people, paid(replay=tmp_path / "tape.jsonl"), threshold=0.25)
+    assert (findings(replayed), replayed.ledger.attempts) == (findings(live), 0)
+
+
+def test_a_copy_of_a_picture_in_the_wrong_folder_is_the_one_that_is_listed(tmp_path):
+    folder = toys.album(tmp_path, people=3, each=3)
+    shutil.copy(folder / "s1/1.png", folder / "s2/copy.png")
+    assert findings(audit(folder, "toy")) == ({"s2/copy.png": "s1"}, [], [])
+
+
+def test_an_audit_needs_a_guide(owca, people):
+    assert owca("audit", people, "--provider", "toy", "--guide", "none").refused(2, "--guide")
+
+
+@pytest.mark.parametrize("guide", [None, lambda vector: vector])
+def test_faults_are_found_among_real_embeddings(tmp_path, guide):
+    moves = {"s1/1.": "s2/x.", "s3/5.": "s40/x.", "s7/1.": "twin/1.", "s7/2.": "twin/2."}
+    text = ORL_EMBEDDINGS.read_text()
+    for old, new in moves.items():
+        text = text.replace(f"\n{old}", f"\n{new}")
+    (tmp_path / "people.csv").write_text(text)
+    result = audit(tmp_path / "people.csv", Oracle("cosine", guide=guide))
+    assert findings(result) == ({"s2/x.pgm": "s1", "s40/x.pgm": "s3"}, [("twin", "s7")], [])
