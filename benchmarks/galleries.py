@@ -17,7 +17,9 @@ import numpy as np
 from common import Bench, person, shuffled, table
 from PIL import Image
 
-from owca_plugin import Comparer, Face, Gallery, Oracle, audit
+from owca_plugin import Comparer, Face, Gallery, Oracle, audit, identify
+from owca_plugin.face import digest
+from owca_plugin.identification.result import Audit
 
 SEEDS = range(5)
 MISFILED, SPLIT = 20, 5
@@ -125,7 +127,7 @@ def auditing(bench: Bench) -> None:
         "Paid, pair by pair": partial(_paid_on_pictures, arcface, 1),
         "Paid, 18 faces a call": partial(_paid_on_pictures, arcface, 18),
     }
-    scores = defaultdict(list)
+    library, scores = Library(bench.data / "library", half=1), defaultdict(list)
     for seed in range(10):
         root = bench.scratch / f"planted-{seed}"
         filed, strays, twins = plant(folders, seed)
@@ -134,9 +136,20 @@ def auditing(bench: Bench) -> None:
             (root / name).symlink_to(photo)
         for label, oracle in oracles.items():
             scores[label].append(score(audit(root, oracle()), strays, twins))
+        scores["Paid, on `library`"].append(_audit_a_table(bench, library, seed))
     headings = [f"Misfiled found, of {MISFILED}", f"Split found, of {SPLIT}", "False alarms"]
     rows = [[label, *map(_spread, zip(*each, strict=True))] for label, each in scores.items()]
     table(["Provider", *headings, "Paid calls"], rows)
+
+
+def _audit_a_table(bench: Bench, library: Library, seed: int) -> tuple[int, int, int, int]:
+    """As many people as `wild` has, of whom 100 have four photos or more."""
+    names = sorted(shuffled(library.asked, seed), key=lambda name: len(library.photos[name]) < 4)
+    folders = {name: library.photos[name][:12] for name in names[:100] + names[-213:]}
+    filed, strays, twins = plant(folders, seed)
+    with (path := bench.scratch / "planted.csv").open("w") as file:
+        csv.writer(file).writerows([name, *library.guide[r].tolist()] for name, r in filed.items())
+    return score(audit(path, library.oracle()), strays, twins)
 
 
 def plant(folders: dict[str, list], seed: int) -> tuple[dict, set[str], set[frozenset[str]]]:
@@ -154,7 +167,7 @@ def plant(folders: dict[str, list], seed: int) -> tuple[dict, set[str], set[froz
     return {name: photo for photo, name in names.items()}, {names[p] for p in moved}, twins
 
 
-def score(result, strays: set[str], twins: set[frozenset[str]]) -> tuple[int, int, int, int]:
+def score(result: Audit, strays: set[str], twins: set[frozenset[str]]) -> tuple[int, int, int, int]:
     sources = {entry.face.source for entry in result.misfiled}
     pairs = {frozenset(pair.names) for pair in result.same_person}
     false_alarms = (
@@ -200,12 +213,12 @@ def _large(photos: list[Path]) -> Iterator[list[str]]:
     ((slot, embedding),) = model.embeddings.items()
     for number, vector in enumerate(np.random.default_rng(0).standard_normal((100_000, 128), "f4")):
         known = {slot: embedding._replace(vector=vector)}
-        gallery.add(f"{number // 2}", replace(model, key=f"{number:032x}", embeddings=known))
+        gallery.add(f"{number // 2}", replace(model, key=digest(vector.data), embeddings=known))
     frames = [Image.new("RGB", (640, 480), "grey") for _ in range(100)]
     for frame, photo in zip(frames, shuffled(photos, 0), strict=False):
         frame.paste(Image.open(photo), (200, 100))
     pictures = list(map(np.asarray, frames))
-    gallery.identify(pictures[0])
+    assert identify(pictures[0], gallery=gallery).gallery_faces == 100_000
     ours, reading = (
         statistics.median(_seconds(partial(work, picture)) for picture in pictures)
         for work in (gallery.identify, lambda picture: oracle.reader.subject(picture, ""))

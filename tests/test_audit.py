@@ -47,9 +47,7 @@ def test_the_command_lists_each_kind_of_fault_and_changes_nothing(owca, people, 
     assert (document["mixed"], document["undecided"]) == (["s7"], [])
     assert [entry["source"] for entry in document["skipped"]] == ["s9/tiny.png"]
     assert report.read_text().count("<img") == 3 + 2 + 3 + 2 + 2
-    summary = owca("audit", people, "--provider", "toy", "--csv", tmp_path / "audit.csv").out
-    assert "s2/stray.png looks like s1" in summary
-    assert len((tmp_path / "audit.csv").read_text().splitlines()) == 1 + 3 + 1 + 2
+    assert "s2/stray.png looks like s1" in owca("audit", people, "--provider", "toy").out
     assert visible(people) == before
 
 

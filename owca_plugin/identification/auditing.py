@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import statistics
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
@@ -77,9 +76,9 @@ class Auditing:
         """Closest first. Each pair has its folders in the gallery's order."""
         places, found = {face: place for place, face in enumerate(self.owners)}, []
         for check in (each for each in self._twins if each.distances):
-            distance = statistics.median(check.distances.values())
-            if distance <= threshold_among(self._twins[check]):
-                a, b = sorted([check.face, next(iter(check.distances))], key=places.__getitem__)
+            nearest = min(check.distances, key=check.distances.__getitem__)
+            if (distance := check.distances[nearest]) <= threshold_among(self._twins[check]):
+                a, b = sorted([check.face, nearest], key=places.__getitem__)
                 found.append(SamePerson((self.owners[a], self.owners[b]), (a, b), distance))
         return sorted(found, key=lambda pair: pair.distance)
 
