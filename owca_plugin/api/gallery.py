@@ -102,7 +102,7 @@ class Gallery:
         return [entry for entries in list(self._skipped.values()) for entry in entries]
 
     def identify(self, picture: Any) -> Match:
-        """Who a picture's largest face is. It also takes a vector, a `Face` or a `Track`.
+        """Who a picture's subject is. It also takes a vector, a `Face` or a `Track`.
 
         The cache gets only the distances that were paid for. A spent cap raises nothing: the
         match is then `undecided`.

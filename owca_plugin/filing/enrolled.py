@@ -46,9 +46,6 @@ class GalleryFolder:
     def accept(self, changes: dict[str, Versions]) -> None:
         self._seen = {name: files for name, files in (self._seen | changes).items() if files}
 
-    def has(self, name: str) -> bool:
-        return name in self._seen
-
     def place_for(self, name: str, content: bytes) -> Path:
         return self.path / name / f"added-{digest(content)[:16]}{_suffix(content)}"
 
