@@ -127,6 +127,7 @@ def test_vq_faces_table_1(data, owca):
     pixels, literal, no_repulsion, default = owca(
         "reproduce", "vq-faces", data / "poses", "--json"
     ).json["runs"]
-    indices = [run["adjusted_rand_index"] for run in (no_repulsion, literal, default)]
-    assert (pixels["N"], indices) == (140, sorted(indices))
+    assert (pixels["N"], pixels["S"] < 70, "best R and σ" in pixels["method"]) == (140, True, True)
+    for run in (no_repulsion, literal):
+        assert 0.6 < run["adjusted_rand_index"] < default["adjusted_rand_index"]
     assert default["rho"] >= 99

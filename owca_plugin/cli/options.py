@@ -47,7 +47,7 @@ threshold = click.option(
     type=float,
     metavar="X",
     help="Two faces match if they are at most this far apart. Lower is stricter. [default: "
-    "chosen for the provider]",
+    "chosen for the provider, and by group for the collection]",
 )
 block_size = click.option(
     "--block-size",

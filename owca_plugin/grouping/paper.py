@@ -118,17 +118,31 @@ def descend(weights: Floats, people: int | None = None) -> Ints:
     count, top = len(weights), weights.max()
     tree = linkage(top - weights[np.triu_indices(count, 1)], "average")
     pulls = top - tree[:, 2]  # each merge's mean weight, which is under -1 only if it is forbidden
-    merges = min((pulls >= -1.01).sum(), max(0, count - people)) if people else (pulls > 1e-7).sum()
-    parents = np.repeat(count + np.arange(merges), 2)
-    labels = components(np.c_[tree[:merges, :2].astype(int).ravel(), parents], 2 * count)[:count]
+    if people:
+        cuts = [min(int((pulls >= -1.01).sum()), max(0, count - people))]
+    else:  # a merge too many or too few often leads the moves to a better end
+        gainful = int((pulls > 1e-7).sum())
+        cuts = [gainful + extra for extra in (0, -1, 1, -2, 2, -3) if 0 <= gainful + extra < count]
+    found = []
+    for merges in cuts:
+        edges = np.c_[
+            tree[:merges, :2].astype(int).ravel(), np.repeat(count + np.arange(merges), 2)
+        ]
+        found.append(
+            _moved(weights, components(edges, 2 * count)[:count], keeps_count=bool(people))
+        )
+    return min(found, key=lambda labels: round(cost(weights, labels), 6))
+
+
+def _moved(weights: Floats, labels: Ints, *, keeps_count: bool) -> Ints:
     has_moved = True
     while has_moved:
         has_moved = False
         for track, own in enumerate(labels.tolist()):
-            sizes, gains = (np.bincount(labels, w, count) for w in (None, weights[track]))
-            if people:
+            sizes, gains = (np.bincount(labels, w, len(labels)) for w in (None, weights[track]))
+            if keeps_count:
                 gains[sizes == 0] = -np.inf
-            if gains.max() > gains[own] + 1e-7 and not (people and sizes[own] == 1):
+            if gains.max() > gains[own] + 1e-7 and not (keeps_count and sizes[own] == 1):
                 labels[track], has_moved = gains.argmax(), True
     return labels
 

@@ -136,4 +136,4 @@ def _children(edges: Ints, count: int) -> Ints:
     ends = np.r_[a, roots], np.r_[b, np.full(len(roots), count)]  # one more node ties the trees
     graph = sparse.csr_array((np.ones(len(ends[0])), ends), (count + 1, count + 1))
     _, parents = breadth_first_order(graph, count, directed=False)
-    return np.where(parents[a] == b, a, b)
+    return np.asarray(np.where(parents[a] == b, a, b))

@@ -89,7 +89,7 @@ class Prototypes:
         ordered, parts = self.take(self._ranks().argsort(kind="stable")), []
         for start in range(0, len(self.sizes), 256):
             distances = ordered._from_faces(slice(start, start + 256), slice(start, None))
-            parts.append(distances[~np.tri(*distances.shape, dtype=bool)])
+            parts.append(distances[~np.tri(len(distances), distances.shape[1], dtype=np.bool)])
         return np.concatenate(parts)
 
     def _from_faces(self, rows: slice, columns: slice) -> Floats:

@@ -48,7 +48,7 @@ class Codebook:
         self._roster, self._proof, self._settings = roster, proof, settings
         self._threshold, self._radius = threshold, radius
         self._labels: list[int] = []
-        self._groups: list[_Group] = []  # the last one seen comes first
+        self._groups: dict[int, _Group] = {}  # by label, in the order in which they were last seen
         self._areas: list[list[int]] = []
         self._lengths: dict[int, float] = {}  # from each face to its prototype
 
@@ -118,18 +118,17 @@ class Codebook:
         else:
             return track
         if nearest is None or nearest.distance > self._threshold:
-            known = (group for group in self._groups if is_known and group.label == start)
-            nearest = _Meeting(np.inf, faces[0], next(known, _Group(start)), [])
+            nearest = _Meeting(np.inf, faces[0], self._groups.get(start) or _Group(start), [])
         group, area = nearest.group, self._settle(nearest.face, nearest.area, nearest.distance)
         group.areas = sorted(group.areas + [area] * (len(area) == 1), key=len, reverse=True)
         group.scenes |= scenes
-        self._groups = [group, *(other for other in self._groups if other is not group)]
+        self._groups[group.label] = self._groups.pop(group.label, group)
         return group.label
 
     def _meet(self, track: int, faces: list[int], scenes: set[Hashable]) -> Asking[_Meeting | None]:
         """Try each group's main view. After a near miss, try its other views, and this track's."""
         met = []
-        for group in self._groups:
+        for group in reversed(self._groups.values()):
             if not self._block_with_room(track):
                 self.cut_short.add(track)
                 break
