@@ -152,6 +152,21 @@ def test_a_shortlist_is_one_call_where_the_provider_compares_many(people):
     assert calls == [2]
 
 
+def test_shortlists_that_overlap_take_no_more_than_a_call_each():
+    """All three queries are near the hub, and each is near a face of its own as well."""
+
+    @compares_many(faces_per_call=20)
+    def far(face, others):
+        return [0.9] * len(others)
+
+    gallery = Gallery(None, Oracle(far, guide="cosine", cache=False), threshold=0.25)
+    hub, *own = np.eye(4)
+    for number, vector in enumerate([hub, *own]):
+        gallery.add(str(number), vector)
+    ledger = identify([hub + vector for vector in own], gallery=gallery).ledger
+    assert (ledger.asked, ledger.paid_calls) == (6, 3)
+
+
 @pytest.mark.parametrize(("detector", "first_calls"), [("toy", 2), ("none", 25)])
 def test_a_paid_embedder_sees_each_enrolled_face_once(tmp_path, detector, first_calls):
     calls = []

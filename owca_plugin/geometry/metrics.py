@@ -68,6 +68,9 @@ class Cosine(Metric):
 
     def closeness(self, a: Floats, b: Floats) -> Floats:
         self.computed += len(a) * len(b)
+        if len(a) <= 3 and len(b) > 3000:
+            # This wakes no BLAS threads, which would spin while the next picture is read.
+            return np.asarray(np.vecdot(a[:, None], b))
         return a @ b.T
 
     def distance(self, closeness: Floats) -> Floats:

@@ -26,14 +26,28 @@ class Question(NamedTuple):
 
 
 def pack(questions: Iterable[Question], faces_per_call: int) -> list[list[Question]]:
-    """Each distinct pair once, in calls whose questions all have the same face as `b`.
-
-    The face that is in the most pairs takes as many as fill whole calls, and so on until no pair
-    is left.
-    """
+    """Each distinct pair once, in calls whose questions all have the same face as `b`."""
     distinct = {q.key: q for q in questions if q.a.key != q.b.key}.values()
     if faces_per_call == 1:
         return [[question] for question in distinct]
+    ways = _by_busiest_face(distinct, faces_per_call), _by_first_face(distinct, faces_per_call)
+    return min(ways, key=len)
+
+
+def _by_first_face(distinct: Iterable[Question], faces_per_call: int) -> list[list[Question]]:
+    """So that a round of shortlists never takes more than one call for each."""
+    by_face: dict[str, list[Question]] = defaultdict(list)
+    for a, b, ledger in sorted(distinct, key=lambda question: (question.a.key, question.b.key)):
+        by_face[a.key].append(Question(b, a, ledger))
+    return [
+        own[start : start + faces_per_call]
+        for own in by_face.values()
+        for start in range(0, len(own), faces_per_call)
+    ]
+
+
+def _by_busiest_face(distinct: Iterable[Question], faces_per_call: int) -> list[list[Question]]:
+    """The face in the most pairs takes as many as fill whole calls, until no pair is left."""
     by_face: dict[str, dict[str, Question]] = defaultdict(dict)
     for a, b, ledger in distinct:
         by_face[b.key][a.key], by_face[a.key][b.key] = (
