@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from optimum import least_cost, noisy_weights
-from owca_plugin import InputError, NoFace, Oracle, UsageError, group
+from owca_plugin import Face, InputError, NoFace, Oracle, UsageError, group
 from owca_plugin.geometry.metrics import Euclidean
 from owca_plugin.grouping.paper import anneal, attraction, cost, descend, mahalanobis, memberships
 from owca_plugin.grouping.plan import shared_areas
@@ -177,3 +177,10 @@ def test_a_known_number_of_people_with_a_faceless_track():
 
     result = group([0, 1, 2], embed, threshold=0.1, people=3)
     assert (len(result.people), len(result.skipped)) == (2, 1)
+
+
+@GUIDES
+def test_the_literal_method_leaves_a_collection_of_poor_faces_alone(guide):
+    faces = [Face(name, name, name, np.zeros(1), poor=True) for name in "ab"]
+    result = group(faces, Oracle("euclidean", guide=guide), threshold=1, proximity="paper")
+    assert (people_of(result), len(result.poor)) == ([["a"], ["b"]], 2)

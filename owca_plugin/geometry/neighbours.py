@@ -72,10 +72,12 @@ class Search:
         self, metric: Metric, queries: Floats, rows: Floats, count: int, within: float = math.inf
     ) -> Neighbours:
         """The `count` rows nearest each query, of those that are `within` this distance."""
-        if within == math.inf and count <= len(rows) and 0 < len(queries) * len(rows) <= _CELLS:
+        # A lone query, as from a gallery, is quick enough without waiting for faiss to train.
+        coded = self._encode(metric, rows) if len(queries) > 1 else 0
+        is_one_tile = not coded and 0 < len(queries) * len(rows) <= _CELLS
+        if is_one_tile and within == math.inf and count <= len(rows):
             return Neighbours(*metric.nearest(queries, rows, count))
         found = Neighbours.none(len(queries), count, queries.dtype)
-        coded = self._encode(metric, rows)
         for start in range(0, len(queries), _QUERIES):
             part = slice(start, start + _QUERIES)
             some, best = queries[part], found.part(part)

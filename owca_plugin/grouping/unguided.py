@@ -72,7 +72,7 @@ class Codebook:
         labels = np.array([*self._labels, *rules.starts[len(self._labels) :]], int)
         plan = Plan(labels, np.empty((0, 2), int), self._threshold, labels)
         plan.areas = shared_areas(self._areas, depths, owners)
-        if len(self._labels) < len(labels):  # a cap was spent
+        if len(self._labels) < len(labels) or not len(labels):  # a cap was spent, or all are poor
             return plan
         if settings.is_literal:
             if settings.proximity == "paper":
