@@ -1,4 +1,4 @@
-"""Pick the few faces that stand for all of them, and group tracks into people, in few calls.
+"""Thin out, sort and identify faces with as few paid calls as possible.
 
 Names load on first use, because every pytest run on the machine imports this package.
 """

@@ -1,11 +1,13 @@
 import os
 import pty
+import re
 import subprocess
 
+import click
 import pytest
 
 import toys
-from owca_plugin import Oracle, UsageError
+from owca_plugin import Oracle, UsageError, cli
 from support import ORL_EMBEDDINGS, OWCA, blank, run_process
 
 COSINE = (ORL_EMBEDDINGS, "--provider", "cosine", "--threshold", 0.12)
@@ -113,6 +115,38 @@ def test_help_loads_nothing_heavy():
     run = run_process("--help", env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
     assert "select" in run.out
     assert not any(f" {name}\n" in run.err for name in ("numpy", "rich", "pluggy"))
+
+
+def commands(group, path=()):
+    for name, command in group.commands.items():
+        if isinstance(command, click.Group):
+            yield from commands(command, (*path, name))
+        else:
+            yield pytest.param((*path, name), command, id=" ".join([*path, name]))
+
+
+@pytest.mark.parametrize(("path", "command"), list(commands(cli.owca)))
+def test_help_has_a_sentence_for_each_option_and_ends_with_an_example(owca, path, command):
+    for option in (each for each in command.params if isinstance(each, click.Option)):
+        assert re.match(r"[A-Z]\S* .*\.($| \[)", option.help), option.name
+    assert f"Example:\n  owca {' '.join(path)}" in owca(*path, "--help").out
+
+
+def test_files_are_written_even_if_nobody_reads_the_summary(tmp_path):
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = [*OWCA, "select", *map(str, COSINE), "--report", tmp_path / "report.html"]
+    subprocess.run(command, stdout=writer)
+    os.close(writer)
+    assert (tmp_path / "report.html").stat().st_size
+
+
+def test_a_chart_replaces_only_an_earlier_one(owca, tmp_path):
+    plot = ("reproduce", "points", "--json", "--plot", tmp_path / "chart.svg")
+    assert [owca(*plot).status for _ in range(2)] == [0, 0]
+    (tmp_path / "chart.svg").write_text("<svg>my logo</svg>")
+    assert owca(*plot).status == 2
+    assert (tmp_path / "chart.svg").read_text() == "<svg>my logo</svg>"
 
 
 def test_every_public_name_loads():

@@ -1,9 +1,11 @@
 import math
 import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import pytest
 
+import toys
 from owca_plugin import (
     BoundExceeded,
     BudgetSpent,
@@ -158,6 +160,16 @@ def test_a_box_with_no_area_is_no_face():
             return [Detection((10, 300, 90, 400))]
 
     assert not load_faces(blank((100, 192)), Oracle("toy", detector=Outside()))
+
+
+def test_two_looks_at_one_box_keep_their_own_embeddings(tmp_path):
+    (face,) = load_faces(toys.photo(1), "toy")
+    x, y, *rest = face.landmarks
+    vectors = [
+        Oracle("toy", cache=tmp_path).embed(replace(face, landmarks=points, embeddings={}))
+        for points in [(x, y, *rest), (x + 8, y - 8, *rest)]
+    ]
+    assert vectors[0].tolist() != vectors[1].tolist()
 
 
 def test_a_plain_function_needs_a_threshold():

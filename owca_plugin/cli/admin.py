@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from owca_plugin.cli import options
+from owca_plugin.cli.help import Command
 from owca_plugin.cli.terminal import count, printable, say, say_json, say_table
 
 if TYPE_CHECKING:
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
     from owca_plugin.stores.cache import Cache
 
 
-@click.command()
+@click.command(cls=Command, epilog="owca providers")
 @options.models
 @options.as_json
 def providers(models: Path | None, as_json: bool) -> None:
@@ -25,7 +26,7 @@ def providers(models: Path | None, as_json: bool) -> None:
     from owca_plugin.plugins.registry import registry
 
     if not models and os.environ.get("OWCA_MODELS"):
-        models = Path(os.environ["OWCA_MODELS"])
+        models = Path(os.environ["OWCA_MODELS"]).expanduser()
     found = {
         "providers": [_describe(each, models) for each in registry().providers.values()],
         "detectors": [_describe(each, models) for each in registry().detectors.values()],
@@ -74,7 +75,7 @@ def cache() -> None:
     """See or clear the cache."""
 
 
-@cache.command()
+@cache.command(cls=Command, epilog="owca cache info")
 @options.cache
 @options.as_json
 def info(cache: Path | None, as_json: bool) -> None:
@@ -91,7 +92,7 @@ def info(cache: Path | None, as_json: bool) -> None:
     )
 
 
-@cache.command()
+@cache.command(cls=Command, epilog="owca cache clear --paid")
 @options.cache
 @click.option("--paid", is_flag=True, help="Also delete the answers that were paid for.")
 def clear(cache: Path | None, paid: bool) -> None:
@@ -102,7 +103,7 @@ def clear(cache: Path | None, paid: bool) -> None:
         say(f"Deleted {count(store.clear(paid=True), 'paid answer')}")
 
 
-@click.command()
+@click.command(cls=Command, epilog="owca forget people/Ann")
 @click.argument("folder", type=options.FOLDER, metavar="DIR/NAME")
 @click.option("--yes", is_flag=True, help="Don't ask first.")
 @options.cache

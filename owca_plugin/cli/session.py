@@ -36,6 +36,8 @@ def open_oracle(given: dict[str, Any]) -> Oracle:
 
 
 class Session:
+    """One command's oracle and options, from reading its inputs to delivering its result."""
+
     def __init__(self, given: dict[str, Any], oracle: Oracle, reading: dict[str, Any]) -> None:
         self.oracle, self.as_json, self.is_dry = oracle, given["as_json"], given["dry_run"]
         self._given, self._reading = given, reading
@@ -75,33 +77,35 @@ class Session:
         )
 
     def deliver(self, result: Any, summarise: Callable[[Any], None]) -> None:
-        """Copying names the people, so it comes first. A fault in it must not cost the result."""
+        """Files come first, as copying names the people. A fault in one never costs the result."""
         if not any(getattr(result, name, None) for name in _CONTENTS):
             refuse_nothing(result.skipped)
-        notes = []
+        notes: list[str] = []
         try:
-            if folder := self._given.get("copy_to"):
-                from owca_plugin.output.copies import copy_to
-
-                how = {name: self._given[name] for name in _FILING_OPTIONS if name in self._given}
-                copied = copy_to(result, folder, **how)
-                notes.append(f"{terminal.count(copied, 'picture')} in {folder}")
+            notes += self._write_files(result)
         finally:
             if self.as_json:
                 result.write_json(sys.stdout.buffer)
                 sys.stdout.flush()
             else:
                 summarise(result)
+                terminal.say(*notes)
+        if result.stopped:
+            raise BudgetSpent(f"the result is partial: {result.stopped}")
+
+    def _write_files(self, result: Any) -> Iterator[str]:
+        """Write what was asked for, and yield a line about each."""
+        if folder := self._given.get("copy_to"):
+            from owca_plugin.output.copies import copy_to
+
+            how = {name: self._given[name] for name in _FILING_OPTIONS if name in self._given}
+            yield f"{terminal.count(copy_to(result, folder, **how), 'picture')} in {folder}"
         if path := self._given["report"]:
             from owca_plugin.output.report import write_report
 
             write_report(result, path)
-            notes.append(f"Report in {path}")
-        notes += exports.write_exports(result, self._given)
-        if not self.as_json:
-            terminal.say(*notes)
-        if result.stopped:
-            raise BudgetSpent(f"the result is partial: {result.stopped}")
+            yield f"Report in {path}"
+        yield from exports.write_exports(result, self._given)
 
 
 @contextmanager

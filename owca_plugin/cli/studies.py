@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from owca_plugin.cli import exports, options, tables
+from owca_plugin.cli.help import Command
 from owca_plugin.cli.terminal import say, say_json
 from owca_plugin.errors import BudgetSpent, UsageError
 
@@ -15,37 +16,45 @@ if TYPE_CHECKING:
     from owca_plugin.output.charts import Svg
 
 _data = click.argument("data", type=options.ANY_PATH)
-_plot = click.option("--plot", type=options.FILE, metavar="FILE.svg", help="Where to draw it.")
+_plot = click.option(
+    "--plot", type=options.FILE, metavar="FILE.svg", help="Draw the chart in this file."
+)
 
 
-@click.command()
+@click.command(cls=Command, epilog="owca evaluate result.json --labels people.csv")
 @click.argument("result", type=click.Path(exists=True, dir_okay=False), metavar="RESULT.json")
 @click.option(
     "--labels",
     default="folders",
     show_default=True,
     metavar="folders|FILE.csv",
-    help="Each source's top folder, or a table of sources and people.",
+    help="Take each file's top folder as its true person, or read the people from this table.",
 )
-@click.option("--special", type=options.FILE, help="A list of the special faces, for Eq. 6.")
+@click.option(
+    "--special",
+    type=options.FILE,
+    help="Score the special faces against this list, as the paper does.",
+)
 @options.as_json
 def evaluate(result: str, labels: str, special: Path | None, as_json: bool) -> None:
-    """Score a result against labels, as the two papers do."""
+    """Score a result against the true people, as the two papers do."""
     from owca_plugin.studies import evaluation
 
     scores = evaluation.evaluate(result, labels, special)
     (say_json if as_json else tables.evaluation)(scores)
 
 
-@click.command()
+@click.command(cls=Command, epilog="owca calibrate people --provider facepp --max-calls 500")
 @click.argument("folder", type=options.ANY_PATH)
 @click.option(
     "--pairs",
     type=click.IntRange(2),
     metavar="N",
-    help="[default: --max-calls, or 500 paid, or 100000 free]",
+    help="Measure this many pairs of faces. [default: --max-calls, or 500 paid, or 100000 free]",
 )
-@click.option("--seed", default=0, show_default=True, metavar="N", help="For the sample.")
+@click.option(
+    "--seed", default=0, show_default=True, metavar="N", help="Seed the random choice of pairs."
+)
 @options.csv
 @options.measuring
 def calibrate(folder: Path, pairs: int | None, seed: int, **given: Any) -> None:
@@ -73,7 +82,7 @@ def reproduce() -> None:
     """Rerun the experiments of the two papers."""
 
 
-@reproduce.command("owca")
+@reproduce.command("owca", cls=Command, epilog="owca reproduce owca fixtures/orl-sface.csv")
 @_data
 @click.option(
     "--block-size",
@@ -82,7 +91,7 @@ def reproduce() -> None:
     multiple=True,
     default=[20],
     metavar="B",
-    help="Give several for a row each. [default: 20]",
+    help="Use this block size. Give several, and each gets a row. [default: 20]",
 )
 @click.option(
     "--threshold",
@@ -90,13 +99,13 @@ def reproduce() -> None:
     type=float,
     multiple=True,
     metavar="X",
-    help="Give several for a row each. [default: derived as the paper does]",
+    help="Use this threshold. Give several, and each gets a row. [default: as the paper finds it]",
 )
-@click.option("--shuffle", type=int, metavar="SEED", help="Shuffle the input.")
+@click.option("--shuffle", type=int, metavar="SEED", help="Shuffle the input with this seed.")
 @_plot
 @options.measuring
 def owca_table(data: Path, plot: Path | None, **given: Any) -> None:
-    """OWCA's Table 4, from the ORL folder or a table of its embeddings."""
+    """Rerun OWCA's Table 4, from the ORL folder or a table of its embeddings."""
     from owca_plugin.api.reading import load_faces
     from owca_plugin.blocks import run_bound
     from owca_plugin.cli.session import open_session
@@ -120,11 +129,11 @@ def owca_table(data: Path, plot: Path | None, **given: Any) -> None:
         _draw(asked_and_kept(found["runs"]), plot or Path("owca-sweep.svg"), given["as_json"])
 
 
-@reproduce.command("vq-faces")
+@reproduce.command("vq-faces", cls=Command, epilog="owca reproduce vq-faces tracks")
 @_data
 @options.measuring
 def vq_faces_table(data: Path, **given: Any) -> None:
-    """VQ-faces' Table 1, from a folder of tracks laid out as PERSON/TRACK/pictures."""
+    """Rerun VQ-faces' Table 1, from a folder laid out as PERSON/TRACK/pictures."""
     from owca_plugin.api.oracle import Oracle
     from owca_plugin.api.reading import load_tracks
     from owca_plugin.blocks import run_bound
@@ -143,11 +152,11 @@ def vq_faces_table(data: Path, **given: Any) -> None:
     (say_json if given["as_json"] else tables.vq_table_1)(found)
 
 
-@reproduce.command()
+@reproduce.command(cls=Command, epilog="owca reproduce points --plot points.svg")
 @_plot
 @options.as_json
 def points(plot: Path | None, as_json: bool) -> None:
-    """OWCA's Figs. 1 and 2: OWCA beside k-means, on 23 points."""
+    """Redraw OWCA's Figs. 1 and 2: OWCA beside k-means, on 23 points."""
     from owca_plugin.output.charts import scatter_panels
     from owca_plugin.studies.points import reproduce_points
 
@@ -168,10 +177,14 @@ def _reading_tables(given: dict[str, Any], data: Path) -> dict[str, Any]:
 
 def _draw(chart: Svg, path: Path, quietly: bool) -> None:
     from owca_plugin.files import write_atomically
+    from owca_plugin.output.guard import check_output
 
     if path.suffix.lower() != ".svg":
         raise UsageError(f"--plot writes SVG, so {path} must end in .svg")
-    write_atomically(path, chart.__html__().encode())
+    drawing = chart.__html__().encode()
+    title = drawing[drawing.index(b"<title>") : drawing.index(b"</title>")]
+    check_output(path, "chart", lambda file: title in file.read(len(drawing)))
+    write_atomically(path, drawing)
     if not quietly:
         say(f"Drawn in {path}")
 

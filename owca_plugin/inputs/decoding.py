@@ -121,7 +121,7 @@ class Decoder:
 
     def packets(self) -> Iterator[av.Packet[Any]]:
         """The picture's packets, going on past any that are malformed."""
-        import av
+        from av import InvalidDataError
 
         gaps = _Gaps(max(0.5, 4 * self.step) / self.tick)
         # An MP4 has an index in place of an order, and its damage shows in the decoder.
@@ -140,7 +140,7 @@ class Decoder:
                     if is_picture:
                         yield packet
                 return
-            except av.InvalidDataError:
+            except InvalidDataError:
                 errors += 1
                 self._note_damage()
 

@@ -22,7 +22,7 @@ from owca_plugin.oracle.caller import Caller
 from owca_plugin.oracle.packing import Question
 from owca_plugin.plugins.answers import checked_embedding
 from owca_plugin.plugins.contracts import Embedder
-from owca_plugin.stores.embeddings import decoded, embedding_key, encoded
+from owca_plugin.stores.embeddings import embedding_key, encoded, stored_embedding
 from owca_plugin.stores.shelf import NoShelf, Shelf
 from owca_plugin.stores.stores import Stores
 
@@ -145,9 +145,9 @@ class Vectors:
                 self._shelf(face).put(embedding_key(face), encoded(held))
         if held:
             return True
-        if not isinstance(stored := self._shelf(face).get(embedding_key(face)), str):
+        if (stored := stored_embedding(self._shelf(face), face)) is None:
             return False
-        face.embeddings[self._slot] = decoded(stored)
+        face.embeddings[self._slot] = stored
         if not self.is_provider:
             ledger.add(guide_cache_hits=1)
         elif is_first_use and self._stores.tape.replay:

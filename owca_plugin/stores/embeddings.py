@@ -6,19 +6,28 @@ import base64
 
 import numpy as np
 
-from owca_plugin.face import Embedding, Face
+from owca_plugin.face import Embedding, Face, digest
+from owca_plugin.stores.shelf import Shelf
 
 
 def embedding_key(face: Face) -> str:
-    """Two detectors may agree on a box, and so on the face's key, but not on the landmarks."""
-    return f"{face.key}/{sum(face.landmarks):.2f}" if face.landmarks else face.key
+    """Two looks at a face may agree on its box, and so on its key, but not on its landmarks."""
+    if not face.landmarks:
+        return face.key
+    return f"{face.key}/{digest(np.array(face.landmarks, '<f8').tobytes())[:8]}"
+
+
+def stored_embedding(shelf: Shelf, face: Face) -> Embedding | None:
+    """Older caches and recordings tell a face's looks apart by the sum of the landmarks."""
+    text = shelf.get(embedding_key(face))
+    if text is None and face.landmarks:
+        text = shelf.get(f"{face.key}/{sum(face.landmarks):.2f}")
+    if not isinstance(text, str):
+        return None
+    return Embedding(np.frombuffer(base64.b64decode(text[1:]), "<f4"), trusted=text[0] == "+")
 
 
 def encoded(embedding: Embedding) -> str:
     """`+` or `-` for trusted or not, then little-endian float32s in base64."""
     values = base64.b64encode(embedding.vector.astype("<f4").tobytes()).decode()
     return ("+" if embedding.trusted else "-") + values
-
-
-def decoded(text: str) -> Embedding:
-    return Embedding(np.frombuffer(base64.b64decode(text[1:]), "<f4"), trusted=text[0] == "+")
