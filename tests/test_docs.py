@@ -1,5 +1,6 @@
 """Runs the docs' snippets, in a folder laid out as they suppose."""
 
+import doctest
 import re
 import shutil
 import subprocess
@@ -60,6 +61,18 @@ def test_python(workplace, code):
 def test_commands(workplace, code):
     assert subprocess.run(["bash", "-ec", code]).returncode == 0
     assert not (workplace / "thinned/train").exists()
+
+
+def test_the_readme_shows_what_its_commands_print(workplace, data):
+    (workplace / "orl").symlink_to(data / "orl")
+    sessions = "".join(snippet.values[0] for snippet in snippets("console", PAGES[:1]))
+    steps = re.findall(r"^\$ (.*)\n((?:[^$].*\n)*)", sessions, re.MULTILINE)
+    assert steps
+    for command, shown in steps:
+        printed = subprocess.check_output(command, shell=True, text=True, stderr=subprocess.STDOUT)
+        # A model's last digits differ between processors, and can move a count or a box.
+        wanted, got = (re.sub(r"\d+", "0", text) for text in (shown, printed))
+        assert doctest.OutputChecker().check_output(wanted, got, doctest.ELLIPSIS), printed
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
