@@ -125,9 +125,12 @@ class Pairs:
             keys, shelf = [question.key for question in call], self._shelf(*call[0][:2])
             with self._locks.hold(*keys), shelf.claim(*keys):
                 # A lone pair, like one that gets no score here, is asked by itself afterwards.
-                if len(call := [q for q in call if self._stored(q) is None]) > 1:
+                call = [q for q in call if self._stored(q) is None and not shelf.get(_unscored(q))]
+                if len(call) > 1:
                     for question, distance in zip(call, self._ask_many(call), strict=True):
-                        if distance is not None:
+                        if distance is None:
+                            shelf.put(_unscored(question), 1)
+                        else:
                             answers[places[question.key]] = self._keep(question, distance)
 
         calls = [
@@ -235,3 +238,8 @@ class Pairs:
             valid = ValidShelf(shelf, self._provider, is_replay=is_replay, may_call=may_call)
             self._shelves.setdefault(shelf, valid)
         return self._shelves[shelf]
+
+
+def _unscored(question: Question) -> str:
+    """The key that marks a pair which got no score among many, so that call isn't repeated."""
+    return f"{question.key} unscored"
