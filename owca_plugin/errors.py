@@ -76,7 +76,9 @@ def missing_extra(purpose: str, extra: str) -> NotReady:
 
 
 def require_at_least(minimum: int, **values: float | None) -> None:
-    """Refuse any named setting that is given and is under `minimum`, or is NaN."""
+    """Refuse any named setting that is given and is under `minimum`, or is no number."""
     for name, value in values.items():
+        if isinstance(value, str):  # as when it comes straight from the environment
+            raise UsageError(f"`{name}` must be a number, not the text {value!r}")
         if value is not None and not value >= minimum:
             raise UsageError(f"`{name}` must be {minimum} or more, not {value}")

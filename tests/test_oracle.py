@@ -95,6 +95,14 @@ def test_the_cap_counts_retries_of_a_plain_function():
     assert len(tries) == 3
 
 
+@pytest.mark.parametrize("cap", ["max_calls", "monthly_calls"])
+def test_a_cap_is_rounded_down_and_must_be_a_number(cap, tmp_path):
+    oracle = Oracle(gap, cache=tmp_path, **{cap: 2.5})
+    assert select(list(range(9)), oracle, threshold=0.5).ledger.attempts == 2
+    with pytest.raises(UsageError, match="must be a number, not the text '5'"):
+        Oracle(gap, **{cap: "5"})
+
+
 def test_a_function_that_embeds_is_called_once_a_face_and_capped():
     oracle = Oracle(lambda row: [math.cos(row[0]), math.sin(row[0])], max_calls=25)
     result = select([n / 100 for n in range(40)], oracle, threshold=0.1)

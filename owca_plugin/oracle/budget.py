@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 
 from owca_plugin.errors import BudgetSpent, UsageError, require_at_least
@@ -17,7 +18,7 @@ class Budget:
         self, name: str, stores: Stores, max_calls: int | None, monthly_calls: int | None
     ) -> None:
         require_at_least(0, max_calls=max_calls, monthly_calls=monthly_calls)
-        self.max_calls, self.monthly_calls = max_calls, monthly_calls
+        self.max_calls, self.monthly_calls = _whole(max_calls), _whole(monthly_calls)
         self.counted_by: int | None = os.getpid()
         """The process that holds the count of `max_calls`. No other may spend from it."""
         self._name, self._stores = name, stores
@@ -59,3 +60,8 @@ class Budget:
             self._spent, self._spent_month = self._spent - 1, None
             if self._stores.cache:
                 self._stores.cache.spend(self._name, None, -1)
+
+
+def _whole(cap: float | None) -> int | None:
+    """A cap that was worked out from a price may have a fraction, which pays for no call."""
+    return None if cap is None or cap == math.inf else math.floor(cap)
