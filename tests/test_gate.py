@@ -3,6 +3,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 import toys
@@ -35,6 +36,10 @@ def test_there_are_no_chains():
         *((answer, 1) for answer in (None, [], (None, 0.2), {"matches": [], "request": "x"})),
         *(({"name": name, "camera": "door"}, 1) for name in (None, "Unknown")),
         (SimpleNamespace(name=None, distance=0.4), 1),
+        *(({field: "Ann", "email": None}, 60) for field in ("Name", "fullName")),
+        ({"result": {"name": "Ann", "email": None}, "error": None}, 60),
+        *((answer, 1) for answer in ([np.empty((0, 3))], set(), np.False_, {"name": np.nan})),
+        ({"error": None}, 1),
     ],
 )
 def test_answers_expire_and_reuse_does_not_prolong_them(answer, seconds):
@@ -44,6 +49,11 @@ def test_answers_expire_and_reuse_does_not_prolong_them(answer, seconds):
         gate(0)
         forwarded.append(gate.forwarded)
     assert forwarded == [1, 1, 2]
+
+
+def test_an_answer_that_one_caller_uses_up_is_not_given_to_another():
+    gate = gate_on_points(lambda point: iter(["Ann"]))
+    assert [list(gate(0)), list(gate(0))] == [["Ann"], ["Ann"]]
 
 
 def test_other_arguments_must_match_as_they_were_at_the_time():

@@ -10,6 +10,8 @@ from hypothesis import strategies as st
 
 import toys
 from owca_plugin import (
+    Gate,
+    NoFace,
     Oracle,
     Selector,
     calibrate,
@@ -184,6 +186,30 @@ def test_where_scores_saturate_the_guide_limits_the_default(rekognition_stand_in
     faces = load_faces([toys.scene((view, (24, 24))) for view in views], oracle)
     assert len(select(faces, oracle, block_size=2).kept) == 5
     assert len(select(faces, oracle, block_size=2, threshold=0.01).kept) < 5
+
+
+def test_where_scores_saturate_a_gate_does_not_learn_to_reuse_other_views(rekognition_stand_in):
+    rekognition_stand_in.saturates = True
+    oracle = Oracle("rekognition", detector="toy", guide="toy")
+    views = [toys.face(1, view, spread=0.2 + view / 20) for view in range(20)]
+    pictures = [toys.scene((view, (24, 24))) for view in views]
+    gate, guide = Gate(pictures.index, oracle), Oracle("toy")
+    assert max(guide.compare(each, pictures[gate(each)]) for each in pictures) <= 0.1201
+    assert gate.reused
+
+
+def test_a_call_that_gave_no_score_is_not_bought_again_after_a_cap(tmp_path):
+    sizes = []
+
+    @compares_many(faces_per_call=5)
+    def blind(face, others):
+        sizes.append(len(others))
+        raise NoFace
+
+    for _ in range(3):
+        oracle = Oracle(blind, guide="cosine", cache=tmp_path, fingerprint="1", max_calls=1)
+        select([[9, number / 10] for number in range(5)], oracle, threshold=0.1)
+    assert sizes == [4, 1, 1]
 
 
 def test_without_a_guide_a_saturating_default_is_warned_of(rekognition_stand_in, caplog):

@@ -26,7 +26,11 @@ class RecentAnswers:
     ) -> None:
         self.oracle, self.ledger = oracle, oracle.new_ledger()
         self._new_recent = partial(
-            Recent, oracle.threshold("duplicate", threshold), remember, clock
+            Recent,
+            oracle.threshold("duplicate", threshold),
+            remember,
+            clock,
+            is_default_threshold=threshold is None,
         )
         self._start_afresh()
 

@@ -158,7 +158,8 @@ class Selector:
 
 def terms_for(oracle: Oracle, settings: Settings, first: Face) -> Terms:
     terms = oracle.meter.terms(first, settings.block_size, guided=settings.uses_guide)
-    if settings.needs_a_ceiling(terms) and settings.ceiling(terms) == math.inf:
+    saturates = terms.thresholds and terms.thresholds.saturates
+    if saturates and settings.is_default_threshold and settings.ceiling(terms) == math.inf:
         logger.warning(
             "%s scores most views of one person alike, so without a guide its default threshold "
             "may drop faces that aren't near-copies",

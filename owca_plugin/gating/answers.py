@@ -2,45 +2,67 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Set
+import math
+from collections.abc import Iterator, Mapping, Set, Sized
 from typing import Any
 
 import numpy as np
 
 from owca_plugin.face import digest
 
-_NAME_FIELDS = ("name", "subject", "person", "identity", "label", "user", "person_id", "user_id")
+_NAME_FIELDS = (
+    *("name", "subject", "person", "identity", "label", "user", "person_id", "user_id"),
+    *("full_name", "display_name", "person_name", "user_name"),
+)
+_ERROR_FIELDS = ("error", "error_message")
 
 
 def looks_unknown(answer: Any) -> bool:
-    """Whether an answer names nobody: it is None, False, empty or the word "unknown".
+    """Whether an answer names nobody: it is None, False, NaN, empty or the word "unknown".
 
     A dict or object with a field such as `name` or `subject` is judged by that field alone, and a
     tuple that starts with text by that text. Any other dict or list is unknown if any part is.
     """
+    if isinstance(answer, np.generic | np.ndarray) and not answer.ndim:
+        answer = answer.item()
     if isinstance(answer, str):
         return answer.strip().lower() in ("", "unknown")
+    if isinstance(answer, Sized) and not len(answer):  # such as deepface's table of matches
+        return True
+    if isinstance(answer, Mapping):
+        return _fields_look_unknown(answer)
     for name in _NAME_FIELDS:
-        if isinstance(answer, Mapping) and name in answer:
-            return looks_unknown(answer[name])
-        if not isinstance(answer, Mapping) and hasattr(answer, name):
+        if hasattr(answer, name):
             return looks_unknown(getattr(answer, name))
-    if isinstance(answer, tuple) and answer and isinstance(answer[0], str):
+    if isinstance(answer, tuple) and isinstance(answer[0], str):
         return looks_unknown(answer[0])
-    if isinstance(answer, Mapping | tuple | list):
-        parts = answer.values() if isinstance(answer, Mapping) else answer
-        return not answer or any(map(looks_unknown, parts))
-    return answer is None or answer is False
+    if isinstance(answer, tuple | list):
+        return any(map(looks_unknown, answer))
+    return answer is None or answer is False or (isinstance(answer, float) and math.isnan(answer))
+
+
+def _fields_look_unknown(answer: Mapping[Any, Any]) -> bool:
+    """An empty error field says that all went well, and nothing about who was found."""
+    fields = {_plain(key): value for key, value in answer.items() if key not in _ERROR_FIELDS}
+    for name in map(_plain, _NAME_FIELDS):
+        if name in fields:
+            return looks_unknown(fields[name])
+    return looks_unknown(list(fields.values()))
+
+
+def _plain(field: object) -> str:
+    """The same for `user_id`, `userId` and `UserID`."""
+    return str(field).replace("_", "").lower()
 
 
 def is_no_answer(answer: Any) -> bool:
-    """An error that was returned and not raised, or a gallery's match that is undecided."""
+    """A returned error, a gallery's undecided match, or an iterator, which one caller uses up."""
     if isinstance(answer, Mapping):
         is_compreface_error = {"message", "code"} <= answer.keys()
-        return is_compreface_error or any(answer.get(key) for key in ("error", "error_message"))
+        return is_compreface_error or any(answer.get(key) for key in _ERROR_FIELDS)
     status = getattr(answer, "status_code", None)
     is_error = isinstance(answer, BaseException) or (isinstance(status, int) and status >= 400)
-    return is_error or getattr(answer, "undecided", None) is True
+    return is_error or isinstance(answer, Iterator) or getattr(answer, "undecided", None) is True
 
 
 def copied(answer: Any) -> Any:

@@ -13,7 +13,7 @@ from owca_plugin.blocks import Block
 from owca_plugin.errors import require_at_least
 from owca_plugin.face import Face
 from owca_plugin.forks import Lock
-from owca_plugin.selection.cutoff import Cutoff
+from owca_plugin.selection.cutoff import Cutoff, ceiling_for_default
 from owca_plugin.selection.memory import Memory, Neighbour
 
 DEFAULT_REMEMBER = 1000
@@ -51,8 +51,16 @@ class _Context:
 class Recent:
     """Finds the answered faces that a new picture's faces are proven to be near. Thread-safe."""
 
-    def __init__(self, threshold: float, remember: int, clock: Callable[[], float]) -> None:
+    def __init__(
+        self,
+        threshold: float,
+        remember: int,
+        clock: Callable[[], float],
+        *,
+        is_default_threshold: bool,
+    ) -> None:
         require_at_least(1, remember=remember)
+        self._is_default_threshold = is_default_threshold
         self._threshold, self._capacity, self._clock = threshold, remember, clock
         self._contexts: dict[Hashable, _Context] = {}
         self._oldest_first: dict[Entry, None] = {}
@@ -121,7 +129,8 @@ class Recent:
             return {}
         limit = math.inf
         if guide := block.terms.guide:
-            self._cutoff = self._cutoff or Cutoff(guide, self._threshold)
+            ceiling = ceiling_for_default(block.terms) if self._is_default_threshold else math.inf
+            self._cutoff = self._cutoff or Cutoff(guide, self._threshold, ceiling)
             # A guide of unknown scale can't rule a face out, so its nearest is always tried.
             limit = self._cutoff.limit if guide.thresholds or guide.is_provider else math.inf
             count = _CANDIDATES + len(context.awaited)

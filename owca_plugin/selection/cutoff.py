@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from owca_plugin.blocks import Guide
+from owca_plugin.blocks import Guide, Terms
 
 MOST_TRIES = 3
 """The most calls that one face is worth."""
@@ -26,6 +26,15 @@ _FIRST_WAVE = 4
 _ENOUGH_EVIDENCE = 10
 """With so many answers from beyond the limit, a probe there would teach nothing new."""
 _PROBE_STEP = 1.25
+
+
+def ceiling_for_default(terms: Terms) -> float:
+    """The largest guide distance at which a pair may be proposed, on the default threshold.
+
+    Scores that saturate can't tell a duplicate from another view, so the guide has to.
+    """
+    own = terms.guide and terms.guide.thresholds
+    return own.duplicate if own and terms.thresholds and terms.thresholds.saturates else math.inf
 
 
 class Cutoff:

@@ -12,7 +12,7 @@ from owca_plugin.blocks import Terms, check_block_size
 from owca_plugin.errors import UsageError, require_at_least
 from owca_plugin.face import Face, Skipped
 from owca_plugin.selection.collection import Collection
-from owca_plugin.selection.cutoff import WaveCutoff
+from owca_plugin.selection.cutoff import WaveCutoff, ceiling_for_default
 from owca_plugin.selection.decisions import Decisions, Strategy
 from owca_plugin.selection.frugal import frugal
 from owca_plugin.selection.paper import Paper
@@ -50,14 +50,9 @@ class Settings:
             return Paper(self.threshold)
         return frugal(terms, self.threshold, self.remember, self.ceiling(terms))
 
-    def needs_a_ceiling(self, terms: Terms) -> bool:
-        """Scores that saturate can't tell a duplicate from another view, so the guide has to."""
-        return self.is_default_threshold and bool(terms.thresholds and terms.thresholds.saturates)
-
     def ceiling(self, terms: Terms) -> float:
         """The largest guide distance at which a pair may be proposed."""
-        own = terms.guide and terms.guide.thresholds
-        return own.duplicate if own and self.needs_a_ceiling(terms) else math.inf
+        return ceiling_for_default(terms) if self.is_default_threshold else math.inf
 
 
 def decide(strategy: Strategy, decisions: Decisions) -> Asking[None]:
