@@ -20,13 +20,22 @@ _pool = PerProcess(partial(ThreadPoolExecutor, 64, "owca-async"))
 _callers_loop: ContextVar[asyncio.AbstractEventLoop | None] = ContextVar("loop", default=None)
 
 
-async def in_thread(work: Callable[[], T]) -> T:
-    """If the caller is cancelled, work that has begun still ends, so a paid answer is kept."""
+async def in_thread(work: Callable[[], T], undo: Callable[[T], object] | None = None) -> T:
+    """If the caller is cancelled, work that has begun still ends, so a paid answer is kept.
+
+    Its result then goes to `undo`.
+    """
     import asyncio
 
     loop, context = asyncio.get_running_loop(), copy_context()
     context.run(_callers_loop.set, loop)
-    return await loop.run_in_executor(_pool.get(), context.run, work)
+    future = _pool.get().submit(context.run, work)
+    try:
+        return await asyncio.wrap_future(future)
+    except asyncio.CancelledError:
+        if undo:
+            future.add_done_callback(lambda f: f.cancelled() or f.exception() or undo(f.result()))
+        raise
 
 
 def awaited(result: Awaitable[T]) -> T:

@@ -170,3 +170,28 @@ def test_an_async_provider_runs_on_the_callers_loop():
 
     assert asyncio.run(scenario()) == (2, True)
     assert Oracle(provider).compare([1], [4]) == 3
+
+
+def test_a_caller_who_is_cancelled_while_the_gate_looks_holds_nobody_up():
+    looking, cancelled = threading.Event(), threading.Event()
+
+    def slow(row):
+        looking.set()
+        cancelled.wait()
+        return row
+
+    async def identify(row):
+        return "ann"
+
+    async def give_up():
+        caller = asyncio.ensure_future(gate([1.0, 2.0]))
+        await asyncio.to_thread(looking.wait)
+        caller.cancel()
+        await asyncio.wait([caller])
+
+    finished = []
+    gate = Gate(identify, Oracle(slow), threshold=0.1, clock=lambda: finished.append(1) or 0.0)
+    asyncio.run(give_up())
+    cancelled.set()
+    wait_until(lambda: len(finished) == 2)  # the clock is read as a turn begins, and as it ends
+    assert (asyncio.run(gate([1.0, 2.0])), gate.forwarded) == ("ann", 1)

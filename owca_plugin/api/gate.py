@@ -113,7 +113,10 @@ class Gate(Generic[A]):
         return answer
 
     async def _call_async(self, call: _Call, started: Awaitable[Any] | None = None) -> Any:
-        key, turn = await in_thread(lambda: (current_key(call.picture), self._turn(call)))
+        key, turn = await in_thread(
+            lambda: (current_key(call.picture), self._turn(call)),
+            undo=lambda looked: looked[1].end(),
+        )
         with turn:
             if not started and (reused := await turn.areusable()):
                 return self._reuse(reused)

@@ -190,6 +190,10 @@ class Turn:
         return self
 
     def __exit__(self, *error: object) -> None:
+        self.end()
+
+    def end(self) -> None:
+        """Stop look-alikes from waiting for an answer that hasn't been kept."""
         for entry in self.claimed:
             self._recent.settle(entry)
 
