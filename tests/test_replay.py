@@ -5,7 +5,9 @@ import sys
 import pytest
 
 import toys
+from owca_plugin import Oracle
 from owca_plugin.testing import FaceppStandIn
+from owca_plugin.testing.replay import Replay
 from support import blank, some_of_orl, write_video
 
 
@@ -150,3 +152,17 @@ def test_the_plugin_and_the_package_import_nothing_heavy():
     )
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert loaded == ["owca_plugin", "owca_plugin.testing", "owca_plugin.testing.pytest_plugin"]
+
+
+@pytest.mark.parametrize(("cache", "calls"), [(None, 1), (False, 3)])
+def test_oracles_that_share_a_cache_count_an_answer_once(tmp_path, cache, calls):
+    tape = tmp_path / "tape.jsonl"
+    for mode in ("record", "replay"):
+        replay = Replay(tape, tape if mode == "record" else None)
+        with replay.watching():
+            for _ in range(3):
+                oracle = Oracle(lambda a, b: 0.5, fingerprint="1", cache=cache, **{mode: tape})
+                oracle.compare([1], [2])
+            replay.assert_calls(at_most=calls)
+            with pytest.raises(AssertionError, match=f"{calls} calls"):
+                replay.assert_calls(at_most=calls - 1)

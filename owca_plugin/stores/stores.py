@@ -24,8 +24,8 @@ class Tape:
         self.replay = Recording.read(replay) if replay else None
         self.recording = Recording.start(record) if record else None
         self.is_on = bool(record or replay)
-        self.paid_calls = 0
-        """The paid calls that its answers take with an empty cache, recorded or replayed alike."""
+        self.paid_calls: list[list[str]] = []
+        """The keys of each call that an empty cache would pay for, recorded or replayed alike."""
         self.shelves: dict[tuple[Component, bool], Shelf] = {}
         self._used: set[str] = set()
         self._lock = Lock()
@@ -37,7 +37,8 @@ class Tape:
         with self._lock:
             is_new = not self._used.issuperset(keys)
             self._used.update(keys)
-            self.paid_calls += is_new and not provider.free
+            if is_new and not provider.free:
+                self.paid_calls.append(keys)
         return is_new
 
     def notes(self, component: Component, subject: str) -> Shelf | None:
@@ -76,6 +77,11 @@ class Stores:
     def cache(self) -> Cache | None:
         """A replay never touches the cache."""
         return None if self.tape.replay else self._cache
+
+    @property
+    def cache_folder(self) -> Path | None:
+        """Where the cache is, even in a replay."""
+        return self._cache.folder if self._cache else None
 
     def shelf(self, component: Component, *, on_disk: bool = True, recorded: bool = True) -> Shelf:
         """The same shelf each time. Without `on_disk`, the cache is neither read nor written."""

@@ -52,7 +52,7 @@ class Replay:
         __tracebackhide__ = True
         if not self._watched:
             raise AssertionError("there is no Oracle in this process")
-        if (calls := sum(each.tape.paid_calls for each in self._watched)) > at_most:
+        if (calls := self._paid_calls()) > at_most:
             raise AssertionError(f"{calls} calls were made, more than {at_most}")
 
     def assert_within_bound(self) -> None:
@@ -93,3 +93,17 @@ class Replay:
     def keep_draft(self) -> None:
         if self._draft and self._draft.exists():
             write_atomically(self.path, self._draft.read_bytes())
+
+    def _paid_calls(self) -> int:
+        """Oracles that share a cache pay once for an answer, as when each request makes its own."""
+        cached: dict[object, set[str]] = {}
+        calls = 0
+        for oracle, tape, _ in self._watched:
+            folder, fingerprint = oracle.stores.cache_folder, oracle.provider.fingerprint()
+            known = (
+                cached.setdefault((folder, fingerprint), set()) if folder and fingerprint else set()
+            )
+            for keys in tape.paid_calls:
+                calls += not known.issuperset(keys)
+                known.update(keys)
+        return calls
