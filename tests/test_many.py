@@ -1,4 +1,4 @@
-"""`select` and `calibrate` with a provider that compares many faces in one call."""
+"""`select`, `group` and `calibrate` with a provider that compares many faces in one call."""
 
 import json
 from collections import Counter
@@ -11,12 +11,14 @@ from hypothesis import strategies as st
 import toys
 from owca_plugin import (
     Gate,
+    Grouper,
     NoFace,
     Oracle,
     Selector,
     calibrate,
     compares_many,
     evaluate,
+    group,
     load_faces,
     select,
 )
@@ -76,6 +78,46 @@ def test_nobody_is_lost_and_every_drop_is_proven(table, order, size, per_call, g
             assert member.distance == (measured[pair] if len(pair) == 2 else 0) <= 0.4
     assert all(block.asked <= block.bound for block in result.blocks)
     assert (result.ledger.calls, max(calls, default=0) <= per_call) == (len(calls), True)
+
+
+@given(
+    table=distance_tables(),
+    tracks=st.lists(st.lists(st.integers(0, 23), min_size=1, max_size=4), min_size=1, max_size=12),
+    size=st.integers(2, 12),
+    per_call=st.integers(2, 8),
+    faceless=st.integers(0, 23),
+)
+def test_every_join_is_proven_and_asking_again_is_free(table, tracks, size, per_call, faceless):
+    @compares_many(faces_per_call=per_call)
+    def provider(face, others):
+        if faceless in (row[0] for row in [face, *others]):
+            raise NoFace("blank")
+        return [table[int(face[0])][int(other[0])] for other in others]
+
+    oracle = Oracle(provider, guide=lambda row: [9, *noise(row)])
+    grouper = Grouper(oracle, threshold=0.4, block_size=size, known={"ann": [[0]]})
+    for track in tracks:
+        grouper.add([[number % len(table)] for number in track])
+    result = grouper.result()
+    assert sum(len(person.tracks) for person in result.people) + len(result.skipped) == len(tracks)
+    for person in result.people:
+        assert len(person.links) == len(person.tracks) - (person.name is None)
+        assert all(link.distance <= 0.4 for link in person.links)
+    assert all(block.asked <= block.bound for block in result.blocks)
+    assert grouper.result().ledger.asked == result.ledger.asked
+
+
+def test_links_that_fail_are_tried_again_in_shared_calls():
+    """The provider sees four tracks as far from the middle, and near only to the one between."""
+    calls, places = [], [0, 0.01, -0.01, -0.02, -0.03, -0.04, -0.05, 0.18, 0.3, 0.31, 0.32, 0.33]
+
+    @compares_many(faces_per_call=20)
+    def provider(face, others):
+        calls.append(len(others))
+        return [abs(face[1] - other[1]) for other in others]
+
+    result = group([[1, y] for y in places], Oracle(provider, guide="cosine"), threshold=0.2)
+    assert ([len(person.tracks) for person in result.people], len(calls)) == ([12], 2)
 
 
 def test_a_collection_is_thinned_alike_in_any_order_and_whatever_is_cached(orl):

@@ -6,6 +6,7 @@ import logging
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from owca_plugin.face import Face, Floats, Ints, Track, digest
 from owca_plugin.grouping import paper
 from owca_plugin.grouping.best import choose_best
 from owca_plugin.grouping.chance import LOOSEST, fit_threshold
+from owca_plugin.grouping.fans import Fans, Progress
 from owca_plugin.grouping.merging import Rules
 from owca_plugin.grouping.plan import Plan, propose
 from owca_plugin.grouping.proof import Measured, Proof
@@ -95,7 +97,12 @@ class Finder:
             if cut_short := len(self._codebook.cut_short):
                 message = "%d tracks met the bound on calls before meeting everyone, so a person "
                 logger.warning(message + "may be split: use a guide or larger blocks", cut_short)
-        yield from self._proof.prove(self._plan, rules.starts, self._longest_link(self._plan))
+        plan, longest = self._plan, self._longest_link(self._plan)
+        if self.terms.guide and self.terms.faces_per_call > 1:
+            spread = partial(self._spread, plan)
+            yield from self._proof.prove_in_fans(plan, rules.starts, longest, spread)
+        else:
+            yield from self._proof.prove(plan, rules.starts, longest)
 
     def outcome(self) -> Asking[Found]:
         """The people, as far as they are proven. It costs no call."""
@@ -152,6 +159,14 @@ class Finder:
             return compute(Tracks(space.metric, space.rows(roster.faces), roster.lengths))
 
         return Rank(roster.free_block, f"{topic} {_mark(roster.lengths)}", roster.faces, on_tracks)
+
+    def _spread(self, plan: Plan, progress: Progress, is_retry: bool) -> Rank:
+        def fans(tracks: Tracks) -> Ints:
+            return Fans(tracks, plan, self.terms, progress, is_retry=is_retry).links()
+
+        sizes = f"{self.terms.faces_per_call} {self.terms.block_size} {plan.threshold}"
+        mark = _mark(plan.labels, plan.wider_labels, *progress)
+        return self._rank(f"fans {sizes} {is_retry} {mark}", fans)
 
     def _propose(self, tracks: Tracks, rules: Rules) -> Plan:
         settings, threshold = self._settings, self._scale

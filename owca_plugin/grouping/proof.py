@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import defaultdict
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import breadth_first_order
 
-from owca_plugin.asking import Asking, Compare, Faceless
+from owca_plugin.asking import Asking, Compare, Faceless, Rank
 from owca_plugin.blocks import Block, Terms
 from owca_plugin.face import Floats, Ints
+from owca_plugin.grouping.fans import Progress
 from owca_plugin.grouping.merging import components, spanning_forest
 from owca_plugin.grouping.plan import Plan
 from owca_plugin.grouping.roster import Roster
@@ -40,6 +43,7 @@ class Proof:
     def __init__(self, terms: Terms, roster: Roster) -> None:
         self._terms, self._roster = terms, roster
         self._answers: dict[tuple[int, int], float] = {}
+        self._hubs = np.empty(0, int)
 
     @property
     def measured(self) -> Measured:
@@ -76,20 +80,50 @@ class Proof:
         roster, tries = self._roster, 0
         nodes = starts[roster.owners]  # a known person's faces need no link between them
         while tries < _TRIES:
-            held, faceless = self._held(plan, threshold).faces, len(roster.faceless)
-            links = np.vstack([held, self._unasked(plan.links)])
-            chosen = spanning_forest(nodes[links], len(starts))
-            payers = _children(nodes[links[chosen]], len(starts))
-            if not (is_new := chosen >= len(held)).any():
+            held, wanted = self._wanted(plan, starts, threshold)
+            if not len(wanted):
                 return
-            yield from self._ask_in_rounds(links[chosen[is_new]], payers[is_new])
+            faceless = len(roster.faceless)
+            payers = _children(nodes[np.vstack([held, wanted])], len(starts))[len(held) :]
+            yield from self._ask_in_rounds(wanted, payers)
             tries += len(roster.faceless) == faceless
+
+    def prove_in_fans(
+        self, plan: Plan, starts: Ints, threshold: float, spread: Callable[[Progress, bool], Rank]
+    ) -> Asking[None]:
+        """As `prove`, in the links that `spread` gives for a first round or a retry."""
+        nodes = starts[self._roster.owners]
+        for done in itertools.count():
+            held, wanted = self._wanted(plan, starts, threshold)
+            if not len(wanted):
+                return
+            pieces = components(nodes[held], len(starts))[starts]
+            progress = Progress(pieces, wanted, self._hubs, self.measured.faces, self._faceless())
+            fans = np.asarray((yield spread(progress, done > 0)), int)
+            if not len(fans):
+                return
+            links, payers = fans[:, :2], fans[:, 2]
+            yield from self._ask_in_rounds(links, payers)
+            # A fan that met a face which the provider can't see was no fair try.
+            spoilt = links[np.isin(links, self._faceless()).any(axis=1), 1]
+            self._hubs = np.union1d(self._hubs, np.setdiff1d(links[:, 1], spoilt))
 
     def joined(self, plan: Plan, starts: Ints, threshold: float) -> tuple[Ints, Measured]:
         """The first track of each track's person, and the fewest links that prove it."""
         held, nodes = self._held(plan, threshold), starts[self._roster.owners]
         links = held.where(spanning_forest(nodes[held.faces], len(starts)))
         return components(nodes[links.faces], len(starts))[starts], links
+
+    def _wanted(self, plan: Plan, starts: Ints, threshold: float) -> tuple[Ints, Ints]:
+        """The fewest links that would tie each group together: those that hold, and new ones."""
+        held = self._held(plan, threshold).faces
+        links = np.vstack([held, self._unasked(plan.links)])
+        chosen = spanning_forest(starts[self._roster.owners[links]], len(starts))
+        return links[chosen[chosen < len(held)]], links[chosen[chosen >= len(held)]]
+
+    def _faceless(self) -> Ints:
+        roster = self._roster
+        return np.flatnonzero([face.key in roster.faceless for face in roster.faces])
 
     def _held(self, plan: Plan, threshold: float) -> Measured:
         """The measured links that the plan wants and that are short enough, shortest first."""
@@ -105,7 +139,7 @@ class Proof:
         """A face that the provider can't see gives way to the best other one of its track."""
         roster, count = self._roster, len(self._roster.faces)
         if roster.faceless:
-            is_seen = np.array([face.key not in roster.faceless for face in roster.faces])
+            is_seen = ~np.isin(np.arange(count), self._faceless())
             numbers = np.where(is_seen, np.arange(count), count)
             best = np.minimum.reduceat(numbers, roster.firsts[:-1])[roster.owners]
             links = np.where(is_seen, numbers, best)[links]
