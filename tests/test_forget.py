@@ -67,6 +67,12 @@ def test_the_folder_and_the_bytes_of_their_embeddings_go(owca, people, cache, tm
     assert [path.name for path in people.glob("[!.]*")] == ["person-002"]
 
 
+def test_hidden_files_are_listed_before_they_go(owca, people):
+    (people / "Ann/.picasaoriginals").mkdir()
+    (hidden := people / "Ann/.picasaoriginals/1.png").write_bytes(b"before it was retouched")
+    assert f"{hidden} (no other copy is known)" in owca("forget", people / "Ann", "--yes").out
+
+
 @pytest.mark.parametrize(("answer", "status"), [("y\n", 0), ("n\n", 1), ("", 1)])
 def test_it_asks_first(owca, people, cache, monkeypatch, answer, status):
     before = embeddings(cache)

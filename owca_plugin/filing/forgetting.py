@@ -11,7 +11,7 @@ from owca_plugin.errors import UsageError
 from owca_plugin.face import KEY_LENGTH
 from owca_plugin.filing.copy import is_original
 from owca_plugin.filing.folder import ManagedFolder, hash_of
-from owca_plugin.filing.layout import files_in, marker_of, person_folders
+from owca_plugin.filing.layout import MARKER, files_in, marker_of, person_folders
 from owca_plugin.filing.places import REMOVED, Filing, Places, centre
 from owca_plugin.inputs.footage import stored_detections
 from owca_plugin.inputs.origins import face_key
@@ -29,7 +29,7 @@ class Forgetting:
         self._places = places = Places(self._root)
         self._theirs = [filing for filing, name in places.places.items() if name == folder.name]
         self._hashes = {each for each, names in places.pictures.items() if folder.name in names}
-        self.files = [] if folder.is_symlink() else list(files_in(folder))
+        self.files = [] if folder.is_symlink() else _everything_in(folder)
         """What will be deleted. Of a link to a folder, only the link will."""
         noted = {Path(each.original): each.key for each in self._theirs if each.original}
         whole = {path for path, key in noted.items() if is_original(path, key)}
@@ -86,6 +86,13 @@ class Forgetting:
             root.notes["faces"] |= replace(filing, face=None, file=None, original=None).notes()
         for key in self._hashes - {each.hash for each in self._theirs}:
             root.notes["faces"] |= Filing(key, None, 0, 0, None, "", None, key, None).notes()
+
+
+def _everything_in(folder: Path) -> list[Path]:
+    """The hidden files come last. An editor may keep the only unretouched pictures among them."""
+    shown = list(files_in(folder))
+    every = {Path(parent, name) for parent, _, names in os.walk(folder) for name in names}
+    return shown + sorted(path for path in every - set(shown) if path.name != MARKER)
 
 
 def _is_embedding(key: str, answer: object, faces: set[str]) -> bool:
