@@ -481,6 +481,7 @@ def test_the_command_names_photos_and_tracks(owca, people, tmp_path, facepp_stan
     assert document["skipped"] == [{"source": "wall.png", "reason": "no face found"}]
     capped = owca(*command, "--json", "--no-cache", "--max-calls", 1)
     assert (capped.status, capped.json["partial"], capped.json["counts"]["named"]) == (3, True, 1)
+    assert "of --max-calls" in owca(*command, "--no-cache", "--max-calls", 1).out
 
 
 def test_a_table_is_identified_against_a_table(owca, tmp_path):

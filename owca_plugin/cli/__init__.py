@@ -72,8 +72,12 @@ def _interrupt(number: int, frame: object) -> None:
     raise KeyboardInterrupt
 
 
-def _as_flag(keyword: re.Match[str]) -> str:
+def with_flags(message: str) -> str:
     """The library names a setting by its Python keyword, and here it is a flag."""
+    return re.sub(r"`([a-z_]+)`", _as_flag, message)
+
+
+def _as_flag(keyword: re.Match[str]) -> str:
     flag = "--" + keyword[1].replace("_", "-")
     known = (parameter.opts for command in owca.commands.values() for parameter in command.params)
     return flag if any(flag in names for names in known) else keyword[0]
@@ -82,5 +86,4 @@ def _as_flag(keyword: re.Match[str]) -> str:
 def _say(message: str) -> None:
     from owca_plugin.cli.terminal import printable
 
-    message = re.sub(r"`([a-z_]+)`", _as_flag, message)
-    print(f"owca: {printable(' '.join(message.split()))}", file=sys.stderr)
+    print(f"owca: {printable(' '.join(with_flags(message).split()))}", file=sys.stderr)

@@ -97,6 +97,8 @@ def _estimate(session: Session, empty: Identification, inputs: tuple[Path, ...])
 
 
 def _of_identification(result: Identification, is_free: bool) -> None:
+    from owca_plugin.cli import with_flags
+
     counts, people = result.counts, result.by_name()
     read = what_was_read(match.face for match in result.matches)
     say(
@@ -111,7 +113,7 @@ def _of_identification(result: Identification, is_free: bool) -> None:
             others.setdefault(match.reason, []).append(match)
     if strangers := others.pop(None, None):
         say(f"Strangers: {_some(strangers)}")
-    lines = [f"{_some(matches)}: {reason}" for reason, matches in others.items()]
+    lines = [f"{_some(own)}: {with_flags(why or '')}" for why, own in others.items()]
     _section(f"Undecided {counts['undecided']:,}", lines)
     lines = [f"{source}: {reason}" for source, reason in result.not_enrolled]
     _section(f"Left out of the gallery {len(lines):,}", lines)
