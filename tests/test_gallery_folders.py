@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 import toys
-from owca_plugin import Oracle, copy_to, group
+from owca_plugin import Gallery, Oracle, UsageError, copy_to, group
 from support import put, some_of_orl, visible, write_video
 
 
@@ -261,3 +261,12 @@ def test_real_people_keep_their_folders_with_another_model_and_a_cap(data, facep
     owca("group", data / "orl/s9", "--copy-to", out)
     sizes = {path.name: len(visible(path)) for path in out.glob("[!.]*")}
     assert sizes == {"Ann": 10, "person-002": 10, "person-003": 10}
+
+
+def test_python_takes_a_home_folder_and_a_lone_picture(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    photos = toys.album(tmp_path / "in", people=1, each=2)
+    copy_to(group(photos, "toy", known={"ann": str(photos / "s1/1.png")}), "~/people")
+    assert group(photos, "toy", gallery="~/people").people[0].name == "ann"
+    with pytest.raises(UsageError, match="give its folder"):
+        group(photos, "toy", gallery=Gallery(tmp_path / "people", "toy"))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import os
 from collections.abc import Iterable, Mapping
 from concurrent.futures import Executor
 from functools import partial
@@ -84,7 +85,7 @@ class Grouper:
         """The one given, or else the provider's default. A result shows the one that it used."""
         self._read = Loaded[Track]()
         self._read.ledger = self.oracle.new_ledger()
-        self._known = {name: self._own(list(own), name) for name, own in (known or {}).items()}
+        self._known = {name: self._own(own, name) for name, own in _listed(known).items()}
         self._finder: Finder | None = None
         self._new: list[Track] = []
         self._named = [t for own in self._known.values() for t in own if isinstance(t, Track)]
@@ -211,8 +212,7 @@ def group(
         repulsion=repulsion,
     )
     grouper = new_grouper(known=None if gallery else known)  # refuses wrong settings before reading
-    if gallery and not Path(gallery).exists():
-        raise UsageError(f"the gallery {gallery} doesn't exist")
+    root = _root_of(gallery) if gallery else None
     reading = Reading(
         fps=fps,
         exclude=exclude,
@@ -226,16 +226,16 @@ def group(
     tracks = inputs
     if not is_loaded(inputs, Track):
         tracks = read_tracks(inputs, oracle, reading, by_folder=folder_tracks)
-    if gallery:
+    if root:
         from owca_plugin.api.filed import FiledTracks
 
-        filed = FiledTracks(Path(gallery), tracks, oracle, reading)
+        filed = FiledTracks(root, tracks, oracle, reading)
         if people and filed.has_history:
             # It speaks of the input, and would force the input's strangers on the gallery's people.
             new_grouper = partial(new_grouper, people=None)
             if filed.new:
                 logger.warning("`people` has no effect with a gallery that has pictures already")
-        result = filed.group(new_grouper, known or {})
+        result = filed.group(new_grouper, _listed(known))
     else:
         for track in tracks:
             grouper.add(track)
@@ -243,3 +243,19 @@ def group(
     result.add_reading(tracks, is_own=tracks is not inputs)
     oracle.stores.tape.save()
     return result
+
+
+def _root_of(gallery: PathLike) -> Path:
+    if not isinstance(gallery, str | os.PathLike):
+        raise UsageError(f"`gallery` is a path, not a {type(gallery).__name__}: give its folder")
+    if not (root := Path(gallery).expanduser()).exists():
+        raise UsageError(f"the gallery {gallery} doesn't exist")
+    return root
+
+
+def _listed(known: Mapping[str, Any] | None) -> dict[str, list[Any]]:
+    """A person may be given by one picture, and a path is no list of letters."""
+    return {
+        name: [own] if isinstance(own, str | bytes) or not isinstance(own, Iterable) else list(own)
+        for name, own in (known or {}).items()
+    }

@@ -50,7 +50,7 @@ def copy_to(
         only_best: Copy each person's best faces alone.
     """
     require_at_least(1, min_size=min_size)
-    path = Path(folder)
+    path = Path(folder).expanduser()
     if isinstance(result, Selection):
         faces = [member.face for member in result.members]
     elif result.partial:
