@@ -95,6 +95,15 @@ def test_a_clock_that_restarts_loses_nobody_and_mixes_up_no_frames(tmp_path, len
     assert people_in(faces[:: -length // 2]) == [3, 3, 2, 2, 1, 1]
 
 
+@pytest.mark.parametrize(("format", "codec"), [("mp4", "libx264"), ("asf", "wmv2"), ("flv", "flv")])
+def test_a_joined_recording_that_ffmpeg_stops_short_of_is_reported(tmp_path, format, codec):
+    first, second = (encode([alone(person)] * 5, format, codec) for person in (1, 2))
+    (tmp_path / "single").write_bytes(first)
+    (tmp_path / "joined").write_bytes(first + second)
+    (skipped,) = load_faces(tmp_path, "toy").skipped
+    assert skipped == ("joined", "a second recording follows after 0.8 s, and isn't read")
+
+
 @pytest.mark.parametrize("format", ["mp4", "matroska", "mpegts"])
 def test_reading_goes_on_past_damage_and_says_so_each_time(tmp_path, format):
     data = bytearray(encode(ONE_THEN_TWO, format, options={"g": "1"}))

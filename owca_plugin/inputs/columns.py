@@ -21,6 +21,7 @@ NAMING_TITLE = re.compile(
     re.I,
 )
 VECTOR_TITLE = re.compile(r"(.*[\W_])?(emb|embedding|vector|encoding|descriptor)s?[\W_]*\d*", re.I)
+_PLACE_TITLE = re.compile(r".*(box(es)?|rect|area|location|landmarks?|kps|keypoints)[\W_\d]*", re.I)
 
 _NUMBER = re.compile(r"[-+\u2212]?([.,]*\d[\d.,]*(e[-+]?\d+)?|nan|inf(inity)?)", re.I)
 # A number, or a spoilt one such as 20%, 1 200 or 0.5], which is a fault and no name.
@@ -65,6 +66,11 @@ class Column:
             return "xyz"
         pattern, numbers = re.subn(r"\d+", "#", self.title)
         return pattern if numbers and self.is_titled else ""
+
+    @property
+    def is_titled_as_place(self) -> bool:
+        """Whether it says where a face is, as a box or landmarks do."""
+        return _PLACE_TITLE.fullmatch(self.title) is not None
 
     @property
     def is_titled_as_vector(self) -> bool:

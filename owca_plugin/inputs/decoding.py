@@ -29,6 +29,9 @@ _NOT_FILM = "adf alias_pix bin brender_pix cdg fits frm ico idf image2 tty txd x
 _LONGEST_REORDERING = 8
 """Frames by which time stamps may run backwards in a stream whose clock hasn't restarted."""
 _MOST_ERRORS = 100
+_SIGNATURES = {"mov": b"ftyp", "asf": b"0&\xb2u\x8ef\xcf\x11", "flv": b"FLV\x01"}
+"""How a file starts in the formats that FFmpeg stops reading at the end of a first recording."""
+_LONGEST_INDEX = 2**25
 _USUAL_STEP = 1 / 25
 
 
@@ -107,6 +110,7 @@ class Decoder:
         self._turns: dict[int, _Turn] = {}
         self._damaged_at: float | None = None
         self._reached = 0.0
+        self._last_byte = 0
 
     @property
     def has_stamps(self) -> bool:
@@ -134,6 +138,7 @@ class Decoder:
                     if packet.pts is not None:
                         end = (packet.pts + (packet.duration or 0)) * packet.time_base
                         self._reached = max(self._reached, float(end))
+                    self._last_byte = max(self._last_byte, (packet.pos or 0) + packet.size)
                     is_picture = packet.stream is self.stream
                     if has_order and gaps.precede(packet, is_picture):
                         self._note_damage()
@@ -181,8 +186,8 @@ class Decoder:
             codec.skip_frame = "NONREF" if is_spare else "DEFAULT"
             yield packet
 
-    def unread(self) -> list[str]:
-        """What was left out, once the frames have run out."""
+    def unread(self, file: BinaryIO | None = None) -> list[str]:
+        """What was left out, once the frames have run out. With the file, its end is checked."""
         import av
 
         parts = []
@@ -191,11 +196,23 @@ class Decoder:
             parts.append(f"truncated video: it ends at {self._clock.time:.1f} s")
         elif self._damaged_at is not None:
             parts.append(f"damaged video: frames are missing, first at {self._damaged_at:.1f} s")
+        if file and self._is_followed_in(file):
+            parts.append(
+                f"a second recording follows after {self._clock.time:.1f} s, and isn't read"
+            )
         if others := [str(film.index) for film in self._films if film is not self.stream]:
             parts.append(
                 f"only video stream {self.stream.index} was read, and not {' or '.join(others)}"
             )
         return parts
+
+    def _is_followed_in(self, file: BinaryIO) -> bool:
+        """Whether another file starts after the last packet, and the index that may follow it."""
+        signature = _SIGNATURES.get(self.container.format.name.split(",")[0])
+        if not (signature and self._last_byte):
+            return False
+        file.seek(self._last_byte)
+        return signature in file.read(_LONGEST_INDEX)
 
     def _note_damage(self) -> None:
         if self._damaged_at is None:

@@ -93,17 +93,20 @@ class Feed:
                 with decoding.decoding(), ExitStack() as stack:
                     options = {} if self.is_file else _PROMPT
                     file = _opened(self._source, stack)
-                    self._read_whole(stack.enter_context(decoding.open_sealed(file, **options)))
+                    container = stack.enter_context(decoding.open_sealed(file, **options))
+                    self._read_whole(container, file if self.is_file else None)
         except Exception as error:
             self.error = error
         self._put(None)
 
-    def _read_whole(self, container: av.container.InputContainer) -> None:
+    def _read_whole(
+        self, container: av.container.InputContainer, file: BinaryIO | None = None
+    ) -> None:
         decoder = _decoder(container)
         for frame in decoder.samples(self._fps):
             if not self._put(frame):
                 return
-        for part in decoder.unread():
+        for part in decoder.unread(file):
             _log.warning(part)
 
     def _follow(self, camera: _Camera) -> None:

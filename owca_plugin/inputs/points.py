@@ -59,10 +59,15 @@ def _vector(sheet: Sheet, columns: list[Column]) -> list[Column]:
             sets.setdefault(column.run, []).append(column)
         elif column.kind == "number":
             sets.setdefault("", []).append(column)
+    if not sheet.columns:
+        raise InputError(f"{sheet.name} has no list of records or of vectors at its top level")
     if not sets:
         raise InputError(f"{sheet.name} has no column of numbers: it has {spelled(sheet.columns)}")
     most = max(map(_signs, sets.values()))
     best = [candidate for candidate in sets.values() if _signs(candidate) == most]
+    if len(best) == 1 and best[0][0].is_titled_as_place and best[0][0].kind == "list":
+        cause = f"its only vector is {spelled(best[0])}, which seems to say where a face is"
+        raise InputError(f"{sheet.name}: {cause}: save embeddings as lists, or {_ADVICE}")
     if len(best) > 1:
         options = " or ".join(map(spelled, best[:6]))
         raise InputError(f"{sheet.name}: the vector may be {options}: {_ADVICE}")

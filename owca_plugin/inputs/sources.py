@@ -92,8 +92,6 @@ def source_of(item: Any, name: str) -> Source:
     """One thing to read. A file goes by its own name."""
     if isinstance(item, Source):
         return item
-    if isinstance(item, Source):
-        return item
     if isinstance(item, Face | Track):
         return Source(item.id, "face", item)
     if _is_path(item):

@@ -112,7 +112,7 @@ class VideoFile:
                 self.check(file)
                 yield sampler.sample(frame)
             self.check(file)
-            self.unread = "; ".join(decoder.unread())
+            self.unread = "; ".join(decoder.unread(file))
 
     def frame_at(self, moment: Moment) -> NDArray[np.uint8]:
         """One frame. Asking in order is quick, because the last video stays open where it was."""
