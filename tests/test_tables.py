@@ -102,6 +102,7 @@ def test_repeated_ids_stay_apart(tmp_path):
         ("id,embedding,x,y\na,AAAB,1,2\nb,AAAC,3,4\n", "in column embedding, 'AAAB' is not"),
         ("x,y\n1.5,2\n(2.25),3\n", r"row 3: in column x, '\(2.25\)' is not"),
         ("#DIV/0!,1.5\n2.5,3\n4.5,1\n", "row 1: in column 1, '#DIV/0!' is not"),
+        ('id,bbox,face\na,"[1, 2, 3, 4]",AAAB\n', "its only vector is bbox"),
         ("x,y\n", "no rows of numbers"),
         (b"\x00\x01\x81\x8d\x00", "not a text table"),
     ],
@@ -328,7 +329,7 @@ def test_keys_are_hashes_of_the_values_in_their_own_type(tmp_path):
         ("faces.npz", b"PK\x03\x04 cut short", "faces.npz is not arrays"),
         ("faces.parquet", b"PAR1", "can't be read as Parquet"),
         ("faces.json", '[{"embedding": [1, 2]', "not valid JSON .*line 1"),
-        ("faces.json", "[]", "has no column of numbers"),
+        ("faces.json", "[]", "has no list of records or of vectors"),
         ("faces.json", '[{"embedding": [1, 2]}, {"embedding": null}]', "row 2: .* is empty"),
         ("faces.json", '[{"embedding": [1, 2]}, {"embedding": [1, NaN]}]', "row 2: it has a NaN"),
         ("faces.json", '{"ids": ["a"], "embeddings": [[1, 2], [3, 4]]}', "1 ids for 2 vectors"),
@@ -396,3 +397,16 @@ def test_faulty_labels(result, tmp_path, content, message):
     (tmp_path / "labels.csv").write_text(content)
     with pytest.raises(InputError, match=message):
         evaluate(result, tmp_path / "labels.csv")
+
+
+def test_select_refuses_a_default_that_would_drop_strangers():
+    chance = np.random.default_rng(0)
+    people = chance.normal(size=(10, 128)).repeat(10, axis=0) + 2.8  # as alike as dlib's are
+    rows = people + chance.normal(0, 0.5, people.shape)
+    with pytest.raises(InputError, match="can't fit") as refusal:
+        select(rows, "cosine")
+    advice = float(str(refusal.value).split("such as ")[1].split(",")[0])
+    assert len(select(rows, "cosine", threshold=advice).kept) == 10
+    assert len(select(people[0] + chance.normal(0, 0.5, people.shape), "cosine").kept) == 1
+    poses = people[[0, 10]].repeat(15, axis=0) + chance.normal(0, 0.2, (30, 128))
+    assert len(select(poses, "cosine").kept) == 1

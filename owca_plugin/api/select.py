@@ -5,16 +5,18 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from concurrent.futures import Executor
+from dataclasses import replace
 from typing import Any
 
 from owca_plugin.api.oracle import Oracle, ProviderLike
 from owca_plugin.api.reading import Folders, Progress, is_loaded, read_faces
-from owca_plugin.api.saved import oracle_for
+from owca_plugin.api.saved import default_for, oracle_for
 from owca_plugin.api.selector import selection, terms_for
-from owca_plugin.blocks import DEFAULT_BLOCK_SIZE
+from owca_plugin.blocks import DEFAULT_BLOCK_SIZE, Block
 from owca_plugin.errors import BudgetSpent
 from owca_plugin.face import Face
 from owca_plugin.inputs.reader import DEFAULT_FPS, Reading
+from owca_plugin.ledger import Ledger
 from owca_plugin.selection.result import Selection
 from owca_plugin.selection.thinning import Settings, StrategyName, Thinning
 
@@ -103,11 +105,18 @@ def _thinned(
             on_decided(decided, len(faces))
 
     collections = by_folder(faces) if per_folder else [faces]
-    thinning = Thinning(collections, terms_for(oracle, settings, faces[0]), settings)
+    terms = terms_for(oracle, settings, faces[0])
+    free = Block(terms)
+    if settings.is_default_threshold:
+        settings = replace(settings, threshold=default_for(faces, oracle, free, settings.threshold))
+    thinning = Thinning(collections, terms, settings)
     try:
         oracle.meter.run(thinning.run(advance))
     except BudgetSpent as spent:
         stopped = str(spent)
     for decisions in thinning.blocks:
         decisions.block.finish()
-    return selection(oracle, settings, thinning.blocks, stopped, thinning.forgotten)
+    result = selection(oracle, settings, thinning.blocks, stopped, thinning.forgotten)
+    if free.ledger.guide_distances:
+        result.blocks[0] = Ledger.total([free.ledger, result.blocks[0]])
+    return result
