@@ -170,6 +170,14 @@ def test_a_wrong_source_is_refused_without_being_quoted(owca, source):
     assert SECRET not in run.err
 
 
+def test_a_url_in_the_wrong_place_is_refused_without_being_quoted(owca):
+    url = f"rtsp://ann:{SECRET}@127.0.0.1/1"
+    for arguments, advice in [(["watch", ".", url], "one source"), (["group", url], "use watch")]:
+        run = owca(*arguments, "--provider", "toy")
+        assert run.refused(2, advice)
+        assert SECRET not in run.err
+
+
 def test_wrong_settings_and_broken_files_get_one_line(tmp_path):
     (tmp_path / "junk.mp4").write_bytes(b"junk" * 99)
     for settings in [{"gap": -1}, {"fps": 0}, {"identify": "ann"}, {"save": tmp_path / "junk.mp4"}]:

@@ -22,7 +22,9 @@ _SECONDS = click.FloatRange(0)
 
 
 @click.command(
-    cls=Command, epilog="owca watch rtsp://camera.local/stream --gallery faces --save shots"
+    cls=Command,
+    epilog="owca watch rtsp://camera.local/stream --gallery faces --save shots",
+    context_settings={"allow_extra_args": True},  # click would quote them, password and all
 )
 @click.argument("source", envvar="OWCA_SOURCE")
 @click.option(
@@ -62,6 +64,8 @@ def watch(source: str, save: Path | None, **given: Any) -> None:
     from owca_plugin.api.watch import watch as watch_source
     from owca_plugin.cli.session import open_oracle
 
+    if click.get_current_context().args:
+        raise click.UsageError("watch takes one source: run it once for each camera")
     with ExitStack() as stack:
         stop = stack.enter_context(_stop_on_request())
         oracle = stack.enter_context(open_oracle(given))

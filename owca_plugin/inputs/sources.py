@@ -159,6 +159,8 @@ def _is_single(item: Any) -> bool:
 
 def _existing(item: Any) -> Path:
     if not os.path.lexists(item):
+        if re.match(r"[a-z]{3,}:/", str(item), re.IGNORECASE):  # not quoted: it may hold a password
+            raise UsageError("an input is a URL: download it first, or use watch for a camera")
         raise UsageError(f"{_printable(str(item)[:300])} doesn't exist")
     return Path(os.path.abspath(item))  # noqa: PTH100 - resolving would rename links
 
