@@ -94,6 +94,9 @@ def test_a_gallery_that_was_made_by_hand(owca, cache, tmp_path):
     owca("select", faces, "--provider", "toy")
     before = embeddings(cache)
     assert owca("forget", faces, "--yes").refused(2, "whole gallery")
+    shutil.copy(next((faces / "s2").iterdir()), loose := faces / "loose.png")
+    assert owca("forget", faces, "--yes").refused(2, "whole gallery")
+    loose.unlink()
     assert owca("forget", faces / "s1", "--yes").out.count("no other copy is known") == 2
     assert (len(before), len(left_in(cache, before))) == (4, 2)
     assert sorted(path.name for path in faces.iterdir()) == ["s2"]

@@ -91,9 +91,10 @@ class Announcer:
             picture = _saved(visit.best.face, self._folder, visit.number) if self._folder else None
             event = Event(event="left", visit=visit.number, time=visit.end, picture=picture)
             self._drafts.append(_Draft(event, self._questions.pop(visit.number, None)))
-        for visit, face in news.to_name if self._namer else ():
-            earlier = self._questions.get(visit.number)
-            self._questions[visit.number] = self._namer.put(face, earlier)  # type: ignore[union-attr]
+        if self._namer:
+            for visit, face in news.to_name:
+                earlier = self._questions.get(visit.number)
+                self._questions[visit.number] = self._namer.put(face, earlier)
         for visit in news.arrived:
             event = Event(event="arrived", visit=visit.number, time=visit.start, box=visit.last.box)
             self._drafts.append(_Draft(event, self._questions.get(visit.number)))

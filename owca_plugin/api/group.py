@@ -22,7 +22,7 @@ from owca_plugin.grouping.settings import Settings
 from owca_plugin.inputs.reader import DEFAULT_FPS, Reading
 
 if TYPE_CHECKING:
-    from owca_plugin.grouping.finder import Finder
+    from owca_plugin.grouping.finder import PeopleFinder
 
 logger = logging.getLogger(__name__)
 
@@ -86,7 +86,7 @@ class Grouper:
         self._read = Loaded[Track]()
         self._read.ledger = self.oracle.new_ledger()
         self._known = {name: self._own(own, name) for name, own in _listed(known).items()}
-        self._finder: Finder | None = None
+        self._finder: PeopleFinder | None = None
         self._new: list[Track] = []
         self._named = [t for own in self._known.values() for t in own if isinstance(t, Track)]
         self._count = len(self._named)
@@ -147,13 +147,13 @@ class Grouper:
             for number, item in enumerate(items, 1)
         ]
 
-    def _new_finder(self, first: Face) -> Finder:
+    def _new_finder(self, first: Face) -> PeopleFinder:
         """The first face shows whether the oracle has a guide for this kind of input."""
-        from owca_plugin.grouping.finder import Finder
+        from owca_plugin.grouping.finder import PeopleFinder
 
         terms = self.oracle.meter.terms(first, self._settings.block_size)
         is_measured = not self.oracle.provider.caveat()
-        return Finder(
+        return PeopleFinder(
             terms, self._settings, self.threshold, is_measured=is_measured, known=self._known
         )
 

@@ -117,8 +117,8 @@ def _check_is_person(folder: Path, root: ManagedFolder) -> None:
     if not pictures:
         raise UsageError(f"{folder} holds no picture, so it is not a person's folder")
     subfolders = {name.partition("/")[0] for name in pictures if "/" in name}
-    if len(subfolders) > 1 and all("/" in name for name in pictures) and not root.exists:
+    if len(subfolders) > 1 and not root.exists:
         raise UsageError(
-            f"{folder} looks like a whole gallery, since its pictures are all in subfolders: name "
-            "one of those, or move a picture up into it if it is one person"
+            f"{folder} looks like a whole gallery, since several of its subfolders hold pictures: "
+            "name one of those. If it is one person, forget each subfolder first"
         )

@@ -1,1 +1,1 @@
-"""Distances between vectors, and the search for the nearest ones."""
+"""Distances between vectors, the search for the nearest ones, and boxes in a picture."""

@@ -6,7 +6,7 @@ import numpy as np
 
 from owca_plugin.face import Floats, Ints
 from owca_plugin.geometry.metrics import Metric
-from owca_plugin.geometry.neighbours import Search
+from owca_plugin.geometry.neighbours import NeighbourSearch
 
 
 class Index:
@@ -15,7 +15,7 @@ class Index:
     def __init__(self) -> None:
         self._rows: Floats = np.empty((0, 0))
         self._count = 0
-        self._search = Search()
+        self._search = NeighbourSearch()
 
     def add(self, rows: Floats) -> None:
         start, self._count = self._count, self._count + len(rows)

@@ -24,6 +24,7 @@ _FEWEST_DIMENSIONS = 64
 """Shorter vectors lose too much when they are compressed, and gain little."""
 _TRAINING_ROWS = 4096
 _SPARE_CANDIDATES = 12
+"""Compressed distances are rough, so this many more than are wanted get measured exactly."""
 _QUERIES_A_THREAD = 128
 _MOST_CHANGES = 256
 """Changed rows are candidates for every query, until there are enough to compress all anew."""
@@ -49,7 +50,7 @@ class Neighbours(NamedTuple):
         return queries, self.places[queries, slots]
 
 
-class Search:
+class NeighbourSearch:
     """Finds the nearest rows of a matrix, which may grow from one question to the next.
 
     Among many embeddings, faiss shortlists candidates on copies of 2 bits a value, and only those
@@ -126,7 +127,7 @@ class Search:
 
 def nearest_earlier(metric: Metric, rows: Floats, count: int, within: float) -> Neighbours:
     """For each row, the nearest of the rows before it, so that each pair is compared only once."""
-    search, found = Search(), Neighbours.none(len(rows), count, rows.dtype)
+    search, found = NeighbourSearch(), Neighbours.none(len(rows), count, rows.dtype)
     parts = [slice(start, start + _QUERIES) for start in range(0, len(rows), _QUERIES)]
     # The matrix products come first: BLAS keeps its threads busy after each, which slows faiss.
     for part in parts:

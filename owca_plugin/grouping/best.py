@@ -6,13 +6,14 @@ import numpy as np
 
 from owca_plugin.face import Floats, Ints
 from owca_plugin.grouping.prototypes import Prototypes, Tracks
-from owca_plugin.grouping.roster import Roster
+from owca_plugin.grouping.roster import TrackRoster
 
 _SHORTLIST = 40
+"""The varied faces are picked among this many good ones, since that compares all their pairs."""
 
 
 def choose_best(
-    roster: Roster, labels: Ints, count: int, tracks: Tracks | None, threshold: float
+    roster: TrackRoster, labels: Ints, count: int, tracks: Tracks | None, threshold: float
 ) -> list[list[int]]:
     """The faces of each group, by their numbers. `labels` count from 0 without a gap.
 

@@ -30,6 +30,7 @@ _FEWEST_PEOPLE = 4
 _ENOUGH_PEOPLE = 50
 """Fewer groups may be one person's odd pictures, so they never make the threshold stricter."""
 _ENOUGH_LINKS = 200
+"""With fewer links inside the groups, their 99th percentile would rest on a single pair."""
 
 
 def fit_threshold(tracks: Tracks, sound: Ints, default: float, *, is_measured: bool) -> float:

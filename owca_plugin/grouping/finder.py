@@ -24,7 +24,7 @@ from owca_plugin.grouping.plan import Plan, propose
 from owca_plugin.grouping.proof import Measured, Proof
 from owca_plugin.grouping.prototypes import Tracks
 from owca_plugin.grouping.result import Area, Found, Link, Person, Weights
-from owca_plugin.grouping.roster import Roster, best_first
+from owca_plugin.grouping.roster import TrackRoster, best_first
 from owca_plugin.grouping.settings import RADIUS_SHARE, Settings
 from owca_plugin.grouping.unguided import Codebook
 from owca_plugin.ledger import Ledger
@@ -34,7 +34,7 @@ logger = logging.getLogger(__name__)
 _SHOWN_TRACKS = 200
 
 
-class Finder:
+class PeopleFinder:
     """One grouping, which may take more tracks and be asked again under the same blocks.
 
     Args:
@@ -60,7 +60,7 @@ class Finder:
             self._defaults = None
         self._scale = self._defaults.same_person if self._defaults else threshold
         self._radius = RADIUS_SHARE * self._scale if settings.radius is None else settings.radius
-        self._roster = Roster(terms, settings)
+        self._roster = TrackRoster(terms, settings)
         self._proof = Proof(terms, self._roster)
         self._codebook = Codebook(self._roster, self._proof, settings, threshold, self._radius)
         self._plan: Plan | None = None

@@ -15,12 +15,13 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components, minimum_spanning_tree
 
 from owca_plugin.face import Floats, Ints
-from owca_plugin.geometry.neighbours import Search, nearest_earlier
+from owca_plugin.geometry.neighbours import NeighbourSearch, nearest_earlier
 from owca_plugin.grouping.prototypes import Members, Tracks
 
 _NEIGHBOURS = 8
 """Enough to tie a person together. Pieces that remain find each other in the next search."""
 _LINK_SHARE = 1 / 3
+"""The most weight that two groups' closest pair of faces gets, beside their prototypes."""
 _REACH = 1.2
 """Prototypes more than this many thresholds apart are not worth looking for a link between."""
 _MOST_TO_SEARCH_WHOLLY = 500
@@ -135,7 +136,7 @@ class Groups:
 
     def _near(self, some: Ints, others: Ints, count: int, within: float) -> tuple[Ints, Ints]:
         queries, rows = self.prototypes.centres(some), self.prototypes.centres(others)
-        a, b = Search().nearest(self._tracks.metric, queries, rows, count, within).pairs()
+        a, b = NeighbourSearch().nearest(self._tracks.metric, queries, rows, count, within).pairs()
         return some[a], others[b]
 
     def _links_between(self, a: Ints, b: Ints, threshold: float) -> Links:

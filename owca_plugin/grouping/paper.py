@@ -21,6 +21,8 @@ _MOST_STEPS_A_TEMPERATURE = 50_000
 
 
 class Solution(NamedTuple):
+    """A division of the tracks, with its cost by Eq. 6 and the σ that it was found at."""
+
     labels: Ints
     """Each track's group, which goes by its first track."""
     cost: float

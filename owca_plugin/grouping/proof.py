@@ -17,9 +17,10 @@ from owca_plugin.face import Floats, Ints
 from owca_plugin.grouping.fans import Progress
 from owca_plugin.grouping.merging import components, spanning_forest
 from owca_plugin.grouping.plan import Plan
-from owca_plugin.grouping.roster import Roster
+from owca_plugin.grouping.roster import TrackRoster
 
 _TRIES = 3
+"""Rounds of links. Tracks that have failed this often are more likely two people."""
 _NEAR_MISS_SHARE = 0.75
 """Where the guide sees two people, the provider must find them this much within the threshold.
 Such links are picked for being the most alike, and two models are fooled by the same faces."""
@@ -40,7 +41,7 @@ class Measured(NamedTuple):
 class Proof:
     """It remembers every answer, so that no pair is asked twice, however often people are found."""
 
-    def __init__(self, terms: Terms, roster: Roster) -> None:
+    def __init__(self, terms: Terms, roster: TrackRoster) -> None:
         self._terms, self._roster = terms, roster
         self._answers: dict[tuple[int, int], float] = {}
         self._hubs = np.empty(0, int)

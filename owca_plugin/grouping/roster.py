@@ -33,7 +33,7 @@ class Entry:
     is_poor: bool = False
 
 
-class Roster:
+class TrackRoster:
     """Tracks wait here until the guide has seen them. Then they get a number, or stay alone."""
 
     def __init__(self, terms: Terms, settings: Settings) -> None:

@@ -14,6 +14,8 @@ RADIUS_SHARE = 0.75
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
+    """How to group. A wrong value is refused here, before anything is read or paid for."""
+
     threshold: float | None = None
     """The one that the user gave. Without it, the threshold follows the collection."""
     people: int | None = None

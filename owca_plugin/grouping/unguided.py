@@ -15,10 +15,11 @@ from owca_plugin.grouping import paper
 from owca_plugin.grouping.merging import Rules
 from owca_plugin.grouping.plan import Plan, shared_areas
 from owca_plugin.grouping.proof import Proof
-from owca_plugin.grouping.roster import Roster
+from owca_plugin.grouping.roster import TrackRoster
 from owca_plugin.grouping.settings import Settings
 
 _NEAR_MISS = 1.25
+"""Within this many thresholds, a miss is more likely another view than another person."""
 _SECOND_LOOKS = 3
 
 
@@ -41,7 +42,7 @@ class Codebook:
     """Takes each track once, as it arrives, and asks only what its blocks allow."""
 
     def __init__(
-        self, roster: Roster, proof: Proof, settings: Settings, threshold: float, radius: float
+        self, roster: TrackRoster, proof: Proof, settings: Settings, threshold: float, radius: float
     ) -> None:
         self.cut_short: set[int] = set()
         """The tracks that the bound stopped from meeting everyone."""

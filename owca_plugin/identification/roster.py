@@ -18,6 +18,7 @@ from owca_plugin.selection.memory import Memory
 
 _NEIGHBOURS = 10
 _MOST_CANDIDATES, _MOST_OF_A_PERSON = 5, 3
+"""These cap what one face can cost, and leave room on its shortlist for a second person."""
 _EDGE, _MOST_TO_AVERAGE = (0.93, 1.05), 20
 """The edge is in shares of the reach."""
 _FEWEST_TO_MEASURE = 30

@@ -9,6 +9,7 @@ from PIL import Image
 from owca_plugin.face import Floats
 
 _FEATURES = (24, 24, 88, 104)
+"""The box around the eyes, nose and mouth in an aligned crop."""
 _LEAST_COARSE_DETAIL = 0.28
 
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from owca_plugin.errors import InputError
 from owca_plugin.face import Box, Embedding, Face, Landmarks
+from owca_plugin.geometry.boxes import area
 from owca_plugin.inputs.origins import byte_size, picture_of
 from owca_plugin.plugins.answers import blaming, checked_embedding
 from owca_plugin.plugins.contracts import Embedder
@@ -65,6 +66,8 @@ class Job(NamedTuple):
 
 
 class Findings(NamedTuple):
+    """The faces that a job found in one picture."""
+
     spots: list[Spot]
     embeddings: list[list[Embedding]]
     """For each spot, one from each embedder."""
@@ -82,6 +85,8 @@ class WholePicture(Detector):
 
 @dataclass(frozen=True)
 class Analyst:
+    """The detector and the free embedders, as a worker gets them to run jobs with."""
+
     detector: Detector
     embedders: tuple[Embedder, ...]
 
@@ -108,7 +113,7 @@ class Analyst:
     def detect(self, picture: Picture) -> list[Spot]:
         with blaming(self.detector):
             spots = [self._spot(found, *picture.size) for found in self.detector.detect(picture)]
-        by_box = {spot.box: spot for spot in spots if _has_area(spot.box)}
+        by_box = {spot.box: spot for spot in spots if area(spot.box)}
         return [by_box[box] for box in sorted(by_box)]
 
     def _spot(self, detection: Detection, width: int, height: int) -> Spot:
@@ -128,8 +133,3 @@ def cut_out(picture: Picture, spot: Spot) -> Cutout:
     from owca_plugin.imaging.cutout import Cutout
 
     return Cutout(picture, spot.landmarks)
-
-
-def _has_area(box: Box) -> bool:
-    left, top, right, bottom = box
-    return left < right and top < bottom

@@ -13,7 +13,7 @@ from owca_plugin.face import KEY_LENGTH, Face
 from owca_plugin.inputs.analysis import Findings, Spot, Work
 from owca_plugin.inputs.looking import Layout, Look, RunJob, laid_out
 from owca_plugin.inputs.origins import VideoFrame
-from owca_plugin.inputs.scenes import Finder, Scene
+from owca_plugin.inputs.scenes import FaceFinder, Scene
 from owca_plugin.inputs.sources import Source
 from owca_plugin.inputs.video import Moment, VideoFile
 
@@ -26,7 +26,7 @@ Begun: TypeAlias = Iterator[tuple[Scene, Work | None]]
 class Footage:
     """One video's scenes, each with the work that is left. The last has no `moment`."""
 
-    def __init__(self, finder: Finder, source: Source, fps: float) -> None:
+    def __init__(self, finder: FaceFinder, source: Source, fps: float) -> None:
         self._finder, self._source, self._fps = finder, source, fps
         self._video = VideoFile(source.content)
         self._shelf = finder.detections

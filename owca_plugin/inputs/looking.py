@@ -9,10 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from owca_plugin.face import Box, Face
+from owca_plugin.geometry.boxes import area, enclosing, shared_area
 from owca_plugin.inputs.analysis import Analyst, Findings, Spot, cut_out
-from owca_plugin.inputs.motion import Change, area, enclosing
+from owca_plugin.inputs.motion import Change
 from owca_plugin.inputs.origins import InMemory, as_cutouts, key_of, picture_of
-from owca_plugin.inputs.scenes import Finder, Scene
+from owca_plugin.inputs.scenes import FaceFinder, Scene
 from owca_plugin.inputs.sources import Source
 from owca_plugin.inputs.video import Sample
 
@@ -83,7 +84,7 @@ class Lookout:
     def look(self, change: Change, pixels: Any) -> Look:
         if change.starts_run:
             self._known = []
-        stirred = [k.box for k in self._known if any(_shared(k.box, b) for b in change.regions)]
+        stirred = [k.box for k in self._known if any(shared_area(k.box, b) for b in change.regions)]
         if not stirred and not change.searches:
             return Look(list(range(len(self._known))), Findings([], []))
         picture = picture_of(pixels, is_frame=True)
@@ -122,7 +123,7 @@ class Lookout:
 class LiveLookout:
     """Gives the faces of a camera's samples. They hold their own pixels, as the frames are gone."""
 
-    def __init__(self, finder: Finder) -> None:
+    def __init__(self, finder: FaceFinder) -> None:
         finder.prepare()
         self._finder, self._source = finder, Source("camera", "video")
         self._lookout = Lookout(finder.analyst, self._source.name)
@@ -148,7 +149,7 @@ def _regions(changed: list[Box], faces: list[Box], size: tuple[int, int]) -> lis
     regions: list[Box] = []
     while waiting:
         box = waiting.pop()
-        if touching := [region for region in regions if _shared(region, box)]:
+        if touching := [region for region in regions if shared_area(region, box)]:
             regions = [region for region in regions if region not in touching]
             waiting.append(enclosing([box, *touching]))
         else:
@@ -160,7 +161,7 @@ def _is_cut_off(box: Box, picture: Picture) -> bool:
     """Whether a face lies so near the edge of a look that its landmarks can't be trusted."""
     needed = _widened(box, _FACE_MARGIN / 4, picture.size)
     regions = picture.regions
-    return regions is not None and all(_shared(needed, each) < area(needed) for each in regions)
+    return regions is not None and all(shared_area(needed, each) < area(needed) for each in regions)
 
 
 def _widened(box: Box, share: float, size: tuple[int, int]) -> Box:
@@ -185,15 +186,11 @@ def _adds_nothing(seen: _Known, known: _Known) -> bool:
     """Whether a face is where it was, and looks so alike that its embedding would say the same."""
     if seen.sketch is None or known.sketch is None:
         return False
-    if _shared(seen.box, known.box) < _SAME_PLACE * max(area(seen.box), area(known.box)):
+    if shared_area(seen.box, known.box) < _SAME_PLACE * max(area(seen.box), area(known.box)):
         return False
     change = np.linalg.norm(seen.sketch - known.sketch)
     return bool(change < _SAME_VIEW * np.linalg.norm(known.sketch))
 
 
 def _is_part_of(box: Box, other: Box) -> bool:
-    return 2 * _shared(box, other) > area(box)
-
-
-def _shared(a: Box, b: Box) -> int:
-    return area((max(a[0], b[0]), max(a[1], b[1]), min(a[2], b[2]), min(a[3], b[3])))
+    return 2 * shared_area(box, other) > area(box)

@@ -11,6 +11,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike, NDArray
 
 from owca_plugin.face import Box
+from owca_plugin.geometry.boxes import area, enclosing
 
 Thumbnail: TypeAlias = NDArray[np.int16]
 """An upright frame's Y, U and V planes, each squeezed to `SIDE` by `SIDE` whatever its shape."""
@@ -110,15 +111,6 @@ def _stretches(marked: ArrayLike) -> list[tuple[int, int]]:
         is_near = stretches and place - stretches[-1][1] < _GAP
         stretches.append((stretches.pop()[0] if is_near else place, place + 1))
     return stretches
-
-
-def area(box: Box) -> int:
-    return max(0, box[2] - box[0]) * max(0, box[3] - box[1])
-
-
-def enclosing(boxes: list[Box]) -> Box:
-    lefts, tops, rights, bottoms = zip(*boxes, strict=True)
-    return min(lefts), min(tops), max(rights), max(bottoms)
 
 
 def is_cut(before: Thumbnail, after: Thumbnail) -> bool:

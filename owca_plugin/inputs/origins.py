@@ -96,6 +96,8 @@ def picture_of(content: Any, *, is_frame: bool = False) -> Picture:
 
 
 class PictureOrigin:
+    """A whole picture, from which a face is cut out each time that its pixels are needed."""
+
     __slots__ = ()
 
     def content(self) -> Any:
@@ -109,6 +111,8 @@ class PictureOrigin:
 
 @dataclass(frozen=True, slots=True)
 class InMemory(PictureOrigin):
+    """A picture that was given as bytes or as an array."""
+
     picture: Any
 
     def content(self) -> Any:
@@ -117,6 +121,8 @@ class InMemory(PictureOrigin):
 
 @dataclass(frozen=True, slots=True)
 class PhotoFile(PictureOrigin):
+    """A photo on disk. It is read again when needed, and refused if it has changed."""
+
     path: Path
     key: str
     start: int | None = None
@@ -144,6 +150,8 @@ class Page(PictureOrigin):
 
 @dataclass(frozen=True, slots=True)
 class VideoFrame(PictureOrigin):
+    """One frame of a video on disk."""
+
     video: VideoFile
     moment: Moment
 

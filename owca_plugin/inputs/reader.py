@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence, Sized
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import ExitStack
@@ -21,8 +20,8 @@ from owca_plugin.inputs.formats import FORMATS
 from owca_plugin.inputs.pipeline import core_count, run_in_order
 from owca_plugin.inputs.rows import face_of_row, faces_of_table
 from owca_plugin.inputs.saved import saved_scenes
-from owca_plugin.inputs.scenes import Embeddings, Finder, Scene
-from owca_plugin.inputs.sources import Source, list_sources, source_of
+from owca_plugin.inputs.scenes import Embeddings, FaceFinder, Scene
+from owca_plugin.inputs.sources import Source, as_text, list_sources, source_of
 from owca_plugin.plugins.contracts import Provider
 from owca_plugin.plugins.detection import Detector
 from owca_plugin.stores.stores import Stores
@@ -51,7 +50,7 @@ class Reading:
     def __post_init__(self) -> None:
         require_at_least(1, workers=self.workers)
         if not 0 < self.fps <= 1000:
-            raise UsageError(f"fps must be above 0 and at most 1000, not {self.fps}")
+            raise UsageError(f"`fps` must be above 0 and at most 1000, not {self.fps}")
 
 
 class Reader:
@@ -72,7 +71,7 @@ class Reader:
         retention: Retention,
     ) -> None:
         self._provider, self._retention = provider, retention
-        self.finder = Finder(detector, embeddings, stores, retention)
+        self.finder = FaceFinder(detector, embeddings, stores, retention)
 
     def faces(self, inputs: Any, reading: Reading) -> Loaded[Face]:
         faces: Loaded[Face] = Loaded()
@@ -133,7 +132,7 @@ class Reader:
     def _scenes_in(self, picture: Any, name: str, rename: bool) -> Iterator[Scene]:
         source = source_of(picture, name)
         if rename:
-            source.name = os.fsencode(name).decode(errors="backslashreplace")
+            source.name = as_text(name)
         if source.kind in ("video", "table", "ignored"):
             raise InputError(f"{source.name} is not a picture")
         for scene, job in self._begin(source, Reading(), {}):

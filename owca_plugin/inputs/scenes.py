@@ -65,7 +65,7 @@ class Embeddings(Protocol):
     def keep(self, face: Face, embedding: Embedding) -> None: ...
 
 
-class Finder:
+class FaceFinder:
     """Begins each scene from what is stored, and finishes it from the outcome of its job."""
 
     def __init__(

@@ -55,6 +55,8 @@ _SYSTEM_FOLDERS = re.compile(
 
 @dataclass(slots=True)
 class Source:
+    """One thing to read, under the name that results will show."""
+
     name: str
     kind: Kind
     content: Any = None
@@ -96,7 +98,7 @@ def source_of(item: Any, name: str) -> Source:
         return Source(item.id, "face", item)
     if _is_path(item):
         path = _existing(item)
-        return _file(path, _printable(path.name), named=True)
+        return _file(path, as_text(path.name), named=True)
     if isinstance(item, bytes | bytearray | memoryview):
         return Source(name, "picture", bytes(item))
     if hasattr(item, "getbands"):
@@ -112,7 +114,7 @@ def source_of(item: Any, name: str) -> Source:
 
 def source_within(root: Path, path: Path) -> Source:
     """A file that was found under `root`, by its name from there."""
-    return _file(path, _printable("/".join(path.parts[len(root.parts) :])), named=False)
+    return _file(path, as_text("/".join(path.parts[len(root.parts) :])), named=False)
 
 
 def natural(name: str) -> tuple[list[Any], str]:
@@ -161,7 +163,7 @@ def _existing(item: Any) -> Path:
     if not os.path.lexists(item):
         if re.match(r"[a-z]{3,}:/", str(item), re.IGNORECASE):  # not quoted: it may hold a password
             raise UsageError("an input is a URL: download it first, or use watch for a camera")
-        raise UsageError(f"{_printable(str(item)[:300])} doesn't exist")
+        raise UsageError(f"{as_text(str(item)[:300])} doesn't exist")
     return Path(os.path.abspath(item))  # noqa: PTH100 - resolving would rename links
 
 
@@ -190,7 +192,7 @@ def _named_apart(items: list[Any], exclude: set[Path], keep_folders: bool) -> li
     if files and (keep_folders or len({source.name for _, source in files}) < len(files)):
         common = os.path.commonpath({root for root, _ in files})
         for root, source in files:
-            source.name = _printable((root / source.name).relative_to(common).as_posix())
+            source.name = as_text((root / source.name).relative_to(common).as_posix())
     return [source for _, source in unique.values()]
 
 
@@ -235,9 +237,9 @@ def _contents(folder: _Folder) -> list[_Folder | Source]:
     try:
         entries = sorted(os.scandir(folder.path), key=lambda entry: natural(entry.name))
     except OSError as error:
-        return [Source(folder.name or _printable(folder.path.name), "unreadable", error.strerror)]
+        return [Source(folder.name or as_text(folder.path.name), "unreadable", error.strerror)]
     prefix = f"{folder.name}/" if folder.name else ""
-    return [_entry(entry, folder, prefix + _printable(entry.name)) for entry in entries]
+    return [_entry(entry, folder, prefix + as_text(entry.name)) for entry in entries]
 
 
 def _entry(entry: os.DirEntry[str], parent: _Folder, name: str) -> _Folder | Source:
@@ -292,6 +294,6 @@ def _kind(path: Path, suffix: str, header: bytes, named: bool) -> Kind:
     return "picture" if named or suffix in _PICTURES else "ignored"
 
 
-def _printable(name: str) -> str:
+def as_text(name: str) -> str:
     """File names needn't be valid UTF-8, but JSON and HTML must."""
     return os.fsencode(name).decode(errors="backslashreplace")

@@ -14,6 +14,7 @@ logger = logging.getLogger(__name__)
 
 Purpose = Literal["duplicate", "same_person"]
 _BOLD = 1.25
+"""A threshold of more than this many times the default earns a warning."""
 
 
 def choose_threshold(

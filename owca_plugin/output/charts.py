@@ -20,6 +20,8 @@ _MOST_POINTS = 10_000
 
 
 class Svg:
+    """A drawing that a template can hold, or a file."""
+
     def __init__(self, width: float, height: float, title: str) -> None:
         self.width, self.height = width, height
         self._root = ElementTree.Element(

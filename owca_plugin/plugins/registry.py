@@ -20,6 +20,8 @@ C = TypeVar("C", bound=Component)
 
 
 class Registry:
+    """The providers and detectors of all installed plugins, and the plugins' faults."""
+
     def __init__(self) -> None:
         self.providers: dict[str, type[Provider]] = {}
         self.detectors: dict[str, type[Detector]] = {}

@@ -12,7 +12,7 @@ import numpy as np
 from owca_plugin.asking import Asking, Rank, Space
 from owca_plugin.blocks import Block
 from owca_plugin.face import Face
-from owca_plugin.geometry.neighbours import Neighbours, Search, nearest_earlier
+from owca_plugin.geometry.neighbours import Neighbours, NeighbourSearch, nearest_earlier
 from owca_plugin.selection.memory import Neighbour
 
 _NEIGHBOURS = 20
@@ -71,7 +71,9 @@ def links(
     """Each face with each of its `count` nearest `others` that lie within a guide distance."""
 
     def search(space: Space) -> Neighbours:
-        return Search().nearest(space.metric, space.rows(faces), space.rows(others), count, within)
+        return NeighbourSearch().nearest(
+            space.metric, space.rows(faces), space.rows(others), count, within
+        )
 
     topic = f"{count} within {within} of {len(faces)}"
     found = yield from _found(block, topic, [*faces, *others], search)

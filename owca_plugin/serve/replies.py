@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from owca_plugin.face import Box, Face
 from owca_plugin.gating.recent import Entry, Turn
+from owca_plugin.geometry.boxes import area, overlap
 from owca_plugin.serve.questions import Question
 
 _EDGES = ("x_min", "y_min", "x_max", "y_max")
@@ -40,7 +41,7 @@ class Reuse:
         return [
             entry
             for entry, box in zip(entries, _carried_boxes(entries, question), strict=True)
-            if _area(_edges(entry.answer.result)) < self.min_area <= _area(box)
+            if area(_edges(entry.answer.result)) < self.min_area <= area(box)
         ]
 
 
@@ -49,7 +50,7 @@ def keep_answers(turn: Turn, question: Question, content: bytes, reuse: Reuse) -
     reply = json.loads(content)
     results = reply["result"]
     matches = [
-        [result for result in results if _overlap(_box_of(face), _edges(result)) > _LEAST_OVERLAP]
+        [result for result in results if overlap(_box_of(face), _edges(result)) > _LEAST_OVERLAP]
         for face in question.faces
     ]
     distinct = {id(found[0]) for found in matches if len(found) == 1}
@@ -66,7 +67,7 @@ def reused_reply(entries: list[Entry], question: Question) -> dict[str, Any]:
     for entry, box in zip(entries, _carried_boxes(entries, question), strict=True):
         result = entry.answer.result
         results.append(result | {"box": result["box"] | dict(zip(_EDGES, box, strict=True))})
-    results.sort(key=lambda result: -_area(_edges(result)))
+    results.sort(key=lambda result: -area(_edges(result)))
     return {"result": results, **entries[0].answer.extras}
 
 
@@ -98,12 +99,3 @@ def _box_of(face: Face) -> Box:
 def _edges(result: dict[str, Any]) -> Box:
     left, top, right, bottom = (result["box"][edge] for edge in _EDGES)
     return left, top, right, bottom
-
-
-def _area(box: Box) -> int:
-    return max(0, box[2] - box[0]) * max(0, box[3] - box[1])
-
-
-def _overlap(a: Box, b: Box) -> float:
-    shared = _area((max(a[0], b[0]), max(a[1], b[1]), min(a[2], b[2]), min(a[3], b[3])))
-    return shared / (_area(a) + _area(b) - shared)

@@ -16,7 +16,7 @@ from owca_plugin.face import Track
 from owca_plugin.grouping import paper
 from owca_plugin.grouping.plan import paper_proximities
 from owca_plugin.grouping.prototypes import Tracks
-from owca_plugin.grouping.roster import Roster
+from owca_plugin.grouping.roster import TrackRoster
 from owca_plugin.grouping.settings import Settings
 from owca_plugin.studies.evaluation import evaluate
 from owca_plugin.studies.scores import grouping_scores
@@ -66,7 +66,7 @@ def _sweep(tracks: Sequence[Track], oracle: Oracle, settings: Settings) -> Askin
     terms = oracle.meter.terms(tracks[0].faces[0])
     if not terms.guide or len(tracks) > paper.MOST_TRACKS:
         return {}
-    roster = Roster(terms, settings)
+    roster = TrackRoster(terms, settings)
     roster.add(tracks)
     yield from roster.look()
     rules = roster.rules()

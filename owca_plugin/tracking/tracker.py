@@ -16,6 +16,7 @@ MOST_FACES = 64
 """A track keeps no more than this, however long it runs."""
 
 _MUCH_BETTER = 1.3
+"""A face must be this many times as good to become the anchor, or a cross-fade could move it."""
 _LONGEST_GAP = 1.5
 """Seconds for which a face may go unseen."""
 _STEP, _POOR_STEP, _DRIFT = 0.8, 1.3, 1.15

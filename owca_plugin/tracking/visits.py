@@ -29,6 +29,7 @@ sizes, unless the picture there jumped and the guide's distance is over this sha
 _TAKEN_SECONDS, _TAKEN_PLACE = 1.0, 1.5
 """A visitor has left once someone else has stood this long within so many face sizes of them."""
 _MUCH_BETTER, _MOST_TRIES = 1.3, 3
+"""An unnamed visit gets another call only for a face this many times as good, and few in all."""
 
 
 class View(NamedTuple):

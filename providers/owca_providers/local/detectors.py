@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from owca_plugin import Detection, Detector
 from owca_plugin.face import Floats, Ints
 from owca_providers.local.engine import Network, to_planes
-from owca_providers.local.search import LOOKS_VERSION, Habits, Search
+from owca_providers.local.search import LOOKS_VERSION, FaceSearch, Traits
 from owca_providers.local.weights import SCRFD, YUNET
 
 if TYPE_CHECKING:
@@ -24,13 +24,13 @@ class GridDetector(Network, Detector):
     """A network that scores each cell of three grids, at any size that is a multiple of 32."""
 
     any_size = True
-    habits: ClassVar[Habits]
+    traits: ClassVar[Traits]
 
     def version(self) -> str:
         return f"{super().version()}/{LOOKS_VERSION}"
 
     def detect(self, picture: Picture) -> list[Detection]:
-        found = Search(picture, self.look, self.habits).run()
+        found = FaceSearch(picture, self.look, self.traits).run()
         return [Detection(row[1:5].tolist(), row[5:].tolist()) for row in found]
 
     @abstractmethod
@@ -43,7 +43,7 @@ class YuNet(GridDetector):
 
     name = "yunet"
     weights = YUNET
-    habits = Habits(
+    traits = Traits(
         glimmer=0.001,
         enlarged=0.65,
         hint=0.35,
@@ -75,7 +75,7 @@ class Scrfd(GridDetector):
 
     name = "scrfd"
     weights = SCRFD
-    habits = Habits(
+    traits = Traits(
         glimmer=0.012,
         enlarged=0.45,
         hint=0.2,

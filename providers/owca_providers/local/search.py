@@ -48,7 +48,7 @@ _NONE = np.empty((0, 15))
 
 
 @dataclass(frozen=True)
-class Habits:
+class Traits:
     """What a search must know of its detector. The first seven are scores."""
 
     glimmer: float
@@ -71,13 +71,13 @@ class Habits:
     gives their landmarks, and so their embeddings."""
 
 
-class Search:
+class FaceSearch:
     """One picture's search. `turns` counts the quarter turns that a look gives the picture."""
 
     def __init__(
-        self, picture: Picture, look: Callable[[NDArray[np.uint8], float], Floats], habits: Habits
+        self, picture: Picture, look: Callable[[NDArray[np.uint8], float], Floats], traits: Traits
     ) -> None:
-        self._picture, self._look, self._habits = picture, look, habits
+        self._picture, self._look, self._traits = picture, look, traits
         self._width, self._height = picture.size
         self._side = max(picture.size)
         self._glimmers: dict[tuple[int, int], Floats] = {}  # by the look's factor and turns
@@ -90,10 +90,10 @@ class Search:
 
     def run(self) -> Floats:
         faces = self._find(0)
-        if _best(faces) < self._habits.sure and not self._picture.is_frame:
+        if _best(faces) < self._traits.sure and not self._picture.is_frame:
             faces = self._try_harder(faces)
         for face in faces:
-            if face[0] < self._habits.upright:
+            if face[0] < self._traits.upright:
                 self._straighten(face)
         return faces
 
@@ -172,14 +172,14 @@ class Search:
         if not len(glimmers):
             return False
         sheet = _enlarged(self._picture.reduced(factor), glimmers, factor)
-        return bool(len(self._look(np.rot90(sheet, turns), self._habits.enlarged)))
+        return bool(len(self._look(np.rot90(sheet, turns), self._traits.enlarged)))
 
     def _turns_of(self, face: Floats) -> int:
         """The turn at which a doubtful face looks clearly better, or 0."""
         # Landmarks that follow a lean show a sideways face, though not one that is upside down.
-        options = (1, 2, 3) if self._habits.upright or round(_lean(face)) else (2,)
+        options = (1, 2, 3) if self._traits.upright or round(_lean(face)) else (2,)
         score, best = max((self._closely(face, turns, _GLANCE_SIDE)[0], turns) for turns in options)
-        if score < self._habits.firm:
+        if score < self._traits.firm:
             return 0
         return best if score >= self._closely(face, 0, _GLANCE_SIDE)[0] + 0.01 else 0
 
@@ -192,31 +192,31 @@ class Search:
             hints = self._framed(_GLANCE_SIDE, turns)
             if self._side > _TINY_PICTURE:
                 hints = np.vstack([hints, self._level(factor, turns)])
-            likely = _strongest(hints, self._habits.overlap)[:3]
+            likely = _strongest(hints, self._traits.overlap)[:3]
             scores.append(max((self._closely(hint, turns)[0] for hint in likely), default=0))
-        return int(np.argmax(scores)) if max(scores) >= self._habits.firm else 0
+        return int(np.argmax(scores)) if max(scores) >= self._traits.firm else 0
 
     def _settle(self, hints: Floats, factor: float, turns: int) -> Floats:
         """Turn hints into faces, looking closely at those that were seen at a poor scale."""
         faces = []
-        for hint in _strongest(hints, self._habits.overlap):
+        for hint in _strongest(hints, self._traits.overlap):
             size = float(_sizes(hint))
             too_large = size / factor > _EASY_SIZES[1] or size > 0.8 * self._side
             too_small = size / factor < _EASY_SIZES[0] and factor > 1
             face = self._closely(hint, turns) if too_large or too_small else hint
-            if face[0] >= self._habits.face:
+            if face[0] >= self._traits.face:
                 faces.append(face)
-        return _strongest(np.array(faces), self._habits.overlap) if faces else _NONE
+        return _strongest(np.array(faces), self._traits.overlap) if faces else _NONE
 
     def _level(self, factor: int, turns: int) -> Floats:
         """Look at the whole picture at one reduction, in tiles to bound the network's memory."""
         image, scale = self._picture.reduced(factor), float(factor)
-        if self._habits.stretches and self._side < _SMALL_PICTURE:
+        if self._traits.stretches and self._side < _SMALL_PICTURE:
             stretch = _padded(self._side) / self._side
             size = int(image.width * stretch + 1e-6), int(image.height * stretch + 1e-6)
             image, scale = image.resize(size, _BILINEAR), factor / stretch
         wants_glimmers = self._can_refine(factor) and not self._picture.is_frame
-        least = self._habits.glimmer if wants_glimmers else self._habits.hint
+        least = self._traits.glimmer if wants_glimmers else self._traits.hint
         found = []
         for (left, right), (top, bottom) in self._windows(image.size, scale):
             pixels = np.rot90(np.asarray(image.crop((left, top, right, bottom))), turns)
@@ -226,7 +226,7 @@ class Search:
         hints = np.vstack(found)
         if wants_glimmers:
             self._glimmers[factor, turns] = hints[_sizes(hints) / factor < _EASY_SIZES[0]]
-            return hints[hints[:, 0] >= self._habits.hint]
+            return hints[hints[:, 0] >= self._traits.hint]
         return hints
 
     def _windows(self, size: tuple[int, int], scale: float) -> Iterator[tuple[_Span, ...]]:
@@ -260,7 +260,7 @@ class Search:
     def _square(self, centre: complex, extent: float, side: int, turns: float) -> Floats:
         view = _view(centre, extent / side, turns, (side, side))
         pixels = np.asarray(self._picture.view(view, (side, side)))
-        return _placed(self._look(pixels, self._habits.hint), view)
+        return _placed(self._look(pixels, self._traits.hint), view)
 
 
 def _enlarged(level: Image.Image, glimmers: Floats, factor: int) -> NDArray[np.uint8]:

@@ -12,6 +12,8 @@ from owca_plugin.face import Floats
 
 
 class Rows(Embedder):
+    """A provider whose faces are a table's rows, which it takes as their own vectors."""
+
     free = True
     stored = False
     reads_pixels = False
