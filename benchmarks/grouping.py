@@ -53,8 +53,6 @@ def accuracy(bench: Bench) -> None:
             RekognitionStandIn(scorer, saturates=True),
             None,
         ),
-        ("Rekognition, linear", "rekognition", "sface", RekognitionStandIn(scorer), 0.28),
-        ("Rekognition, linear", "rekognition", "sface", RekognitionStandIn(scorer), None),
     ]:
         with stand_in as server:
             os.environ.update(server.environment)
