@@ -95,6 +95,15 @@ def test_a_clock_that_restarts_loses_nobody_and_mixes_up_no_frames(tmp_path, len
     assert people_in(faces[:: -length // 2]) == [3, 3, 2, 2, 1, 1]
 
 
+def test_a_recording_that_changes_its_codec_is_reported(tmp_path):
+    parts = [
+        encode([alone(1)] * 75, "mpegts", codec, rate=25) for codec in ("mpeg2video", "libx264")
+    ]
+    (tmp_path / "joined.ts").write_bytes(b"".join(parts))
+    (skipped,) = load_faces(tmp_path, "toy").skipped
+    assert "frames are missing" in skipped.reason
+
+
 @pytest.mark.parametrize(("format", "codec"), [("mp4", "libx264"), ("asf", "wmv2"), ("flv", "flv")])
 def test_a_joined_recording_that_ffmpeg_stops_short_of_is_reported(tmp_path, format, codec):
     first, second = (encode([alone(person)] * 5, format, codec) for person in (1, 2))

@@ -29,6 +29,8 @@ _NOT_FILM = "adf alias_pix bin brender_pix cdg fits frm ico idf image2 tty txd x
 _LONGEST_REORDERING = 8
 """Frames by which time stamps may run backwards in a stream whose clock hasn't restarted."""
 _MOST_ERRORS = 100
+_LONGEST_DELAY = 64
+"""Packets that a decoder may take without giving a frame. Reordering and threads explain 32."""
 _SIGNATURES = {"mov": b"ftyp", "asf": b"0&\xb2u\x8ef\xcf\x11", "flv": b"FLV\x01"}
 """How a file starts in the formats that FFmpeg stops reading at the end of a first recording."""
 _LONGEST_INDEX = 2**25
@@ -152,12 +154,16 @@ class Decoder:
     def frames(self, packets: Iterable[av.Packet[Any]] | None = None) -> Iterator[Frame]:
         import av
 
+        delay = 0
         for packet in self.packets() if packets is None else packets:
             try:
                 decoded = self.stream.decode(packet)
             except av.FFmpegError:
                 self._note_damage()
                 continue
+            delay = 0 if decoded or packet.is_discard else delay + 1
+            if delay > _LONGEST_DELAY:  # some decoders pass over another codec's data in silence
+                self._note_damage()
             for raw in decoded:
                 stamp, lap, time = self._clock.read(raw)
                 width = round(raw.width * (self.stream.sample_aspect_ratio or 1))
