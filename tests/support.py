@@ -139,3 +139,14 @@ def write_video(path, frames, *, rate=5, rotation=0):
             container.mux(stream.encode(av.VideoFrame.from_ndarray(np.asarray(image), "rgb24")))
         container.mux(stream.encode())
     return path
+
+
+def assert_every_drop_is_proven(result, rows, measured, *, threshold):
+    """No row is lost, each is behind a kept face at a measured distance, and the bound holds."""
+    assert sorted(int(member.face.id) for member in result.members) == list(range(1, len(rows) + 1))
+    for cluster in result.clusters:
+        assert cluster.kept in [member.face for member in cluster.members if not member.behind]
+        for member in cluster.members:
+            pair = frozenset((member.face.vector[0], cluster.kept.vector[0]))
+            assert member.distance == (measured[pair] if len(pair) == 2 else 0) <= threshold
+    assert all(block.asked <= block.bound for block in result.blocks)

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from owca_plugin import Face, Oracle, ProviderError, Selector, evaluate, load_faces, select
-from support import central, shuffled
+from support import assert_every_drop_is_proven, central, shuffled
 from test_paper import distance_tables, looked_up_in
 
 
@@ -35,13 +35,7 @@ def test_nobody_is_lost_and_every_drop_is_proven(table, order, size, guide, reme
 
     oracle = Oracle(provider, guide=guide, max_calls=cap)
     result = select(rows, oracle, threshold=0.4, block_size=size, remember=remember)
-    assert sorted(int(member.face.id) for member in result.members) == list(range(1, len(rows) + 1))
-    for cluster in result.clusters:
-        assert cluster.kept in [member.face for member in cluster.members if not member.behind]
-        for member in cluster.members:
-            pair = frozenset((member.face.vector[0], cluster.kept.vector[0]))
-            assert member.distance == (measured[pair] if len(pair) == 2 else 0) <= 0.4
-    assert all(block.asked <= block.bound for block in result.blocks)
+    assert_every_drop_is_proven(result, rows, measured, threshold=0.4)
 
 
 @given(distance_tables(), st.integers(2, 9), st.sampled_from(["none", noise]))

@@ -23,7 +23,7 @@ from owca_plugin import (
     select,
 )
 from owca_plugin.testing import RekognitionStandIn
-from support import ORL_EMBEDDINGS, blank, clusters_of, shuffled
+from support import ORL_EMBEDDINGS, assert_every_drop_is_proven, blank, clusters_of, shuffled
 from test_frugal import noise
 from test_paper import distance_tables
 
@@ -70,13 +70,7 @@ def test_nobody_is_lost_and_every_drop_is_proven(table, order, size, per_call, g
 
     oracle = Oracle(provider, guide=guide, max_calls=cap)
     result = select(rows, oracle, threshold=0.4, block_size=size)
-    assert sorted(int(member.face.id) for member in result.members) == list(range(1, len(rows) + 1))
-    for cluster in result.clusters:
-        assert cluster.kept in [member.face for member in cluster.members if not member.behind]
-        for member in cluster.members:
-            pair = frozenset((member.face.vector[0], cluster.kept.vector[0]))
-            assert member.distance == (measured[pair] if len(pair) == 2 else 0) <= 0.4
-    assert all(block.asked <= block.bound for block in result.blocks)
+    assert_every_drop_is_proven(result, rows, measured, threshold=0.4)
     assert (result.ledger.calls, max(calls, default=0) <= per_call) == (len(calls), True)
 
 
