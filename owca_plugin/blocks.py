@@ -61,6 +61,21 @@ class Terms:
     ledger: Ledger
     on_finished: Callable[[Block], None]
 
+    @property
+    def is_own_guide(self) -> bool:
+        """Whether the provider ranks for itself, so that a ranking foretells its answers."""
+        return bool(self.guide and self.guide.is_provider)
+
+    @property
+    def pays_to_rank(self) -> bool:
+        """A paid embedder that is its own guide is paid when the faces are ranked."""
+        return self.pays_per_face and self.is_own_guide
+
+    @property
+    def pays_when_comparing(self) -> bool:
+        """Any other paid embedder is paid for a face when that is first compared."""
+        return self.pays_per_face and not self.is_own_guide
+
     def cut(self, faces: Sequence[Face]) -> list[Block]:
         """The blocks that these faces fill, in order."""
         size = self.block_size
@@ -98,7 +113,7 @@ class Block:
 
     def affordable(self, pairs: Sequence[Pair]) -> int:
         """How many of these pairs, from the first, it may still ask for."""
-        if self._pays_when_comparing:
+        if self.terms.pays_when_comparing:
             paid = set(self._paid_faces)
             for count, (a, b) in enumerate(pairs[: self.remaining]):
                 paid |= {a.key, b.key}
@@ -110,7 +125,7 @@ class Block:
         """The oracle calls this before it looks for an answer, so the cache changes nothing."""
         if len(pairs) > self.remaining:
             raise self._exceeded(f"{self.ledger.asked + len(pairs)} distances")
-        if self._pays_when_comparing:
+        if self.terms.pays_when_comparing:
             self.charge_faces(face for pair in pairs for face in pair)
         self.ledger.add(asked=len(pairs))
 
@@ -126,12 +141,6 @@ class Block:
         if not self._is_finished:
             self._is_finished = True
             self.terms.on_finished(self)
-
-    @property
-    def _pays_when_comparing(self) -> bool:
-        """A paid embedder that is its own guide was paid already, when the faces were ranked."""
-        guide = self.terms.guide
-        return self.terms.pays_per_face and not (guide and guide.is_provider)
 
     def _exceeded(self, wanted: str) -> BoundExceeded:
         return BoundExceeded(

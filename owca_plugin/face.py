@@ -17,6 +17,8 @@ from owca_plugin.errors import FaceGone, InputError, UsageError
 from owca_plugin.ledger import Ledger
 
 if TYPE_CHECKING:
+    from io import BufferedReader, FileIO
+
     from PIL import Image
 
 Floats: TypeAlias = NDArray[np.floating[Any]]
@@ -33,6 +35,11 @@ KEY_LENGTH = 32
 def digest(data: bytes | memoryview) -> str:
     """The 128-bit content hash from which keys and fingerprints are made."""
     return hashlib.sha256(data).hexdigest()[:KEY_LENGTH]
+
+
+def file_digest(file: BufferedReader | FileIO) -> str:
+    """The same hash of the rest of an open file, which is read a piece at a time."""
+    return hashlib.file_digest(file, "sha256").hexdigest()[:KEY_LENGTH]
 
 
 class FacePixels(Protocol):

@@ -66,8 +66,13 @@ class Result(Tabular):
         """Add what the reader left out. If this run did the reading, the first block counts it."""
         self.skipped[:0] = loaded.skipped
         self.ignored += loaded.ignored
-        if is_own and self.blocks:
-            self.blocks[0] = Ledger.total([loaded.ledger, self.blocks[0]])
+        if is_own:
+            self.add_work(loaded.ledger)
+
+    def add_work(self, ledger: Ledger) -> None:
+        """Count work that belongs to no block with the first one."""
+        if self.blocks:
+            self.blocks[0] = Ledger.total([ledger, self.blocks[0]])
 
     def to_dict(self) -> dict[str, Any]:
         """The JSON document, as plain values."""

@@ -76,9 +76,7 @@ def identify(
     )
     result.add_reading(queries, is_own=queries is not inputs)
     if known is not gallery:
-        opening: Loaded[Face] = Loaded()  # what it left out is in `not_enrolled`
-        opening.ledger = known.opening.ledger
-        result.add_reading(opening, is_own=True)
+        result.add_work(known.opening.ledger)  # what it left out is in `not_enrolled`
     known.oracle.stores.tape.save()
     return result
 

@@ -73,7 +73,7 @@ class Lookup:
         with self._lock:
             for name, faces in people.items():
                 new = self.roster.enrol(name, faces)
-                if new and self._guide_is_paid(self.terms(new[0], self.ledger)):
+                if new and self.terms(new[0], self.ledger).pays_to_rank:
                     self._unbought |= dict.fromkeys(new)
 
     def terms(self, face: Face, ledger: Ledger) -> Terms:
@@ -132,10 +132,6 @@ class Lookup:
             kinds = [_kind(next(iter(self.roster.owners)))] if self.roster.owners else []
         if len(kinds := list(dict.fromkeys([*kinds, *map(_kind, faces)]))) > 1:
             raise UsageError(f"a gallery of {kinds[0]} can't be used with {kinds[1]}")
-
-    @staticmethod
-    def _guide_is_paid(terms: Terms) -> bool:
-        return terms.pays_per_face and bool(terms.guide and terms.guide.is_provider)
 
 
 def threshold_among(oracle: Oracle, given: float | None) -> Callable[[int], float]:

@@ -46,8 +46,7 @@ def oracle_for(inputs: Any, given: Oracle | ProviderLike | None) -> Oracle:
 
 def default_for(faces: list[Face], oracle: Oracle, block: Block, default: float) -> float:
     """The default threshold, or a stricter one for rows whose model puts strangers within it."""
-    guide = block.terms.guide
-    if not (oracle.provider.caveat() and guide and guide.is_provider):
+    if not (oracle.provider.caveat() and block.terms.is_own_guide):
         return default
     places = np.random.default_rng(0).permutation(len(faces))[:ENOUGH_TO_DOUBT]
     drawn = (faces[place] for place in places)

@@ -16,7 +16,6 @@ from owca_plugin.blocks import DEFAULT_BLOCK_SIZE, Block
 from owca_plugin.errors import BudgetSpent
 from owca_plugin.face import Face
 from owca_plugin.inputs.reader import DEFAULT_FPS, Reading
-from owca_plugin.ledger import Ledger
 from owca_plugin.selection.result import Selection
 from owca_plugin.selection.thinning import Settings, StrategyName, Thinning
 
@@ -117,6 +116,5 @@ def _thinned(
     for decisions in thinning.blocks:
         decisions.block.finish()
     result = selection(oracle, settings, thinning.blocks, stopped, thinning.forgotten)
-    if free.ledger.guide_distances:
-        result.blocks[0] = Ledger.total([free.ledger, result.blocks[0]])
+    result.add_work(free.ledger)
     return result

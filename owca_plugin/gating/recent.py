@@ -147,9 +147,9 @@ class Recent:
         return chosen if len(chosen) == len(block.faces) else {}
 
     def _add(self, block: Block, key: Hashable) -> list[Entry]:
-        context, guide = self._contexts.setdefault(key, _Context()), block.terms.guide
+        context = self._contexts.setdefault(key, _Context())
         # A provider that is its own guide has the vectors, and won't need the pixels again.
-        needs_pixels = not (guide and guide.is_provider)
+        needs_pixels = not block.terms.is_own_guide
         faces = [replace(f, origin=f.origin if needs_pixels else None) for f in block.faces]
         context.memory.remember(faces)
         context.awaited.update(faces)

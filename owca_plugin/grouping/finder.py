@@ -54,9 +54,8 @@ class PeopleFinder:
     ) -> None:
         self.terms, self._settings, self._threshold = terms, settings, threshold
         self._is_measured = is_measured
-        self._is_own_guide = bool(terms.guide and terms.guide.is_provider)
         self._defaults = terms.guide.thresholds if terms.guide else None
-        if self._is_own_guide and settings.threshold is not None:
+        if self.terms.is_own_guide and settings.threshold is not None:
             self._defaults = None
         self._scale = self._defaults.same_person if self._defaults else threshold
         self._radius = RADIUS_SHARE * self._scale if settings.radius is None else settings.radius
@@ -171,7 +170,7 @@ class PeopleFinder:
     def _propose(self, tracks: Tracks, rules: Rules) -> Plan:
         settings, threshold = self._settings, self._scale
         if self._defaults and settings.proximity != "paper":
-            is_trusted = self._is_measured or not self._is_own_guide or bool(settings.people)
+            is_trusted = self._is_measured or not self.terms.is_own_guide or bool(settings.people)
             threshold = fit_threshold(tracks, rules.sound, threshold, is_measured=is_trusted)
             threshold = min(threshold, self._defaults.max_same_person)
         return propose(
@@ -180,13 +179,13 @@ class PeopleFinder:
             settings,
             threshold=threshold,
             radius=self._radius,
-            reach=threshold if self._is_own_guide else round(LOOSEST * self._scale, 4),
+            reach=threshold if self.terms.is_own_guide else round(LOOSEST * self._scale, 4),
             as_stars=self._as_stars,
         )
 
     def _proving_threshold(self, plan: Plan) -> float:
         """Only a provider that is its own guide shares the guide's scale."""
-        return plan.threshold if self._is_own_guide else self._threshold
+        return plan.threshold if self.terms.is_own_guide else self._threshold
 
     def _longest_link(self, plan: Plan) -> float:
         """A known number of people, and the paper's proximity, have no use for a default."""
@@ -206,7 +205,7 @@ class PeopleFinder:
         def review(tracks: Tracks) -> Any:
             best = choose_best(roster, labels, count, tracks, max(plan.threshold, self._scale))
             distances = tracks.prototypes.to_the_rest(labels).round(4)
-            matrix = tracks.prototypes.take(shown).between() if self._is_own_guide else None
+            matrix = tracks.prototypes.take(shown).between() if self.terms.is_own_guide else None
             return best, distances, matrix
 
         if self.terms.guide:

@@ -151,7 +151,7 @@ class Proof:
     def _ask_in_rounds(self, links: Ints, payers: Ints) -> Asking[None]:
         terms, roster = self._terms, self._roster
         step = len(links)
-        if terms.pays_per_face or not (terms.guide and terms.guide.is_provider):
+        if terms.pays_per_face or not terms.is_own_guide:
             step = _CALLS_A_ROUND * terms.faces_per_call
             order = links[:, 1].argsort(kind="stable")  # links that share a face stay together
             links, payers = links[order], payers[order]

@@ -52,7 +52,6 @@ class TrackRoster:
         self.free_block = Block(terms)
         """It has no bound, and counts the free work on enrolled faces and on all tracks at once."""
         self._terms, self._settings, self._places = terms, settings, 0
-        self._pays_to_rank = bool(terms.pays_per_face and terms.guide and terms.guide.is_provider)
 
     @property
     def lengths(self) -> Ints:
@@ -76,7 +75,7 @@ class TrackRoster:
         size = self._terms.block_size
         places: list[list[Face]] = []
         for track in tracks:
-            if is_enrolled and not self._pays_to_rank:
+            if is_enrolled and not self._terms.pays_to_rank:
                 self.waiting.append(Entry(track, -1, name, is_enrolled))
                 continue
             self.waiting.append(Entry(track, self._places + len(places), name, is_enrolled))
@@ -137,7 +136,7 @@ class TrackRoster:
     def _shown(self, faces: list[Face]) -> list[Face]:
         """A paid embedder sees only the best face of each of a few stretches."""
         count = min(_FEW_FACES, eq5_bound(1, self._terms.block_size))
-        if not self._pays_to_rank or len(faces) <= count:
+        if not self._terms.pays_to_rank or len(faces) <= count:
             return faces
         cuts = [len(faces) * n // count for n in range(count + 1)]
         return [best_first(faces[cuts[n] : cuts[n + 1]])[0] for n in range(count)]
@@ -145,7 +144,7 @@ class TrackRoster:
     def _look_again(self, entry: Entry, shown: list[Face]) -> Asking[None]:
         """Deal with a track that has shown no sound face."""
         block, faces = self.block_at(entry.place), self.seen(shown)
-        if self._pays_to_rank:
+        if self._terms.pays_to_rank:
             room = eq5_bound(1, self._terms.block_size) - len(shown)
             others = [face for face in entry.track.faces if not face.poor and face not in shown]
             for face in best_first(others)[:room]:

@@ -110,7 +110,7 @@ class Auditing:
 
     def _survey(self, block: Block, faces: list[Face]) -> Asking[tuple[list[Suspect], list[Twins]]]:
         guide = block.terms.guide
-        if guide and guide.is_provider and self._threshold is not None:
+        if block.terms.is_own_guide and self._threshold is not None:
             threshold = self._threshold
         elif guide and guide.thresholds:
             threshold = guide.thresholds.same_person

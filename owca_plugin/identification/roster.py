@@ -150,6 +150,4 @@ def _varied(candidates: list[Candidate]) -> list[Candidate]:
 
 def _allowance(block: Block) -> int:
     """The distances that one face or track earns. No query takes from another's share."""
-    terms = block.terms
-    pays_for_both = terms.pays_per_face and not (terms.guide and terms.guide.is_provider)
-    return eq5_bound(1, terms.block_size) - pays_for_both
+    return eq5_bound(1, block.terms.block_size) - block.terms.pays_when_comparing

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import hashlib
 import os
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from owca_plugin.errors import InputError
-from owca_plugin.face import KEY_LENGTH, Box, Face, Landmarks, digest
+from owca_plugin.face import Box, Face, Landmarks, digest, file_digest
 from owca_plugin.imaging import tiff
 from owca_plugin.inputs.video import Moment, VideoFile
 
@@ -62,7 +61,7 @@ def current_key(picture: Any) -> str | None:
 def key_of_file(path: Path) -> str:
     try:
         with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()[:KEY_LENGTH]
+            return file_digest(file)
     except OSError as error:
         raise InputError(str(error.strerror)) from None
 

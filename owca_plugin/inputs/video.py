@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 import zlib
 from collections.abc import Iterator
@@ -15,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from owca_plugin.errors import InputError
-from owca_plugin.face import KEY_LENGTH, Box
+from owca_plugin.face import Box, file_digest
 from owca_plugin.forks import Lock, PerProcess
 from owca_plugin.inputs import motion
 from owca_plugin.inputs.decoding import Decoder, Frame, Painter, decoding, open_sealed
@@ -149,7 +148,7 @@ def _state_of(file: FileIO) -> _State:
 def _key_of(file: FileIO) -> str:
     place = file.tell()
     file.seek(0)
-    key = hashlib.file_digest(file, "sha256").hexdigest()[:KEY_LENGTH]
+    key = file_digest(file)
     file.seek(place)
     return key
 
