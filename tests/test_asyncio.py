@@ -136,6 +136,27 @@ def test_a_gate_learns_outside_a_loop_that_its_function_is_async():
     assert (gate.forwarded, gate.reused) == (1, 1)
 
 
+def test_a_look_alike_does_not_overtake_the_picture_that_shows_a_function_to_be_async():
+    overtaken = threading.Event()
+
+    def embed(row):
+        if row[0] == 1:
+            overtaken.wait(0.2)
+        return row
+
+    async def identify(row):
+        if row[0] != 1:
+            overtaken.set()
+        return "Ann"
+
+    async def both():
+        return await asyncio.gather(gate([1.0, 2.0]), gate([1.1, 2.0]))
+
+    gate = Gate(lambda row: identify(row), Oracle(embed), threshold=0.1)
+    assert asyncio.run(both()) == ["Ann", "Ann"]
+    assert (gate.forwarded, gate.reused) == (1, 1)
+
+
 def test_a_plain_gate_stays_plain_inside_a_loop():
     async def twice(gate):
         return gate(0), gate(0.5), gate.forwarded

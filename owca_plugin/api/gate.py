@@ -6,7 +6,9 @@ import inspect
 import logging
 import sys
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
+from concurrent.futures import Future
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Generic, TypeVar, cast
@@ -72,6 +74,7 @@ class Gate(Generic[A]):
         self._identify, self._is_unknown = identify, is_unknown
         self._ttl, self._unknown_ttl = ttl, min(ttl, unknown_ttl)
         self._is_async = True if inspect.iscoroutinefunction(identify) else None
+        self._first_look: Future[None] | None = None
         self._lock = Lock()
 
     def __call__(self, picture: Any, /, *args: Any, **kwargs: Any) -> A:
@@ -113,16 +116,37 @@ class Gate(Generic[A]):
         return answer
 
     async def _call_async(self, call: _Call, started: Awaitable[Any] | None = None) -> Any:
-        key, turn = await in_thread(
-            lambda: (current_key(call.picture), self._turn(call)),
-            undo=lambda looked: looked[1].end(),
-        )
+        async with self._in_order(is_first=started is not None):
+            key, turn = await in_thread(
+                lambda: (current_key(call.picture), self._turn(call)),
+                undo=lambda looked: looked[1].end(),
+            )
         with turn:
             if not started and (reused := await turn.areusable()):
                 return self._reuse(reused)
             answer = await (started or cast(Awaitable[Any], self._forward(call)))
             await in_thread(partial(self._keep, turn, answer, call, key))
             return answer
+
+    @asynccontextmanager
+    async def _in_order(self, *, is_first: bool) -> AsyncIterator[None]:
+        """Later pictures are looked at after the first, which is already with the backend.
+
+        A look-alike that overtook it would find no answer to wait for, and be paid for as well.
+        """
+        import asyncio
+
+        if not is_first:
+            if pending := self._first_look:
+                await asyncio.wait([asyncio.wrap_future(pending)])
+            yield
+            return
+        look = self._first_look = Future[None]()
+        try:
+            yield
+        finally:
+            self._first_look = None
+            look.set_result(None)
 
     def _turn(self, call: _Call) -> Turn:
         """With several faces, there is no telling which one the backend will name."""
