@@ -15,6 +15,7 @@ from films import alone, encode, film, who
 from owca_plugin import InputError, Oracle, group, load_faces, load_tracks
 from owca_plugin.face import digest
 from owca_plugin.inputs import decoding
+from support import encoded
 
 ONE_THEN_TWO = [alone(1)] * 25 + [alone(2)] * 25
 
@@ -38,6 +39,8 @@ def reasons(loaded):
         ("clip.rm", "rm", "rv20"),
         ("clip.y4m", "yuv4mpegpipe", "rawvideo"),
         ("camera.mjpeg", "mjpeg", "mjpeg"),
+        ("camera.avi", "mjpeg", "mjpeg"),
+        ("stream.cgi", "mjpeg", "mjpeg"),
         ("camera.264", "h264", "libx264"),
         ("camera.h265", "hevc", "libx265"),
         ("recording", "h264", "libx264"),
@@ -49,6 +52,13 @@ def test_a_video_is_read_whatever_its_name(tmp_path, name, format, codec):
     faces = load_faces(tmp_path, "toy")
     assert ([face.time for face in faces], faces.skipped) == ([0, 0.2, 0.4, 0.6], [])
     assert people_in(reversed(faces)) == [2, 2, 1, 1]
+
+
+def test_a_photo_with_a_preview_behind_it_is_no_video_whatever_its_name(tmp_path):
+    photo = alone(1)
+    (tmp_path / "upload").write_bytes(encoded(photo) + encoded(photo.reduce(4)))
+    (face,) = load_faces(tmp_path, "toy")
+    assert face.time is None
 
 
 def test_other_files_are_ignored_without_asking_ffmpeg(tmp_path, monkeypatch):
@@ -123,6 +133,15 @@ def test_reading_goes_on_past_damage_and_says_so_each_time(tmp_path, format):
     for load in (load_faces, load_tracks) * 2:
         assert "damaged video" in reasons(load(tmp_path, "toy"))
     assert len(group(tmp_path, "toy").people) == 2
+
+
+@pytest.mark.parametrize("lost", [12, 20], ids=["a frame", "a key frame"])
+def test_a_transport_stream_that_dropped_one_packet_says_so(tmp_path, lost):
+    data = encode(ONE_THEN_TWO, "mpegts", rate=25, options={"g": "10"})
+    with av.open(io.BytesIO(data)) as container:
+        start = [packet.pos for packet in container.demux(video=0)][lost]
+    (tmp_path / "capture.ts").write_bytes(data[:start] + data[start + 188 :])
+    assert "frames are missing" in reasons(load_faces(tmp_path, "toy"))
 
 
 def test_a_truncated_video_gives_what_it_has_and_says_so(tmp_path):

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import math
+from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -129,7 +131,7 @@ class Decoder:
         """The picture's packets, going on past any that are malformed."""
         from av import InvalidDataError
 
-        gaps = _Gaps(max(0.5, 4 * self.step) / self.tick)
+        gaps = _Gaps(self.step / self.tick, max(0.5, 4 * self.step) / self.tick)
         # An MP4 has an index in place of an order, and its damage shows in the decoder.
         has_order = "mp4" not in self.container.format.name
         errors = 0
@@ -274,23 +276,39 @@ class _Clock:
 
 
 class _Gaps:
-    """Finds damage that FFmpeg steps over in silence: both time and bytes go missing."""
+    """Finds damage that FFmpeg steps over without an error.
 
-    def __init__(self, longest_ticks: float) -> None:
-        self._longest = longest_ticks
+    A jump in time is not enough, since a camera may pause. Bytes must be missing too.
+    """
+
+    def __init__(self, step_ticks: float, longest_ticks: float) -> None:
+        self._step, self._longest = step_ticks, longest_ticks
         self._last: tuple[int, int] | None = None
         self._bytes_read = 0
+        self._recent: deque[tuple[int, bool]] = deque(maxlen=3)
 
     def precede(self, packet: av.Packet[Any], is_picture: bool) -> bool:
-        found = False
+        found = is_picture and self._were_dropped(packet)
         if is_picture and packet.pts is not None and packet.pos is not None:
             if self._last:
                 ticks, span = packet.pts - self._last[0], packet.pos - self._last[1]
                 # A container's own headers and padding can take as much room as its packets.
-                found = ticks > self._longest and span > 2 * self._bytes_read + 2048
+                found |= ticks > self._longest and span > 2 * self._bytes_read + 2048
             self._last, self._bytes_read = (packet.pts, packet.pos), 0
         self._bytes_read += packet.size
         return found
+
+    def _were_dropped(self, packet: av.Packet[Any]) -> bool:
+        """A transport stream numbers its packets, so that even one missing frame shows.
+
+        FFmpeg flags a packet up to two before the hole. It does so at a clean join as well, where
+        no frame is missing.
+        """
+        if packet.dts is None:
+            return False
+        has_jumped = bool(self._recent) and packet.dts - self._recent[-1][0] > 1.5 * self._step
+        self._recent.append((packet.dts, packet.is_corrupt))
+        return has_jumped and any(is_flagged for _, is_flagged in self._recent)
 
 
 def sampled(frames: Iterable[Frame], fps: float) -> Iterator[Frame]:
@@ -336,6 +354,17 @@ def holds_video(path: Path, header: bytes, *, named: bool) -> bool:
     try:
         with decoding(), path.open("rb", buffering=0) as file, open_sealed(file) as container:
             return any(film.codec_context.width for film in _films(container))
+    except InputError:
+        return False
+
+
+def holds_motion_jpeg(path: Path) -> bool:
+    """Whether a JPEG is followed by another of its size. A photo may have smaller ones."""
+    try:
+        with decoding(), path.open("rb", buffering=0) as file, open_sealed(file) as container:
+            packets = [p for p in itertools.islice(container.demux(video=0), 2) if p.size]
+            frames = [frame for p in packets for frame in p.decode()] if len(packets) > 1 else []
+            return len(frames) > 1 and len({(f.width, f.height) for f in frames}) == 1
     except InputError:
         return False
 

@@ -17,7 +17,7 @@ from owca_plugin.errors import InputError, UsageError
 from owca_plugin.face import Face, Track
 from owca_plugin.files import PathLike
 from owca_plugin.imaging import kinds
-from owca_plugin.inputs.decoding import holds_video
+from owca_plugin.inputs.decoding import holds_motion_jpeg, holds_video
 from owca_plugin.inputs.formats import TABLE_SUFFIXES, holds_vectors, is_table_in_memory
 
 MANIFEST = ".owca-manifest.json"
@@ -287,7 +287,9 @@ def _kind(path: Path, suffix: str, header: bytes, named: bool) -> Kind:
             suppress(InputError, OSError, ValueError, EOFError, SyntaxError, IndexError),
             open_header(path) as image,
         ):
-            return "video" if image.format == "GIF" and image.is_animated else "picture"  # type: ignore[attr-defined]
+            is_animated = image.format == "GIF" and image.is_animated  # type: ignore[attr-defined]
+            is_motion_jpeg = image.format == "JPEG" and holds_motion_jpeg(path)
+            return "video" if is_animated or is_motion_jpeg else "picture"
     is_typescript = suffix in (".ts", ".mts") and header and kinds.is_text(header)
     if (suffix in _VIDEOS and not is_typescript) or holds_video(path, header, named=named):
         return "video"
