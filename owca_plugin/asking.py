@@ -12,6 +12,8 @@ from collections.abc import Callable, Generator, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
+import numpy as np
+
 from owca_plugin.blocks import Block, Pair
 from owca_plugin.face import Face, Floats
 from owca_plugin.geometry.metrics import Metric
@@ -100,6 +102,13 @@ Asking: TypeAlias = Generator[Request | list[Request], Any, T]
 def ask(request: Request | list[Request]) -> Asking[Any]:
     """An algorithm of a single round."""
     return (yield request)
+
+
+def guesses_between(block: Block, faces: Sequence[Face], others: Sequence[Face]) -> Asking[Floats]:
+    """The guide's distances, with a row for each of `faces` and a column for each of `others`."""
+    topic = f"between {len(faces)}"
+    guesses = yield Rank(block, topic, [*faces, *others], lambda s: s.between(faces, others))
+    return np.asarray(guesses)
 
 
 def together(algorithms: Iterable[Asking[None]], at_once: int) -> Asking[None]:

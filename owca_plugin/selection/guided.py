@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from owca_plugin.asking import Asking, Rank
+from owca_plugin.asking import Asking, guesses_between
 from owca_plugin.blocks import Block
 from owca_plugin.face import Face, Floats
 from owca_plugin.selection.cutoff import MOST_TRIES, Cutoff
@@ -80,9 +80,7 @@ class Guided:
 
 def _distances_within(block: Block, faces: list[Face]) -> Asking[Floats]:
     """The guide's distances among a block's faces, with each face infinitely far from itself."""
-    topic = f"between {len(faces)}"
-    ranking = yield Rank(block, topic, faces * 2, lambda space: space.between(faces, faces))
-    within = np.asarray(ranking)
+    within = yield from guesses_between(block, faces, faces)
     np.fill_diagonal(within, np.inf)
     return within
 

@@ -6,9 +6,7 @@ from __future__ import annotations
 import math
 from typing import NamedTuple, Protocol
 
-import numpy as np
-
-from owca_plugin.asking import Asking, Embed, Rank
+from owca_plugin.asking import Asking, Embed, guesses_between
 from owca_plugin.blocks import Block
 from owca_plugin.face import Box, Face, Track
 
@@ -147,10 +145,9 @@ def unlikeness(block: Block, faces: list[Face], earlier: list[Face]) -> Asking[l
     """
     if not (earlier and (guide := block.terms.guide)):
         return []
-    topic = f"between {len(faces)}"
-    guesses = yield Rank(block, topic, faces + earlier, lambda s: s.between(faces, earlier))
+    guesses = yield from guesses_between(block, faces, earlier)
     same_person = guide.thresholds.same_person if guide.thresholds else _SAME_PERSON
-    shares: list[list[float]] = (np.asarray(guesses) / same_person).tolist()
+    shares: list[list[float]] = (guesses / same_person).tolist()
     return shares
 
 
