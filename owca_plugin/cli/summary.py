@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from typing import TYPE_CHECKING
 
 from owca_plugin.cli.terminal import say
@@ -28,15 +27,9 @@ def of_selection(result: Selection) -> None:
     members, clusters = result.members, result.clusters
     read = what_was_read(member.face for member in members)
     say(f"Kept {len(clusters):,} of {count(len(members), 'face')} in {read}.")
-    alone = [cluster.members[0] for cluster in clusters if len(cluster.members) == 1]
-    kinds = Counter("poor" if m.poor else "undecided" if m.undecided else "special" for m in alone)
-    say(
-        *(
-            f"  Kept as {why}: {kinds[kind]:,}"
-            for kind, why in _WHY_KEPT_ALONE.items()
-            if kinds[kind]
-        )
-    )
+    for reason, faces in result.kept_alone().items():
+        if faces:
+            say(f"  Kept as {_WHY_KEPT_ALONE[reason]}: {len(faces):,}")
     if result.forgotten:
         say(f"  Forgotten for want of room, so look-alikes were kept too: {result.forgotten:,}")
     largest = sorted(clusters, key=lambda cluster: -len(cluster.members))[:5]

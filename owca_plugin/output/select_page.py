@@ -25,12 +25,7 @@ def view(result: Selection) -> dict[str, Any]:
         (c for c in result.clusters if len(c.members) > 1), key=lambda c: -len(c.members)
     )
     cards = [_row(cluster) for cluster in shared[:MOST_CARDS]]
-    alone = [cluster.members[0] for cluster in result.clusters if len(cluster.members) == 1]
-    singles = {
-        "special": Row([Tile(m.face) for m in alone if not (m.poor or m.undecided)]),
-        "poor": Row([Tile(m.face) for m in alone if m.poor]),
-        "undecided": Row([Tile(m.face) for m in alone if m.undecided]),
-    }
+    singles = {why: Row(list(map(Tile, faces))) for why, faces in result.kept_alone().items()}
     farthest = heapq.nlargest(_MOST_PAIRS, members, key=lambda member: member.distance)
     pairs = [Row([Tile(m.behind, "kept"), _dropped(m)]) for m in farthest if m.behind]
     share_room([*cards, *singles.values()])

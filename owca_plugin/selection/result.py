@@ -65,6 +65,15 @@ class Selection(Result):
     def members(self) -> list[Member]:
         return [member for cluster in self.clusters for member in cluster.members]
 
+    def kept_alone(self) -> dict[str, list[Face]]:
+        """The kept faces that stand for no other, by the reason: special, poor or undecided."""
+        alone = [cluster for cluster in self.clusters if len(cluster.members) == 1]
+        return {
+            "special": [cluster.kept for cluster in alone if cluster.special],
+            "poor": [cluster.kept for cluster in alone if cluster.members[0].poor],
+            "undecided": [cluster.kept for cluster in alone if cluster.members[0].undecided],
+        }
+
     def face_rows(self) -> Iterator[FaceRow]:
         for number, cluster in enumerate(self.clusters, 1):
             for member in cluster.members:
