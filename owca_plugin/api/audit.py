@@ -11,7 +11,7 @@ from owca_plugin.api.oracle import Oracle, ProviderLike
 from owca_plugin.api.reading import Progress
 from owca_plugin.api.saved import oracle_for
 from owca_plugin.blocks import DEFAULT_BLOCK_SIZE, check_block_size
-from owca_plugin.errors import BudgetSpent, UsageError
+from owca_plugin.errors import UsageError
 from owca_plugin.face import Skipped
 from owca_plugin.files import PathLike
 from owca_plugin.identification.auditing import Auditing
@@ -90,11 +90,8 @@ def audit(
 
 def _run(auditing: Auditing, oracle: Oracle) -> str | None:
     """Returns why it stopped early, if a cap made it."""
-    try:
-        oracle.meter.run(auditing.plan())
+    if (stopped := oracle.meter.run_within_caps(auditing.plan())) is None:
         stopped = confirm_all(oracle, auditing.blocks[0].terms, auditing.checks)
-    except BudgetSpent as spent:
-        stopped = str(spent)
     for block in auditing.blocks:
         block.finish()
     return stopped

@@ -132,7 +132,7 @@ def extra_tracks(root: Path, tracks: Sequence[Track], oracle: Oracle) -> list[Tr
     """What a gallery adds to the tracks that may be paid for, for an estimate."""
     filed = FiledTracks(root, tracks, oracle, Reading())
     faces = (face for own in filed.known.values() for face in own if isinstance(face, Face))
-    is_paid_for = oracle.meter.terms(tracks[0].faces[0]).pays_per_face
+    is_paid_for = oracle.meter.pays_per_face
     return filed.earlier + [Track(face.id, face.source, [face]) for face in faces if is_paid_for]
 
 

@@ -14,7 +14,7 @@ from owca_plugin.api.oracle import Oracle, ProviderLike, as_oracle
 from owca_plugin.api.reading import Folders, Progress, is_loaded, read_tracks
 from owca_plugin.api.saved import oracle_for
 from owca_plugin.blocks import DEFAULT_BLOCK_SIZE
-from owca_plugin.errors import BudgetSpent, UsageError
+from owca_plugin.errors import UsageError
 from owca_plugin.face import Face, Loaded, Track
 from owca_plugin.files import PathLike
 from owca_plugin.grouping.result import Found, Grouping
@@ -112,10 +112,7 @@ class Grouper:
             self._finder = finder
             finder.add(self._new)
             self._new = []
-            try:
-                self.oracle.meter.run(finder.find())
-            except BudgetSpent as spent:
-                stopped = str(spent)
+            stopped = self.oracle.meter.run_within_caps(finder.find())
             found = self.oracle.meter.run(finder.outcome())
             blocks, guide = finder.finish_blocks(), finder.terms.guide
         if settings.people and len(found.people) > settings.people and not stopped:

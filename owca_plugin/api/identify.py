@@ -15,7 +15,6 @@ from owca_plugin.face import Face, Loaded, Retention, Track
 from owca_plugin.files import PathLike
 from owca_plugin.identification.result import Identification
 from owca_plugin.inputs.reader import DEFAULT_FPS, Reading
-from owca_plugin.plugins.contracts import Embedder
 
 
 def identify(
@@ -85,6 +84,5 @@ def read_queries(inputs: Any, oracle: Oracle, reading: Reading) -> Loaded[Any]:
     """The cache gets only what is paid for, which from a paid embedder is the embeddings."""
     if is_loaded(inputs, Face) or is_loaded(inputs, Track):
         return inputs  # type: ignore[no-any-return]
-    pays_per_face = isinstance(oracle.provider, Embedder) and not oracle.provider.free
-    retention = Retention.EVERYTHING if pays_per_face else Retention.DISTANCES
+    retention = Retention.EVERYTHING if oracle.meter.pays_per_face else Retention.DISTANCES
     return read_tracks(inputs, oracle, reading, by_folder=False, retention=retention)

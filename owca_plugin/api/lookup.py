@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Protocol
@@ -158,16 +157,11 @@ class Confirming(Protocol):
 
 def confirm_all(oracle: Oracle, terms: Terms, works: Sequence[Confirming]) -> str | None:
     """Run them side by side. If a cap stops them, say so, and finish those that need no call."""
-    try:
-        oracle.meter.run(
-            together((work.confirm() for work in works), _AT_ONCE * terms.faces_per_call)
-        )
-    except BudgetSpent as spent:
+    side_by_side = together((work.confirm() for work in works), _AT_ONCE * terms.faces_per_call)
+    if (stopped := oracle.meter.run_within_caps(side_by_side)) is not None:
         for work in works:
-            with suppress(BudgetSpent):
-                oracle.meter.run(work.confirm())
-        return str(spent)
-    return None
+            oracle.meter.run_within_caps(work.confirm())
+    return stopped
 
 
 def _kind(face: Face) -> str:

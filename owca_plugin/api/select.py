@@ -13,7 +13,6 @@ from owca_plugin.api.reading import Folders, Progress, is_loaded, read_faces
 from owca_plugin.api.saved import default_for, oracle_for
 from owca_plugin.api.selector import selection, terms_for
 from owca_plugin.blocks import DEFAULT_BLOCK_SIZE, Block
-from owca_plugin.errors import BudgetSpent
 from owca_plugin.face import Face
 from owca_plugin.inputs.reader import DEFAULT_FPS, Reading
 from owca_plugin.selection.result import Selection
@@ -95,7 +94,7 @@ def _thinned(
 ) -> Selection:
     if not faces:
         return selection(oracle, settings, [], None, 0)
-    decided, stopped = 0, None
+    decided = 0
 
     def advance(count: int) -> None:
         nonlocal decided
@@ -109,10 +108,7 @@ def _thinned(
     if settings.is_default_threshold:
         settings = replace(settings, threshold=default_for(faces, oracle, free, settings.threshold))
     thinning = Thinning(collections, terms, settings)
-    try:
-        oracle.meter.run(thinning.run(advance))
-    except BudgetSpent as spent:
-        stopped = str(spent)
+    stopped = oracle.meter.run_within_caps(thinning.run(advance))
     for decisions in thinning.blocks:
         decisions.block.finish()
     result = selection(oracle, settings, thinning.blocks, stopped, thinning.forgotten)

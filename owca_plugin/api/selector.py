@@ -14,7 +14,7 @@ from cachetools import FIFOCache
 
 from owca_plugin.api.oracle import Oracle, ProviderLike, as_oracle
 from owca_plugin.blocks import DEFAULT_BLOCK_SIZE, Block, Terms
-from owca_plugin.errors import BudgetSpent, UsageError
+from owca_plugin.errors import UsageError
 from owca_plugin.face import Face, Loaded, Skipped
 from owca_plugin.inputs.reader import NO_FACE
 from owca_plugin.selection.decisions import Decisions, Strategy
@@ -139,11 +139,8 @@ class Selector:
         self._terms = self._terms or terms_for(self.oracle, settings, faces[0])
         self._strategy = self._strategy or settings.new_strategy(self._terms)
         decisions = Decisions(Block(self._terms, faces))
-        try:
-            if not self.stopped:
-                self.oracle.meter.run(decide(self._strategy, decisions))
-        except BudgetSpent as spent:
-            self.stopped = str(spent)
+        if not self.stopped:
+            self.stopped = self.oracle.meter.run_within_caps(decide(self._strategy, decisions))
         decisions.block.finish()
         if self.forgotten and not had_forgotten:
             message = "the Selector has begun to forget kept faces, since `remember` is %d"

@@ -91,8 +91,7 @@ def _estimate(session: Session, empty: Identification, inputs: tuple[Path, ...])
     tracks = session.load(
         lambda each, oracle, **how: read_queries(each, oracle, Reading(**how)), inputs
     )
-    pays_per_face = session.oracle.meter.terms(tracks[0].faces[0]).pays_per_face
-    sizes = [len(tracks), empty.gallery_faces if pays_per_face else 0]
+    sizes = [len(tracks), empty.gallery_faces if session.oracle.meter.pays_per_face else 0]
     session.estimate(sum(sizes), sum(run_bound(size, empty.block_size) for size in sizes))
 
 

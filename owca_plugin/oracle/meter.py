@@ -18,7 +18,7 @@ from owca_plugin.asking import (
     as_round,
 )
 from owca_plugin.blocks import DEFAULT_BLOCK_SIZE, Block, Guide, Terms, check_block_size
-from owca_plugin.errors import UsageError
+from owca_plugin.errors import BudgetSpent, UsageError
 from owca_plugin.face import Embedding, Face, digest
 from owca_plugin.ledger import Ledger
 from owca_plugin.oracle.budget import Budget
@@ -70,6 +70,11 @@ class Meter:
         source = self._source
         return source.thresholds if isinstance(source, Pairs) else self._provider.thresholds
 
+    @property
+    def pays_per_face(self) -> bool:
+        """True for a paid embedder, whose calls are the faces that it is shown."""
+        return isinstance(self._provider, Embedder) and not self._provider.free
+
     def terms(
         self,
         first: Face,
@@ -96,7 +101,7 @@ class Meter:
             guide=next(able, None),
             thresholds=self.thresholds,
             faces_per_call=self._source.faces_per_call,
-            pays_per_face=isinstance(self._source, Vectors) and not self._provider.free,
+            pays_per_face=self.pays_per_face,
             block_size=block_size,
             ledger=ledger or self.ledger,
             on_finished=self._on_finished,
@@ -116,6 +121,14 @@ class Meter:
                 answer = answers if isinstance(asked, list) else answers[0]
         finally:
             algorithm.close()
+
+    def run_within_caps(self, algorithm: Asking[None]) -> str | None:
+        """As `run`, for work whose progress stands. If a cap stops it, this says which one."""
+        try:
+            self.run(algorithm)
+        except BudgetSpent as spent:
+            return str(spent)
+        return None
 
     def distance(self, a: Face, b: Face) -> Answer:
         """One distance that a user asks for directly. It belongs to no block."""

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from owca_plugin.api.oracle import Oracle
 from owca_plugin.asking import Asking, Compare, Faceless
 from owca_plugin.blocks import DEFAULT_BLOCK_SIZE, LARGEST_BLOCK_SIZE, Block, Pair, eq5_bound
-from owca_plugin.errors import BudgetSpent, UsageError
+from owca_plugin.errors import UsageError
 from owca_plugin.face import Face
 from owca_plugin.ledger import Ledger
 
@@ -31,15 +31,13 @@ def measure_pairs(oracle: Oracle, faces: Sequence[Face], pairs: Sequence[Pair]) 
     if not pairs:
         return Measured({}, Ledger(), DEFAULT_BLOCK_SIZE, None)
     size, payers = _fit(faces, pairs)
-    ledger, stopped = oracle.new_ledger(), None
+    ledger = oracle.new_ledger()
     terms = oracle.meter.terms(faces[0], size, ledger=ledger, guided=False)
     blocks = terms.cut(faces)
     step = _FREE_PAIRS_A_ROUND if oracle.provider.free else _CALLS_A_ROUND * terms.faces_per_call
     distances: dict[Pair, float] = {}
-    try:
-        oracle.meter.run(_measure(pairs, [blocks[place] for place in payers], step, distances))
-    except BudgetSpent as spent:
-        stopped = str(spent)
+    measuring = _measure(pairs, [blocks[place] for place in payers], step, distances)
+    stopped = oracle.meter.run_within_caps(measuring)
     for block in blocks:
         block.finish()
     return Measured(distances, ledger, size, stopped)
