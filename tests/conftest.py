@@ -5,7 +5,7 @@ from hypothesis import settings
 
 from owca_plugin import Oracle, load_faces
 from owca_plugin.testing import CompreFaceStandIn
-from support import ROOT, SHARED, run_cli, some_of_orl
+from support import ROOT, SHARED, point_at, run_cli, some_of_orl
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=80, database=None)
 settings.load_profile("seeded")
@@ -81,8 +81,7 @@ def job(data, tmp_path):
 @pytest.fixture
 def compreface(arcface, monkeypatch):
     with CompreFaceStandIn(arcface) as server:
-        for name, value in server.environment.items():
-            monkeypatch.setenv(name, value)
+        point_at(server, monkeypatch)
         yield server
 
 

@@ -10,8 +10,6 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-import av
-import numpy as np
 from PIL import Image
 
 from owca_plugin.cli import main
@@ -71,6 +69,12 @@ def wait_until(condition):
         time.sleep(0.005)
 
 
+def point_at(server, monkeypatch):
+    """Send a provider to this stand-in, and leave the cache as it is."""
+    for name, value in server.environment.items():
+        monkeypatch.setenv(name, value)
+
+
 def clusters_of(document):
     return {c["kept"]: [member["id"] for member in c["members"]] for c in document["clusters"]}
 
@@ -126,19 +130,6 @@ def collage(size, *placed):
     for photo, corner in placed:
         canvas.paste(photo if isinstance(photo, Image.Image) else Image.open(photo), corner)
     return canvas
-
-
-def write_video(path, frames, *, rate=5, rotation=0):
-    with av.open(str(path), "w", format="mp4") as container:
-        stream = container.add_stream("libx264", rate=rate, options={"preset": "ultrafast"})
-        if rotation:
-            stream.set_display_rotation(rotation)
-        for number, image in enumerate(frames):
-            if not number:
-                stream.codec_context.width, stream.codec_context.height = image.size
-            container.mux(stream.encode(av.VideoFrame.from_ndarray(np.asarray(image), "rgb24")))
-        container.mux(stream.encode())
-    return path
 
 
 def assert_every_drop_is_proven(result, rows, measured, *, threshold):

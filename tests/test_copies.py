@@ -10,8 +10,9 @@ import sys
 import pytest
 
 import toys
+from films import film
 from owca_plugin import UsageError, copy_to, load_faces, select, write_report
-from support import clusters_of, put, visible, write_video
+from support import clusters_of, put, visible
 
 
 @pytest.fixture
@@ -91,7 +92,7 @@ def test_nothing_is_written_through_a_link_in_the_destination(thin, album, out, 
 
 
 def test_kept_video_frames_are_copied_as_pictures(thin, out, tmp_path):
-    video = write_video(tmp_path / "clip.mp4", [toys.photo(n // 3) for n in range(6)])
+    video = film(tmp_path / "clip.mp4", [toys.photo(n // 3) for n in range(6)])
     kept = clusters_of(thin(video, "--copy-to", out, "--json").json)
     assert visible(out) == sorted(f"{name}.jpg" for name in kept)
     assert len(load_faces(out, "toy")) == len(kept) == 2

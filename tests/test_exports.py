@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 import toys
+from films import film
 from owca_plugin import (
     BudgetSpent,
     InputError,
@@ -27,7 +28,7 @@ from owca_plugin import (
     write_csv,
     write_embeddings,
 )
-from support import blank, write_video
+from support import blank
 
 
 @pytest.fixture
@@ -47,7 +48,7 @@ def mixed(tmp_path_factory):
         toys.scene((toys.face(2, n // 4), (10 + n // 2, 20)), (toys.face(8), (190, 100)))
         for n in range(80)
     )
-    write_video(folder / "clip.mp4", frames)
+    film(folder / "clip.mp4", frames)
     return folder
 
 

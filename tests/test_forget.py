@@ -8,8 +8,9 @@ import sqlite3
 import pytest
 
 import toys
+from films import film
 from owca_plugin import Oracle, copy_to, group
-from support import put, visible, write_video
+from support import put, visible
 
 
 def embeddings(cache):
@@ -82,7 +83,7 @@ def test_it_asks_first(owca, people, cache, monkeypatch, answer, status):
 
 
 def test_every_frame_of_their_video_goes(owca, cache, tmp_path):
-    video = write_video(tmp_path / "clip.mp4", [toys.photo(1, view) for view in range(80)])
+    video = film(tmp_path / "clip.mp4", [toys.photo(1, view) for view in range(80)])
     copy_to(group(video, "toy"), tmp_path / "people")
     before = embeddings(cache)
     assert str(video) in owca("forget", tmp_path / "people/person-001", "--yes").out

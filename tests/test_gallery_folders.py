@@ -5,8 +5,9 @@ import shutil
 import pytest
 
 import toys
+from films import film
 from owca_plugin import Gallery, Oracle, UsageError, copy_to, group
-from support import put, some_of_orl, visible, write_video
+from support import put, some_of_orl, visible
 
 
 class Library:
@@ -212,8 +213,8 @@ def test_min_size_and_a_track_that_lasts(owca, tmp_path):
     library = Library(owca, tmp_path)
     library.add("a", "1-1", "1-2", "2-1", "2-2", "2-3")
     put(library.inputs / "a/twin.png", library.inputs / "a/1-1.png")
-    write_video(library.inputs / "a/long.mp4", [toys.photo(3, view) for view in range(8)])
-    write_video(library.inputs / "a/glimpse.mp4", [toys.photo(4, view) for view in range(2)])
+    film(library.inputs / "a/long.mp4", [toys.photo(3, view) for view in range(8)])
+    film(library.inputs / "a/glimpse.mp4", [toys.photo(4, view) for view in range(2)])
     names = names_in(library.run("a", "--min-size", 3, "--json").json)
     assert {id[:4] for id, name in names.items() if name} == {"2-1.", "2-2.", "2-3.", "long"}
     assert len(library.folders()) == 3
@@ -233,7 +234,7 @@ def test_only_the_best_are_copied_and_their_folder_can_be_deleted(owca, tmp_path
 
 
 def test_a_video_follows_its_frames(library):
-    write_video(library.inputs / "a/clip.mp4", [toys.photo(5, view) for view in range(12)])
+    film(library.inputs / "a/clip.mp4", [toys.photo(5, view) for view in range(12)])
     library.run("a")
     for frame in visible(library.out / "person-004"):
         library.move(f"person-004/{frame}", "person-001")

@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 from PIL import Image, ImageFilter
 
+from films import film
 from owca_plugin import Oracle, Track, evaluate, group, load_faces, load_tracks
 from owca_plugin.testing import RekognitionStandIn
-from support import central, collage, shuffled, write_video
+from support import central, collage, point_at, shuffled
 
 PROVIDERS = pytest.mark.parametrize("provider", ["sface", "arcface"])
 
@@ -58,8 +59,7 @@ def test_one_persons_real_photos_are_never_refused(data):
 
 def test_poses_take_few_calls_where_one_call_scores_many_faces(data, arcface, monkeypatch):
     with RekognitionStandIn(arcface, saturates=True) as server:
-        for name, value in server.environment.items():
-            monkeypatch.setenv(name, value)
+        point_at(server, monkeypatch)
         scores = evaluate(group(poses(data), Oracle("rekognition", cache=False)))
     assert scores["adjusted_rand_index"] == 1
     assert server.requests <= 25
@@ -105,7 +105,7 @@ def scene(left=None, right=None):
 @pytest.mark.parametrize("kind", ["photo", "video"])
 def test_faces_seen_together_are_two_people_unless_mirrors(portraits, tmp_path, kind, solver):
     twice = scene(*2 * portraits[0][:1])
-    source = write_video(tmp_path / "twice.mp4", [twice] * 3) if kind == "video" else twice
+    source = film(tmp_path / "twice.mp4", [twice] * 3) if kind == "video" else twice
     assert [len(group(source, solver=solver, mirrors=m).people) for m in (False, True)] == [2, 1]
 
 

@@ -12,6 +12,7 @@ import pytest
 from PIL import Image
 
 import toys
+from films import film
 from owca_plugin import (
     Gallery,
     Gate,
@@ -22,7 +23,7 @@ from owca_plugin import (
     identify,
     load_faces,
 )
-from support import ORL_EMBEDDINGS, blank, central, encoded, put, visible, write_video
+from support import ORL_EMBEDDINGS, blank, central, encoded, put, visible
 
 NEW, STRANGER = 50, 99
 inherited = {}
@@ -453,7 +454,7 @@ def test_the_command_names_photos_and_tracks(owca, people, tmp_path, facepp_stan
     put(inputs / "far.png", encoded(toys.photo(2, NEW, side=16), "PNG"))
     put(inputs / "wall.png", encoded(blank(), "PNG"))
     walk = [toys.scene((toys.face(3, NEW), (20 + 6 * step, 40))) for step in range(10)]
-    write_video(inputs / "walk.mp4", walk)
+    film(inputs / "walk.mp4", walk)
     (people / "s1").rename(people / "<b>ann")
     command = ["identify", inputs, "--gallery", people, "--provider", "facepp", *toys.TOY_PARTS]
     assert owca(*command, "--dry-run", "--json").json["bound"] == 41

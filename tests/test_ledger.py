@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import toys
+from films import film
 from owca_plugin import (
     Gate,
     Grouper,
@@ -17,7 +18,7 @@ from owca_plugin import (
     load_faces,
     select,
 )
-from support import ORL_EMBEDDINGS, blank, write_video
+from support import ORL_EMBEDDINGS, blank
 
 
 class Counter:
@@ -67,7 +68,7 @@ def inputs(tmp_path_factory):
     for person, clip in [(1, 0), (1, 1), (2, 0)]:
         (folder / f"videos/s{person}").mkdir(parents=True, exist_ok=True)
         frames = [toys.photo(person, 8 * clip + view) for view in range(8)]
-        write_video(folder / f"videos/s{person}/{clip}.mp4", frames)
+        film(folder / f"videos/s{person}/{clip}.mp4", frames)
     (folder / "vectors.csv").write_text("".join(ORL_EMBEDDINGS.open().readlines()[:31]))
     return {path.stem: path for path in folder.iterdir()}
 

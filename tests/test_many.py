@@ -23,7 +23,14 @@ from owca_plugin import (
     select,
 )
 from owca_plugin.testing import RekognitionStandIn
-from support import ORL_EMBEDDINGS, assert_every_drop_is_proven, blank, clusters_of, shuffled
+from support import (
+    ORL_EMBEDDINGS,
+    assert_every_drop_is_proven,
+    blank,
+    clusters_of,
+    point_at,
+    shuffled,
+)
 from test_frugal import noise
 from test_paper import distance_tables
 
@@ -268,8 +275,7 @@ def test_a_recording_from_before_the_defaults_changed_replays(
 
 def test_requests_on_orl(orl_faces, arcface, monkeypatch):
     with RekognitionStandIn(arcface) as server:
-        for variable, value in server.environment.items():
-            monkeypatch.setenv(variable, value)
+        point_at(server, monkeypatch)
         result = select(shuffled(orl_faces), Oracle("rekognition", cache=False), threshold=0.092)
     assert server.requests <= 80
     assert len(result.kept) <= 92

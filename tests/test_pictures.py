@@ -13,9 +13,10 @@ import pytest
 from PIL import Image, ImageFilter
 
 import toys
+from films import film
 from owca_plugin import Oracle, group, load_faces, select
 from owca_plugin.face import digest
-from support import blank, central, collage, encoded, peak_megabytes, put, visible, write_video
+from support import blank, central, collage, encoded, peak_megabytes, put, visible
 
 pillow_heif.register_heif_opener()
 
@@ -182,8 +183,10 @@ def test_paths_bytes_arrays_and_images_give_the_same_face(tmp_path):
 @pytest.mark.parametrize("rotation", [90, -90, 180])
 def test_a_phone_video_is_turned_upright(portraits, tmp_path, rotation):
     scene = collage((360, 640), (portraits[0][0], (50, 300)))
-    video = write_video(
-        tmp_path / "phone.mp4", [scene.rotate(-rotation, expand=True)] * 3, rotation=rotation
+    video = film(
+        tmp_path / "phone.mp4",
+        [scene.rotate(-rotation, expand=True)] * 3,
+        prepare=lambda container, stream: stream.set_display_rotation(rotation),
     )
     (cluster,) = select([scene, video]).clusters
     assert [m.face.box for m in cluster.members] == [pytest.approx(cluster.kept.box, abs=8)] * 4
@@ -371,6 +374,6 @@ def test_small_faces_beside_a_large_one(portraits, size, side):
 
 
 def test_a_video_whose_tags_are_not_utf_8(portraits, tmp_path):
-    video = write_video(tmp_path / "old.mp4", [Image.open(portraits[0][0])] * 2)
+    video = film(tmp_path / "old.mp4", [Image.open(portraits[0][0])] * 2)
     video.write_bytes(video.read_bytes().replace(b"VideoHandler", b"Vid\xe9oHandler"))
     assert len(load_faces(video)) == 2

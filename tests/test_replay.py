@@ -5,10 +5,11 @@ import sys
 import pytest
 
 import toys
+from films import film
 from owca_plugin import Oracle
 from owca_plugin.testing import FaceppStandIn
 from owca_plugin.testing.replay import Replay
-from support import blank, some_of_orl, write_video
+from support import blank, point_at, some_of_orl
 
 
 @pytest.fixture
@@ -48,7 +49,7 @@ def test_replay_needs_no_key_or_cache(facepp, owca, offline, tmp_path, command, 
     folder, recording = toys.album(tmp_path / "in", people=3, each=5), tmp_path / "run.jsonl"
     blank().save(folder / "blank.png")
     (folder / "broken.jpg").write_bytes(b"\xff\xd8")
-    write_video(folder / "clip.mp4", [toys.photo(1 + n // 4, 20 + n) for n in range(8)])
+    film(folder / "clip.mp4", [toys.photo(1 + n // 4, 20 + n) for n in range(8)])
     job = (command, folder, "--json", "--provider", *options)
     cold = owca(*job).json
     requests = facepp.requests
@@ -69,8 +70,7 @@ def test_replay_needs_no_model(data, owca, offline, monkeypatch, tmp_path, provi
     gif = data / "video/face-demographics-walking-and-pause.gif"
     job = ("group", some_of_orl(data, tmp_path / "in", people=2), gif, "--fps", 1, "--json")
     with FaceppStandIn("arcface") as server:
-        for name, value in server.environment.items():
-            monkeypatch.setenv(name, value)
+        point_at(server, monkeypatch)
         live = owca(*job, "--provider", provider, "--record", tmp_path / "run").json
     offline()
     replayed = owca(*job, "--provider", provider, "--replay", tmp_path / "run").json

@@ -13,9 +13,10 @@ import pytest
 from PIL import Image
 
 import toys
+from films import film
 from owca_plugin import Oracle, group, select, write_report
 from owca_plugin.output import tiles
-from support import put, write_video
+from support import put
 
 TILE = r'<figure(?: class="(\w+)")?><img [^>]*alt="([^"]*)"'
 HOSTILE = '<img src=x onerror="alert(1)">.png'
@@ -96,7 +97,7 @@ def test_each_picture_shows_its_own_face_of_a_group_photo(page_of):
 
 
 def test_a_video_gets_a_timeline_and_the_papers_method_its_codebook(page_of, tmp_path):
-    clips = [write_video(tmp_path / f"{n}.mp4", [toys.photo(n % 2)] * 6) for n in range(4)]
+    clips = [film(tmp_path / f"{n}.mp4", [toys.photo(n % 2)] * 6) for n in range(4)]
     page = page_of(group(clips, "toy", proximity="paper"))
     assert "<h1>2 people in 4 videos</h1>" in page
     assert page.count('class="timeline"') == 4

@@ -7,7 +7,7 @@ import pytest
 import toys
 from owca_plugin import NoFace, Oracle, UsageError, load_faces
 from owca_plugin.testing import CompreFaceStandIn, RekognitionStandIn
-from support import blank
+from support import blank, point_at
 
 
 @pytest.fixture(params=["compreface", "rekognition"])
@@ -93,8 +93,7 @@ def sheet_and_single_distances(provider, data):
 )
 def test_real_faces_score_much_the_same_on_a_sheet(name, kind, arcface, data, monkeypatch):
     with kind(arcface) as server:
-        for variable, value in server.environment.items():
-            monkeypatch.setenv(variable, value)
+        point_at(server, monkeypatch)
         sheet, single = sheet_and_single_distances(Oracle(name).provider, data)
     assert sheet == pytest.approx(single, abs=0.05)
 
