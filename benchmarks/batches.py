@@ -10,8 +10,8 @@ from common import Bench, central, person, shuffled, table
 
 from owca_plugin import Face, Oracle, Track, copy_to, group, load_tracks
 from owca_plugin.face import Loaded
-from owca_plugin.filing.folder import ManagedFolder
-from owca_plugin.filing.places import Places, is_person
+from owca_plugin.gallery.folder.index import Places, is_person
+from owca_plugin.gallery.folder.managed import ManagedFolder
 from owca_plugin.studies.scores import grouping_scores
 
 BATCHES = 5

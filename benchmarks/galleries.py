@@ -19,7 +19,7 @@ from PIL import Image
 
 from owca_plugin import Comparer, Face, Gallery, Oracle, audit, identify
 from owca_plugin.face import digest
-from owca_plugin.identification.result import Audit
+from owca_plugin.gallery.result import Audit
 
 SEEDS = range(5)
 MISFILED, SPLIT = 20, 5

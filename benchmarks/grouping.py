@@ -15,10 +15,10 @@ from sklearn.cluster import DBSCAN, AgglomerativeClustering
 from sklearn.metrics import adjusted_rand_score
 
 from owca_plugin import Face, Oracle, Track, evaluate, group, load_faces, load_tracks
-from owca_plugin.asking import Rank, ask
-from owca_plugin.blocks import Block
-from owca_plugin.geometry.metrics import Cosine
-from owca_plugin.grouping.paper import anneal, cost, descend
+from owca_plugin.grouping.vq_faces import anneal, cost, descend
+from owca_plugin.guide.metrics import Cosine
+from owca_plugin.oracle.eq5_bound import Block
+from owca_plugin.oracle.requests import Rank, ask
 from owca_plugin.testing import FaceppStandIn, RekognitionStandIn
 
 PEERS: dict[str, Callable[[Any, float], Any]] = {
@@ -93,8 +93,8 @@ def _ours(tracks: Sequence[Track], oracle: Oracle, **settings: Any) -> list[str]
 
 
 def _vectors(faces: list[Face], oracle: Oracle) -> Any:
-    block = Block(oracle.meter.terms(faces[0]))
-    return oracle.meter.run(ask(Rank(block, "vectors", faces, lambda space: space.rows(faces))))
+    block = Block(oracle.distances.traits(faces[0]))
+    return oracle.distances.run(ask(Rank(block, "vectors", faces, lambda space: space.rows(faces))))
 
 
 def _at_its_best(peer: Callable[[Any, float], Any], tracks: Sequence[Track], oracle: Oracle) -> str:

@@ -17,11 +17,11 @@ from common import OWCA, Bench, table
 from PIL import Image
 
 from owca_plugin import Gallery, Oracle, Track, load_faces, load_tracks, watch
-from owca_plugin.api.reading import free_block
 from owca_plugin.face import Loaded
+from owca_plugin.inputs.load import free_block
 from owca_plugin.inputs.reader import Reading
+from owca_plugin.live.tracker import Tracker
 from owca_plugin.testing import FaceppStandIn
-from owca_plugin.tracking.tracker import Tracker
 
 _DECODE = "import av, sys\nfor frame in av.open(sys.argv[1]).decode(video=0): pass"
 
@@ -105,7 +105,7 @@ def _whole_tracks(video: Path, oracle: Oracle) -> list[Track]:
         tracker.pass_time(scene.moment)
         if scene.faces:
             block = free_block(oracle, scene.faces[0], oracle.ledger)
-            oracle.meter.run(tracker.see(block, scene.faces, scene.moment))
+            oracle.distances.run(tracker.see(block, scene.faces, scene.moment))
     return tracker.tracks
 
 

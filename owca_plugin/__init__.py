@@ -6,20 +6,6 @@ Names load on first use, because every pytest run on the machine imports this pa
 TYPE_CHECKING = False  # importing `typing` would cost more than all the rest of this module
 
 if TYPE_CHECKING:
-    from owca_plugin.api.audit import audit as audit
-    from owca_plugin.api.embed import embed as embed
-    from owca_plugin.api.events import Event as Event
-    from owca_plugin.api.gallery import Gallery as Gallery
-    from owca_plugin.api.gate import Gate as Gate
-    from owca_plugin.api.group import Grouper as Grouper
-    from owca_plugin.api.group import group as group
-    from owca_plugin.api.identify import identify as identify
-    from owca_plugin.api.oracle import Oracle as Oracle
-    from owca_plugin.api.reading import load_faces as load_faces
-    from owca_plugin.api.reading import load_tracks as load_tracks
-    from owca_plugin.api.select import select as select
-    from owca_plugin.api.selector import Selector as Selector
-    from owca_plugin.api.watch import watch as watch
     from owca_plugin.errors import BoundExceeded as BoundExceeded
     from owca_plugin.errors import BudgetSpent as BudgetSpent
     from owca_plugin.errors import InputError as InputError
@@ -34,7 +20,19 @@ if TYPE_CHECKING:
     from owca_plugin.errors import UsageError as UsageError
     from owca_plugin.face import Face as Face
     from owca_plugin.face import Track as Track
-    from owca_plugin.identification.result import Match as Match
+    from owca_plugin.gallery.audit import audit as audit
+    from owca_plugin.gallery.gallery import Gallery as Gallery
+    from owca_plugin.gallery.identify import identify as identify
+    from owca_plugin.gallery.result import Match as Match
+    from owca_plugin.grouping.group import Grouper as Grouper
+    from owca_plugin.grouping.group import group as group
+    from owca_plugin.inputs.embed import embed as embed
+    from owca_plugin.inputs.load import load_faces as load_faces
+    from owca_plugin.inputs.load import load_tracks as load_tracks
+    from owca_plugin.live.events import Event as Event
+    from owca_plugin.live.gate import Gate as Gate
+    from owca_plugin.live.watch import watch as watch
+    from owca_plugin.oracle.oracle import Oracle as Oracle
     from owca_plugin.output.copies import copy_to as copy_to
     from owca_plugin.output.embeddings import write_embeddings as write_embeddings
     from owca_plugin.output.report import write_report as write_report
@@ -47,27 +45,29 @@ if TYPE_CHECKING:
     from owca_plugin.plugins.detection import Detector as Detector
     from owca_plugin.plugins.functions import compares_many as compares_many
     from owca_plugin.plugins.hooks import hookimpl as hookimpl
+    from owca_plugin.selection.select import select as select
+    from owca_plugin.selection.selector import Selector as Selector
     from owca_plugin.studies.calibration import calibrate as calibrate
     from owca_plugin.studies.evaluation import evaluate as evaluate
     from owca_plugin.thresholds import Thresholds as Thresholds
 
 _EXPORTS = {
-    "api.audit": "audit",
-    "api.embed": "embed",
-    "api.gallery": "Gallery",
-    "api.events": "Event",
-    "api.gate": "Gate",
-    "api.group": "Grouper group",
-    "api.identify": "identify",
-    "api.oracle": "Oracle",
-    "api.reading": "load_faces load_tracks",
-    "api.select": "select",
-    "api.selector": "Selector",
-    "api.watch": "watch",
+    "gallery.audit": "audit",
+    "inputs.embed": "embed",
+    "gallery.gallery": "Gallery",
+    "live.events": "Event",
+    "live.gate": "Gate",
+    "grouping.group": "Grouper group",
+    "gallery.identify": "identify",
+    "oracle.oracle": "Oracle",
+    "inputs.load": "load_faces load_tracks",
+    "selection.select": "select",
+    "selection.selector": "Selector",
+    "live.watch": "watch",
     "errors": "BoundExceeded BudgetSpent InputError MissingAnswer NoFace NotReady OwcaError "
     "ProviderError StoreError Throttled TryAgain UsageError",
     "face": "Face Track",
-    "identification.result": "Match",
+    "gallery.result": "Match",
     "output.copies": "copy_to",
     "output.embeddings": "write_embeddings",
     "output.report": "write_report",

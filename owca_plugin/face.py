@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from owca_plugin.errors import FaceGone, InputError, UsageError
-from owca_plugin.ledger import Ledger
+from owca_plugin.oracle.ledger import Ledger
 
 if TYPE_CHECKING:
     from io import BufferedReader, FileIO
@@ -156,7 +156,7 @@ class Track:
     """How many faces it had before that thinning."""
     start: float | None = None
     end: float | None = None
-    scenes: tuple[Hashable, ...] = field(default=(), repr=False)
+    seen_with: tuple[Hashable, ...] = field(default=(), repr=False)
     """A mark for each photo or frame that it shares. Tracks with the same mark are two people."""
     sightings: list[Face] = field(default_factory=list, repr=False)
     """For a track of a video, where it was in every frame. These faces have no pixels."""

@@ -12,7 +12,7 @@ from typing import IO, Any, ClassVar, NamedTuple
 import orjson
 
 from owca_plugin.face import Face, Loaded, Skipped
-from owca_plugin.ledger import Ledger
+from owca_plugin.oracle.ledger import Ledger
 
 FORMAT = 1
 

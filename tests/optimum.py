@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 from scipy.optimize import Bounds, LinearConstraint, milp
 
-from owca_plugin.grouping.paper import attraction
+from owca_plugin.grouping.vq_faces import attraction
 
 
 def noisy_weights(seed, tracks=12):

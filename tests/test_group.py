@@ -117,7 +117,11 @@ def test_a_folder_track_follows_its_person_past_a_larger_bystander(portraits, tm
     )
     ann, bystander = load_tracks(tmp_path, folder_tracks=True)
     assert (ann.id, [face.id for face in ann.faces]) == ("ann", ["ann/1.png", "ann/2.png#1"])
-    assert (bystander.id, bystander.scenes, len(ann.scenes)) == ("ann/2.png#2", ann.scenes, 1)
+    assert (bystander.id, bystander.seen_with, len(ann.seen_with)) == (
+        "ann/2.png#2",
+        ann.seen_with,
+        1,
+    )
 
 
 def test_the_best_faces_are_sharp_large_and_unlike_each_other(portraits):

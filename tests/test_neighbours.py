@@ -6,9 +6,9 @@ import sys
 import numpy as np
 import pytest
 
-from owca_plugin.geometry.index import Index
-from owca_plugin.geometry.metrics import METRICS, Cosine
-from owca_plugin.geometry.neighbours import nearest_earlier
+from owca_plugin.guide.index import Index
+from owca_plugin.guide.metrics import METRICS, Cosine
+from owca_plugin.guide.neighbours import nearest_earlier
 
 
 @pytest.mark.parametrize("name", METRICS)

@@ -19,8 +19,8 @@ from owca_plugin import (
     load_faces,
     select,
 )
-from owca_plugin.asking import Compare
-from owca_plugin.blocks import Block
+from owca_plugin.oracle.eq5_bound import Block
+from owca_plugin.oracle.requests import Compare
 from support import blank
 
 
@@ -30,7 +30,7 @@ def gap(a, b):
 
 def block_of(oracle, count, size=20):
     faces = load_faces(range(count), oracle)
-    return Block(oracle.meter.terms(faces[0], size), faces)
+    return Block(oracle.distances.traits(faces[0], size), faces)
 
 
 def test_a_greedy_algorithm_is_stopped_at_one_distance_too_many():
@@ -40,7 +40,7 @@ def test_a_greedy_algorithm_is_stopped_at_one_distance_too_many():
 
     oracle = Oracle(gap)
     with pytest.raises(BoundExceeded, match="210 distances"):
-        oracle.meter.run(greedy(block_of(oracle, 20)))
+        oracle.distances.run(greedy(block_of(oracle, 20)))
     assert (oracle.ledger.asked, oracle.ledger.calls, oracle.ledger.cache_hits) == (209, 1, 208)
 
 

@@ -23,7 +23,7 @@ def embeddings(people, each, *, noise=0.5, shared=0.0, seed=0):
 
 def track(name, rows, scenes=()):
     faces = [Face(f"{name}.{n}", f"{name}.{n}", name, np.array(row)) for n, row in enumerate(rows)]
-    return Track(name, name, faces, scenes=scenes)
+    return Track(name, name, faces, seen_with=scenes)
 
 
 def sizes(result):
@@ -104,7 +104,7 @@ def test_tracks_of_one_scene_are_never_joined_and_nobody_is_lost(seed, guide, pe
     result = group(tracks, Oracle("euclidean", guide=guide), threshold=1, people=people)
     assert sorted(itertools.chain(*ids(result))) == sorted(each.id for each in tracks)
     for person in result.people:
-        marks = [mark for each in person.tracks for mark in each.scenes]
+        marks = [mark for each in person.tracks for mark in each.seen_with]
         assert len(marks) == len(set(marks))
         assert len(person.links) == len(person.tracks) - 1
 

@@ -13,9 +13,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from owca_plugin import StoreError
-from owca_plugin.stores.cache import Cache
-from owca_plugin.stores.recording import Recording, RecordingShelf
-from owca_plugin.stores.shelf import MemoryShelf
+from owca_plugin.oracle.stores.answer_store import MemoryStore
+from owca_plugin.oracle.stores.cache import Cache
+from owca_plugin.oracle.stores.recording import Recording, RecordingStore
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 FORK = multiprocessing.get_context("fork")
@@ -26,7 +26,7 @@ def cache_shelf(folder):
 
 
 def recording_shelf(folder, fingerprint="toy-1"):
-    return RecordingShelf(Recording.start(folder / "run.jsonl"), "toy", fingerprint, MemoryShelf())
+    return RecordingStore(Recording.start(folder / "run.jsonl"), "toy", fingerprint, MemoryStore())
 
 
 on_each_store = pytest.mark.parametrize("open_shelf", [cache_shelf, recording_shelf])
@@ -92,7 +92,7 @@ def test_a_claim_holds_until_its_process_dies_and_its_answers_survive(open_shelf
     assert shelf.get("paid") == 0.25
 
 
-@pytest.mark.parametrize("open_shelf", [cache_shelf, recording_shelf, lambda _: MemoryShelf(50)])
+@pytest.mark.parametrize("open_shelf", [cache_shelf, recording_shelf, lambda _: MemoryStore(50)])
 def test_a_child_forked_while_threads_write_can_write(open_shelf, tmp_path):
     shelf, done = open_shelf(tmp_path), threading.Event()
 
@@ -154,7 +154,7 @@ def test_a_locked_cache_is_waited_for_once_and_then_done_without(tmp_path, caplo
 def test_runs_that_share_a_recording_lose_nothing_and_leave_it_sorted(tmp_path):
     def run(name):
         recording = Recording.start(tmp_path / "run.jsonl")
-        shelf = RecordingShelf(recording, "toy", "toy-1", MemoryShelf())
+        shelf = RecordingStore(recording, "toy", "toy-1", MemoryStore())
         for number in range(60):
             shelf.put(f"{number:02} {name}", number)
             if number % 20 == 19:

@@ -14,7 +14,7 @@ import toys
 from films import alone, encode, film, who
 from owca_plugin import InputError, Oracle, group, load_faces, load_tracks
 from owca_plugin.face import digest
-from owca_plugin.inputs import decoding
+from owca_plugin.inputs.video import decoding
 from support import encoded
 
 ONE_THEN_TWO = [alone(1)] * 25 + [alone(2)] * 25

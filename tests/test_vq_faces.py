@@ -9,10 +9,17 @@ from hypothesis import strategies as st
 
 from optimum import least_cost, noisy_weights
 from owca_plugin import Face, InputError, NoFace, Oracle, UsageError, group
-from owca_plugin.geometry.metrics import Euclidean
-from owca_plugin.grouping.paper import anneal, attraction, cost, descend, mahalanobis, memberships
 from owca_plugin.grouping.plan import shared_areas
 from owca_plugin.grouping.tessellation import Tessellation
+from owca_plugin.grouping.vq_faces import (
+    anneal,
+    attraction,
+    cost,
+    descend,
+    mahalanobis,
+    memberships,
+)
+from owca_plugin.guide.metrics import Euclidean
 from support import peak_megabytes
 
 GUIDES = pytest.mark.parametrize("guide", [None, "none"])

@@ -9,7 +9,18 @@ import sys
 
 import click
 
-from owca_plugin.cli import admin, exports, galleries, runs, serve, studies, watch
+from owca_plugin.cli import (
+    cache,
+    exports,
+    forget,
+    group,
+    identify,
+    providers,
+    select,
+    serve,
+    studies,
+    watch,
+)
 from owca_plugin.errors import BudgetSpent, OwcaError, UsageError
 
 FAILED, WRONG_USAGE, BUDGET_SPENT, INTERRUPTED = 1, 2, 3, 130
@@ -21,7 +32,7 @@ def owca() -> None:
     """Thin out, sort and identify faces with as few paid calls as possible."""
 
 
-for module in (runs, galleries, watch, exports, studies, serve, admin):
+for module in (select, group, identify, watch, exports, studies, serve, providers, cache, forget):
     for command in module.COMMANDS:
         owca.add_command(command)
 

@@ -72,14 +72,14 @@ def serve(upstream: str, host: str, port: int, **given: Any) -> None:
     --max-calls and --monthly-calls cap the recognize requests that reach CompreFace.
     """
     try:
-        from owca_plugin.serve import server
+        from owca_plugin.live.serve import server
     except ModuleNotFoundError:
         raise missing_extra("owca serve", "serve") from None
-    from owca_plugin.api.answers import RecentAnswers
     from owca_plugin.cli.session import open_oracle
-    from owca_plugin.oracle.budget import Budget
-    from owca_plugin.serve.replies import Reuse
-    from owca_plugin.stores.stores import Stores
+    from owca_plugin.live.recent_answers import RecentAnswers
+    from owca_plugin.live.serve.replies import Reuse
+    from owca_plugin.oracle.caps import Budget
+    from owca_plugin.oracle.stores.stores import Stores
 
     oracle = open_oracle(given | {"replay": False})
     if oracle.detector.name == "none":

@@ -10,13 +10,13 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
-from owca_plugin.api.oracle import Oracle
-from owca_plugin.api.parts import DEFAULT_PROVIDER
-from owca_plugin.api.saved import saved_model
 from owca_plugin.cli import exports, terminal
 from owca_plugin.errors import BudgetSpent, InputError, UsageError
 from owca_plugin.face import Loaded
 from owca_plugin.inputs.reader import Reading
+from owca_plugin.inputs.tables.saved_model import saved_model
+from owca_plugin.oracle.oracle import Oracle
+from owca_plugin.oracle.parts import DEFAULT_PROVIDER
 
 T = TypeVar("T")
 

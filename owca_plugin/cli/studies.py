@@ -59,8 +59,8 @@ def evaluate(result: str, labels: str, special: Path | None, as_json: bool) -> N
 @options.measuring
 def calibrate(folder: Path, pairs: int | None, seed: int, **given: Any) -> None:
     """Find thresholds from a FOLDER that has a subfolder for each person."""
-    from owca_plugin.api.reading import load_faces
     from owca_plugin.cli.session import open_session
+    from owca_plugin.inputs.load import load_faces
     from owca_plugin.studies import calibration
 
     with open_session(_reading_tables(given, folder), (folder,)) as session:
@@ -106,9 +106,9 @@ def reproduce() -> None:
 @options.measuring
 def owca_table(data: Path, plot: Path | None, **given: Any) -> None:
     """Rerun OWCA's Table 4, from the ORL folder or a table of its embeddings."""
-    from owca_plugin.api.reading import load_faces
-    from owca_plugin.blocks import run_bound
     from owca_plugin.cli.session import open_session
+    from owca_plugin.inputs.load import load_faces
+    from owca_plugin.oracle.eq5_bound import run_bound
     from owca_plugin.output.charts import asked_and_kept
     from owca_plugin.studies.owca_paper import THRESHOLD_PAIRS, reproduce_owca
 
@@ -134,10 +134,10 @@ def owca_table(data: Path, plot: Path | None, **given: Any) -> None:
 @options.measuring
 def vq_faces_table(data: Path, **given: Any) -> None:
     """Rerun VQ-faces' Table 1, from a folder laid out as PERSON/TRACK/pictures."""
-    from owca_plugin.api.oracle import Oracle
-    from owca_plugin.api.reading import load_tracks
-    from owca_plugin.blocks import run_bound
     from owca_plugin.cli.session import open_session
+    from owca_plugin.inputs.load import load_tracks
+    from owca_plugin.oracle.eq5_bound import run_bound
+    from owca_plugin.oracle.oracle import Oracle
     from owca_plugin.studies.vq_paper import reproduce_vq_faces
 
     with open_session(_reading_tables(given, data), (data,)) as session:

@@ -8,10 +8,10 @@ from owca_plugin.cli.terminal import say
 from owca_plugin.output.words import count, what_was_read
 
 if TYPE_CHECKING:
-    from owca_plugin.api.embed import Embeddings
     from owca_plugin.face import Track
     from owca_plugin.grouping.result import Grouping
-    from owca_plugin.ledger import Ledger
+    from owca_plugin.inputs.embed import Embeddings
+    from owca_plugin.oracle.ledger import Ledger
     from owca_plugin.result import Result
     from owca_plugin.selection.result import Selection
 

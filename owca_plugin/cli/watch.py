@@ -61,8 +61,8 @@ def watch(source: str, save: Path | None, **given: Any) -> None:
     SOURCE is an RTSP or HTTP URL, a device, a file, a pipe or -. To keep a password out of the
     list of processes, put it in OWCA_SOURCE instead.
     """
-    from owca_plugin.api.watch import watch as watch_source
     from owca_plugin.cli.session import open_oracle
+    from owca_plugin.live.watch import watch as watch_source
 
     if click.get_current_context().args:
         raise click.UsageError("watch takes one source: run it once for each camera")

@@ -11,23 +11,23 @@ from typing import Any
 
 import numpy as np
 
-from owca_plugin.asking import Asking, Rank, Space
-from owca_plugin.blocks import Terms
 from owca_plugin.errors import UsageError
 from owca_plugin.face import Face, Floats, Ints, Track, digest
-from owca_plugin.grouping import paper
+from owca_plugin.grouping import vq_faces
+from owca_plugin.grouping.batched_links import Fans, Progress
 from owca_plugin.grouping.best import choose_best
-from owca_plugin.grouping.chance import LOOSEST, fit_threshold
-from owca_plugin.grouping.fans import Fans, Progress
+from owca_plugin.grouping.confirm import Measured, Proof
 from owca_plugin.grouping.merging import Rules
 from owca_plugin.grouping.plan import Plan, propose
-from owca_plugin.grouping.proof import Measured, Proof
 from owca_plugin.grouping.prototypes import Tracks
 from owca_plugin.grouping.result import Area, Found, Link, Person, Weights
 from owca_plugin.grouping.roster import TrackRoster, best_first
 from owca_plugin.grouping.settings import RADIUS_SHARE, Settings
+from owca_plugin.grouping.threshold import LOOSEST, fit_threshold
 from owca_plugin.grouping.unguided import Codebook
-from owca_plugin.ledger import Ledger
+from owca_plugin.oracle.eq5_bound import OracleTraits
+from owca_plugin.oracle.ledger import Ledger
+from owca_plugin.oracle.requests import Asking, Rank, Space
 
 logger = logging.getLogger(__name__)
 
@@ -45,25 +45,25 @@ class PeopleFinder:
 
     def __init__(
         self,
-        terms: Terms,
+        traits: OracleTraits,
         settings: Settings,
         threshold: float,
         *,
         is_measured: bool,
         known: Mapping[str, Sequence[Face | Track]],
     ) -> None:
-        self.terms, self._settings, self._threshold = terms, settings, threshold
+        self.traits, self._settings, self._threshold = traits, settings, threshold
         self._is_measured = is_measured
-        self._defaults = terms.guide.thresholds if terms.guide else None
-        if self.terms.is_own_guide and settings.threshold is not None:
+        self._defaults = traits.guide.thresholds if traits.guide else None
+        if self.traits.is_own_guide and settings.threshold is not None:
             self._defaults = None
         self._scale = self._defaults.same_person if self._defaults else threshold
         self._radius = RADIUS_SHARE * self._scale if settings.radius is None else settings.radius
-        self._roster = TrackRoster(terms, settings)
-        self._proof = Proof(terms, self._roster)
+        self._roster = TrackRoster(traits, settings)
+        self._proof = Proof(traits, self._roster)
         self._codebook = Codebook(self._roster, self._proof, settings, threshold, self._radius)
         self._plan: Plan | None = None
-        if settings.radius is not None and terms.guide and settings.proximity != "paper":
+        if settings.radius is not None and traits.guide and settings.proximity != "paper":
             logger.warning("`radius` has no effect here: the default method needs no codebook")
         for name, own in known.items():
             enrolled = (
@@ -81,12 +81,12 @@ class PeopleFinder:
         yield from self._roster.look()
         if not self._roster.entries:
             return
-        if self._settings.is_literal and len(self._roster.entries) > paper.MOST_TRACKS:
+        if self._settings.is_literal and len(self._roster.entries) > vq_faces.MOST_TRACKS:
             raise UsageError(
-                f"the paper's proximity and solver take at most {paper.MOST_TRACKS:,} tracks"
+                f"the paper's proximity and solver take at most {vq_faces.MOST_TRACKS:,} tracks"
             )
         rules = self._roster.rules()
-        if self.terms.guide:
+        if self.traits.guide:
             topic = f"plan {self._settings} {self._scale} {self._as_stars} {_mark(*rules)}"
             values = yield self._rank(topic, lambda tracks: vars(self._propose(tracks, rules)))
             self._plan = Plan.restored(values)
@@ -97,7 +97,7 @@ class PeopleFinder:
                 message = "%d tracks met the bound on calls before meeting everyone, so a person "
                 logger.warning(message + "may be split: use a guide or larger blocks", cut_short)
         plan, longest = self._plan, self._longest_link(self._plan)
-        if self.terms.guide and self.terms.faces_per_call > 1:
+        if self.traits.guide and self.traits.faces_per_call > 1:
             spread = partial(self._spread, plan)
             yield from self._proof.prove_in_fans(plan, rules.starts, longest, spread)
         else:
@@ -149,7 +149,7 @@ class PeopleFinder:
 
     @property
     def _as_stars(self) -> bool:
-        return self.terms.faces_per_call > 1 or self.terms.pays_per_face
+        return self.traits.faces_per_call > 1 or self.traits.pays_per_face
 
     def _rank(self, topic: str, compute: Callable[[Tracks], Any]) -> Rank:
         roster = self._roster
@@ -161,16 +161,16 @@ class PeopleFinder:
 
     def _spread(self, plan: Plan, progress: Progress, is_retry: bool) -> Rank:
         def fans(tracks: Tracks) -> Ints:
-            return Fans(tracks, plan, self.terms, progress, is_retry=is_retry).links()
+            return Fans(tracks, plan, self.traits, progress, is_retry=is_retry).links()
 
-        sizes = f"{self.terms.faces_per_call} {self.terms.block_size} {plan.threshold}"
+        sizes = f"{self.traits.faces_per_call} {self.traits.block_size} {plan.threshold}"
         mark = _mark(plan.labels, plan.wider_labels, *progress)
         return self._rank(f"fans {sizes} {is_retry} {mark}", fans)
 
     def _propose(self, tracks: Tracks, rules: Rules) -> Plan:
         settings, threshold = self._settings, self._scale
         if self._defaults and settings.proximity != "paper":
-            is_trusted = self._is_measured or not self.terms.is_own_guide or bool(settings.people)
+            is_trusted = self._is_measured or not self.traits.is_own_guide or bool(settings.people)
             threshold = fit_threshold(tracks, rules.sound, threshold, is_measured=is_trusted)
             threshold = min(threshold, self._defaults.max_same_person)
         return propose(
@@ -179,13 +179,13 @@ class PeopleFinder:
             settings,
             threshold=threshold,
             radius=self._radius,
-            reach=threshold if self.terms.is_own_guide else round(LOOSEST * self._scale, 4),
+            reach=threshold if self.traits.is_own_guide else round(LOOSEST * self._scale, 4),
             as_stars=self._as_stars,
         )
 
     def _proving_threshold(self, plan: Plan) -> float:
         """Only a provider that is its own guide shares the guide's scale."""
-        return plan.threshold if self.terms.is_own_guide else self._threshold
+        return plan.threshold if self.traits.is_own_guide else self._threshold
 
     def _longest_link(self, plan: Plan) -> float:
         """A known number of people, and the paper's proximity, have no use for a default."""
@@ -205,10 +205,10 @@ class PeopleFinder:
         def review(tracks: Tracks) -> Any:
             best = choose_best(roster, labels, count, tracks, max(plan.threshold, self._scale))
             distances = tracks.prototypes.to_the_rest(labels).round(4)
-            matrix = tracks.prototypes.take(shown).between() if self.terms.is_own_guide else None
+            matrix = tracks.prototypes.take(shown).between() if self.traits.is_own_guide else None
             return best, distances, matrix
 
-        if self.terms.guide:
+        if self.traits.guide:
             topic = f"review {count} {plan.threshold} {_mark(labels)}"
             best, distances, matrix = yield self._rank(topic, review)
         else:
@@ -218,7 +218,7 @@ class PeopleFinder:
             distances[np.isinf(distances)] = 0
         matrix = self._proof.matrix(shown) if matrix is None else matrix
         tracks = [roster.entries[track].track for track in shown]
-        found.weights = Weights(tracks, paper.attraction(matrix, found.threshold))
+        found.weights = Weights(tracks, vq_faces.attraction(matrix, found.threshold))
 
         people = [
             Person([], [roster.faces[face] for face in faces], [], name=roster.entries[first].name)

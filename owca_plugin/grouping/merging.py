@@ -15,8 +15,8 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components, minimum_spanning_tree
 
 from owca_plugin.face import Floats, Ints
-from owca_plugin.geometry.neighbours import NeighbourSearch, nearest_earlier
 from owca_plugin.grouping.prototypes import Members, Tracks
+from owca_plugin.guide.neighbours import NeighbourSearch, nearest_earlier
 
 _NEIGHBOURS = 8
 """Enough to tie a person together. Pieces that remain find each other in the next search."""

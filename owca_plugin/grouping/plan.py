@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from owca_plugin.face import Floats, Ints
-from owca_plugin.grouping import paper
+from owca_plugin.grouping import vq_faces
 from owca_plugin.grouping.merging import Groups, Rules
 from owca_plugin.grouping.prototypes import Members, Tracks
 from owca_plugin.grouping.settings import Settings
@@ -65,9 +65,9 @@ def propose(
         groups = _solve_literally(tracks, rules, settings, radius, plan)
     else:
         groups = _merge(tracks, rules, settings.people, threshold)
-        if len(sound := rules.sound) and len(tracks) <= paper.MOST_TRACKS:
-            weights = paper.weigh(tracks.prototypes.take(sound).between(), threshold, settings)
-            plan.cost = paper.cost(weights, groups.labels[sound])
+        if len(sound := rules.sound) and len(tracks) <= vq_faces.MOST_TRACKS:
+            weights = vq_faces.weigh(tracks.prototypes.take(sound).between(), threshold, settings)
+            plan.cost = vq_faces.cost(weights, groups.labels[sound])
     groups.attach(rules.poor, math.inf if settings.people else threshold)
     plan.labels = groups.labels.copy()
     stars = _stars(tracks, groups, threshold) if as_stars else plan.links
@@ -88,7 +88,7 @@ def paper_proximities(tracks: Tracks, radius: float) -> tuple[list[list[int]], F
     tessellation = Tessellation(tracks.metric, tracks.rows, radius)
     depths = tessellation.depths()
     areas = shared_areas(tessellation.areas, depths, tracks.owners)
-    return areas, paper.mahalanobis(paper.memberships(areas, depths, tracks.owners))
+    return areas, vq_faces.mahalanobis(vq_faces.memberships(areas, depths, tracks.owners))
 
 
 def _merge(tracks: Tracks, rules: Rules, people: int | None, threshold: float) -> Groups:
@@ -112,7 +112,7 @@ def _solve_literally(
     proximities = distances = tracks.prototypes.between()
     if settings.proximity == "paper":
         plan.areas, proximities = paper_proximities(tracks, radius)
-    labels, plan.cost, plan.sigma = paper.solve(proximities, plan.threshold, rules, settings)
+    labels, plan.cost, plan.sigma = vq_faces.solve(proximities, plan.threshold, rules, settings)
     groups = Groups(tracks, rules)
     groups.adopt(labels, distances)
     if settings.proximity != "paper" and not settings.people:

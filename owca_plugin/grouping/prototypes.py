@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from owca_plugin.face import Floats, Ints
-from owca_plugin.geometry.metrics import Metric
+from owca_plugin.guide.metrics import Metric
 
 _ROWS_AT_ONCE = 8192
 

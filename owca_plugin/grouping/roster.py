@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from owca_plugin.asking import Asking, Embed, Embedded, Faceless
-from owca_plugin.blocks import Block, Terms, eq5_bound
 from owca_plugin.face import Face, Ints, Skipped, Track
 from owca_plugin.grouping.merging import Rules
 from owca_plugin.grouping.settings import Settings
+from owca_plugin.oracle.eq5_bound import Block, OracleTraits, eq5_bound
+from owca_plugin.oracle.requests import Asking, Embed, Embedded, Faceless
 
 _FEW_FACES = 3
 """So many stand for a track with a paid embedder, and show a poor track's person well enough."""
@@ -36,7 +36,7 @@ class Entry:
 class TrackRoster:
     """Tracks wait here until the guide has seen them. Then they get a number, or stay alone."""
 
-    def __init__(self, terms: Terms, settings: Settings) -> None:
+    def __init__(self, traits: OracleTraits, settings: Settings) -> None:
         self.blocks: list[Block] = []
         self.waiting: deque[Entry] = deque()
         self.alone: list[Entry] = []
@@ -49,9 +49,9 @@ class TrackRoster:
         """The number of each track's first face, and then the number of faces."""
         self.faceless: dict[str, str] = {}
         """The keys of the faces that the provider can't see, with the reason."""
-        self.free_block = Block(terms)
+        self.free_block = Block(traits)
         """It has no bound, and counts the free work on enrolled faces and on all tracks at once."""
-        self._terms, self._settings, self._places = terms, settings, 0
+        self._terms, self._settings, self._places = traits, settings, 0
 
     @property
     def lengths(self) -> Ints:
@@ -125,8 +125,8 @@ class TrackRoster:
             if entry.name is not None:
                 starts[track] = names.setdefault(entry.name, track)
                 seen.append((track, marks.setdefault(_KNOWN, len(marks))))
-            if entry.track.scenes and not self._settings.mirrors:
-                seen += [(track, marks.setdefault(m, len(marks))) for m in entry.track.scenes]
+            if entry.track.seen_with and not self._settings.mirrors:
+                seen += [(track, marks.setdefault(m, len(marks))) for m in entry.track.seen_with]
         is_poor = np.array([entry.is_poor for entry in self.entries], bool)
         if (~is_poor).sum() < (self._settings.people or 0):
             is_poor[:] = False

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
-from owca_plugin.blocks import DEFAULT_BLOCK_SIZE, check_block_size
 from owca_plugin.errors import UsageError, require_at_least
+from owca_plugin.oracle.eq5_bound import DEFAULT_BLOCK_SIZE, check_block_size
 
 RADIUS_SHARE = 0.75
 """R as a share of the same-person distance, unless it is given."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from owca_plugin.face import Floats
-from owca_plugin.geometry.metrics import Metric
+from owca_plugin.guide.metrics import Metric
 
 
 class Tessellation:

@@ -8,15 +8,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from owca_plugin.asking import Asking
-from owca_plugin.blocks import Block, eq5_bound
 from owca_plugin.face import Ints
-from owca_plugin.grouping import paper
+from owca_plugin.grouping import vq_faces
+from owca_plugin.grouping.confirm import Proof
 from owca_plugin.grouping.merging import Rules
 from owca_plugin.grouping.plan import Plan, shared_areas
-from owca_plugin.grouping.proof import Proof
 from owca_plugin.grouping.roster import TrackRoster
 from owca_plugin.grouping.settings import Settings
+from owca_plugin.oracle.eq5_bound import Block, eq5_bound
+from owca_plugin.oracle.requests import Asking
 
 _NEAR_MISS = 1.25
 """Within this many thresholds, a miss is more likely another view than another person."""
@@ -77,10 +77,12 @@ class Codebook:
             return plan
         if settings.is_literal:
             if settings.proximity == "paper":
-                proximities = paper.mahalanobis(paper.memberships(plan.areas, depths**2, owners))
+                proximities = vq_faces.mahalanobis(
+                    vq_faces.memberships(plan.areas, depths**2, owners)
+                )
             else:
                 proximities = self._proof.matrix(np.arange(len(labels)))
-            labels, plan.cost, plan.sigma = paper.solve(
+            labels, plan.cost, plan.sigma = vq_faces.solve(
                 proximities, self._threshold, rules, settings
             )
             plan.links = np.array(roster.firsts)[np.column_stack([np.arange(len(labels)), labels])]

@@ -6,17 +6,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
+from owca_plugin.boxes import area
 from owca_plugin.errors import InputError
 from owca_plugin.face import Box, Embedding, Face, Landmarks
-from owca_plugin.geometry.boxes import area
 from owca_plugin.inputs.origins import byte_size, picture_of
 from owca_plugin.plugins.answers import blaming, checked_embedding
 from owca_plugin.plugins.contracts import Embedder
 from owca_plugin.plugins.detection import Detection, Detector
 
 if TYPE_CHECKING:
-    from owca_plugin.imaging.cutout import Cutout
-    from owca_plugin.imaging.picture import Picture
+    from owca_plugin.inputs.pictures.cutout import Cutout
+    from owca_plugin.inputs.pictures.picture import Picture
 
 
 class Spot(NamedTuple):
@@ -102,7 +102,7 @@ class Analyst:
 
     def examine(self, name: str, spot: Spot, cutout: Cutout, findings: Findings) -> None:
         """Measure and embed one face, and add it to the findings."""
-        from owca_plugin.imaging.quality import sharpness
+        from owca_plugin.inputs.pictures.quality import sharpness
 
         if spot.landmarks:
             spot = spot._replace(sharpness=round(sharpness(cutout.aligned()), 4))
@@ -117,7 +117,7 @@ class Analyst:
         return [by_box[box] for box in sorted(by_box)]
 
     def _spot(self, detection: Detection, width: int, height: int) -> Spot:
-        from owca_plugin.imaging.cutout import landmarks_within
+        from owca_plugin.inputs.pictures.cutout import landmarks_within
 
         left, top, right, bottom = (round(float(edge)) for edge in detection.box)
         box = (max(left, 0), max(top, 0), min(right, width), min(bottom, height))
@@ -130,6 +130,6 @@ class Analyst:
 
 
 def cut_out(picture: Picture, spot: Spot) -> Cutout:
-    from owca_plugin.imaging.cutout import Cutout
+    from owca_plugin.inputs.pictures.cutout import Cutout
 
     return Cutout(picture, spot.landmarks)

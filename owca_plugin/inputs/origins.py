@@ -12,12 +12,12 @@ import numpy as np
 
 from owca_plugin.errors import InputError
 from owca_plugin.face import Box, Face, Landmarks, digest, file_digest
-from owca_plugin.imaging import tiff
-from owca_plugin.inputs.video import Moment, VideoFile
+from owca_plugin.inputs.pictures import tiff
+from owca_plugin.inputs.video.samples import Moment, VideoFile
 
 if TYPE_CHECKING:
-    from owca_plugin.imaging.cutout import Cutout
-    from owca_plugin.imaging.picture import Picture
+    from owca_plugin.inputs.pictures.cutout import Cutout
+    from owca_plugin.inputs.pictures.picture import Picture
 
 MAX_FILE_BYTES = 2**30
 _SMALL_PICTURE_BYTES = 200_000
@@ -75,7 +75,7 @@ def as_cutouts(origin: InMemory, faces: list[Face]) -> list[Face]:
     """Let faces hold their own pixels alone, so that remembering one doesn't pin a large frame."""
     if not (faces and faces[0].landmarks and byte_size(origin.picture) > _SMALL_PICTURE_BYTES):
         return faces
-    from owca_plugin.imaging.cutout import Cutout
+    from owca_plugin.inputs.pictures.cutout import Cutout
 
     def cut_out(picture: Picture) -> list[Face]:
         return [replace(face, origin=Cutout(picture, face.landmarks)) for face in faces]
@@ -88,7 +88,7 @@ def byte_size(content: Any) -> int:
 
 
 def picture_of(content: Any, *, is_frame: bool = False) -> Picture:
-    from owca_plugin.imaging.picture import Picture, from_array
+    from owca_plugin.inputs.pictures.picture import Picture, from_array
 
     image = from_array(content) if isinstance(content, np.ndarray) else content
     return Picture(image, is_frame=is_frame)
@@ -103,7 +103,7 @@ class PictureOrigin:
         raise NotImplementedError
 
     def cutout(self, landmarks: Landmarks | None) -> Cutout:
-        from owca_plugin.imaging.cutout import Cutout
+        from owca_plugin.inputs.pictures.cutout import Cutout
 
         return picture_of(self.content()).use(lambda picture: Cutout(picture, landmarks))
 

@@ -12,19 +12,19 @@ from typing import Any
 from owca_plugin.errors import InputError, NoFace, UsageError, require_at_least
 from owca_plugin.face import Face, Loaded, Retention, Skipped, Track, renamings
 from owca_plugin.files import PathLike
-from owca_plugin.imaging import tiff
-from owca_plugin.imaging.subject import subject_of
 from owca_plugin.inputs import origins
 from owca_plugin.inputs.analysis import Work
-from owca_plugin.inputs.formats import FORMATS
+from owca_plugin.inputs.detections import Detections, Embeddings, FaceFinder
+from owca_plugin.inputs.pictures import tiff
+from owca_plugin.inputs.pictures.subject import subject_of
 from owca_plugin.inputs.pipeline import core_count, run_in_order
-from owca_plugin.inputs.rows import face_of_row, faces_of_table
-from owca_plugin.inputs.saved import saved_scenes
-from owca_plugin.inputs.scenes import Embeddings, FaceFinder, Scene
 from owca_plugin.inputs.sources import Source, as_text, list_sources, source_of
+from owca_plugin.inputs.tables.formats import FORMATS
+from owca_plugin.inputs.tables.rows import face_of_row, faces_of_table
+from owca_plugin.inputs.tables.saved import saved_scenes
+from owca_plugin.oracle.stores.stores import Stores
 from owca_plugin.plugins.contracts import Provider
 from owca_plugin.plugins.detection import Detector
-from owca_plugin.stores.stores import Stores
 
 NO_FACE = "no face found"
 DEFAULT_FPS = 5.0
@@ -81,7 +81,7 @@ class Reader:
             faces[place] = replace(faces[place], id=name)
         return faces
 
-    def scenes(self, inputs: Any, reading: Reading, left_out: Loaded[Any]) -> Iterator[Scene]:
+    def scenes(self, inputs: Any, reading: Reading, left_out: Loaded[Any]) -> Iterator[Detections]:
         """Each scene in order. What gives no face is noted in `left_out`."""
         sources = list_sources(
             inputs,
@@ -129,7 +129,7 @@ class Reader:
                 return faces[_subject_place(scene)]
         raise NoFace(f"{NO_FACE} in {scene.source.name}")
 
-    def _scenes_in(self, picture: Any, name: str, rename: bool) -> Iterator[Scene]:
+    def _scenes_in(self, picture: Any, name: str, rename: bool) -> Iterator[Detections]:
         source = source_of(picture, name)
         if rename:
             source.name = as_text(name)
@@ -148,9 +148,9 @@ class Reader:
             return faces
         return [f if f.retention is wanted else replace(f, retention=wanted) for f in faces]
 
-    def _analysed(self, sources: Iterable[Source], reading: Reading) -> Iterator[Scene]:
+    def _analysed(self, sources: Iterable[Source], reading: Reading) -> Iterator[Detections]:
         workers = reading.workers or core_count()
-        photos: dict[str, Scene] = {}  # by key, so that a second copy costs nothing
+        photos: dict[str, Detections] = {}  # by key, so that a second copy costs nothing
         started = (pair for source in sources for pair in self._begin(source, reading, photos))
         with ExitStack() as stack:
             executor = reading.executor or stack.enter_context(ThreadPoolExecutor(workers))
@@ -159,15 +159,15 @@ class Reader:
                 yield scene
 
     def _begin(
-        self, source: Source, reading: Reading, photos: dict[str, Scene]
-    ) -> Iterator[tuple[Scene, Work | None]]:
+        self, source: Source, reading: Reading, photos: dict[str, Detections]
+    ) -> Iterator[tuple[Detections, Work | None]]:
         """A source's scenes. The last has no `moment` or `page`, and says what went wrong."""
         if source.kind in ("picture", "video") and not self._provider.reads_pixels:
             raise UsageError(
                 f"{self._provider.name} reads tables ({FORMATS}), and {source.name} is not one"
             )
         if source.kind == "table" and (saved := self._saved(source, reading)):
-            yield from ((scene, None) for scene in (*saved, Scene(source)))
+            yield from ((scene, None) for scene in (*saved, Detections(source)))
             return
         if source.kind not in ("picture", "video"):
             yield self._without_pixels(source, reading), None
@@ -176,39 +176,41 @@ class Reader:
             if source.kind == "picture":
                 yield from self.finder.begin_photo(source, photos)
             else:
-                from owca_plugin.inputs.footage import Footage
+                from owca_plugin.inputs.video.scan import Footage
 
                 footage = Footage(self.finder, source, reading.fps)
                 yield from footage.changed_faces() if reading.follows else footage.every_face()
         except InputError as error:
-            yield Scene(source, problem=str(error)), None
+            yield Detections(source, problem=str(error)), None
 
-    def _saved(self, table: Source, reading: Reading) -> list[Scene]:
+    def _saved(self, table: Source, reading: Reading) -> list[Detections]:
         """The scenes in a file of `owca embed`, unless it is to be read as any other table."""
         if reading.vector_column or reading.id_column or not self._provider.reads_tables:
             return []
         return saved_scenes(table.content) if isinstance(table.content, Path) else []
 
-    def _without_pixels(self, source: Source, reading: Reading) -> Scene:
+    def _without_pixels(self, source: Source, reading: Reading) -> Detections:
         content = source.content
         match source.kind:
             case "face":
-                return Scene(source, content.faces if isinstance(content, Track) else [content])
+                return Detections(
+                    source, content.faces if isinstance(content, Track) else [content]
+                )
             case "row":
-                return Scene(source, [face_of_row(source.name, content, self._provider)])
+                return Detections(source, [face_of_row(source.name, content, self._provider)])
             case "table" if self._provider.reads_tables:
                 columns = reading.vector_column, reading.id_column
-                return Scene(source, faces_of_table(source, self._provider, *columns))
+                return Detections(source, faces_of_table(source, self._provider, *columns))
             case "table":
-                return Scene(source, problem="a table needs `provider` cosine or euclidean")
-        return Scene(source, problem=content if source.kind == "unreadable" else None)
+                return Detections(source, problem="a table needs `provider` cosine or euclidean")
+        return Detections(source, problem=content if source.kind == "unreadable" else None)
 
 
-def _problem_of(scene: Scene) -> str:
+def _problem_of(scene: Detections) -> str:
     return f"page {scene.page}: {scene.problem}" if scene.page else str(scene.problem)
 
 
-def _subject_place(scene: Scene) -> int:
+def _subject_place(scene: Detections) -> int:
     boxes = [face.box for face in scene.faces if face.box]
     if len(boxes) < 2 or not scene.origin:
         return 0

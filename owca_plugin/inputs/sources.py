@@ -16,9 +16,9 @@ import numpy as np
 from owca_plugin.errors import InputError, UsageError
 from owca_plugin.face import Face, Track
 from owca_plugin.files import PathLike
-from owca_plugin.imaging import kinds
-from owca_plugin.inputs.decoding import holds_motion_jpeg, holds_video
-from owca_plugin.inputs.formats import TABLE_SUFFIXES, holds_vectors, is_table_in_memory
+from owca_plugin.inputs.pictures import kinds
+from owca_plugin.inputs.tables.formats import TABLE_SUFFIXES, holds_vectors, is_table_in_memory
+from owca_plugin.inputs.video.decoding import holds_motion_jpeg, holds_video
 
 MANIFEST = ".owca-manifest.json"
 """Marks a folder that owca wrote, which is never read back as part of another."""
@@ -281,7 +281,7 @@ def _kind(path: Path, suffix: str, header: bytes, named: bool) -> Kind:
     if kinds.is_heic(header) or (suffix in _PICTURES and not kinds.is_gif(header)):
         return "picture"
     if kinds.may_be_picture(header):
-        from owca_plugin.imaging.picture import open_header
+        from owca_plugin.inputs.pictures.picture import open_header
 
         with (
             suppress(InputError, OSError, ValueError, EOFError, SyntaxError, IndexError),

@@ -14,8 +14,8 @@ from weakref import WeakSet
 
 from owca_plugin.errors import BudgetSpent, OwcaError, ProviderError, Throttled, TryAgain
 from owca_plugin.forks import Lock, PerProcess
-from owca_plugin.ledger import Ledger
-from owca_plugin.oracle.budget import Budget
+from owca_plugin.oracle.caps import Budget
+from owca_plugin.oracle.ledger import Ledger
 from owca_plugin.oracle.pacing import Pacer
 from owca_plugin.plugins.contracts import Provider
 

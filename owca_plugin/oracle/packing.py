@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from owca_plugin.face import Face
-from owca_plugin.ledger import Ledger
+from owca_plugin.oracle.ledger import Ledger
 
 
 class Question(NamedTuple):

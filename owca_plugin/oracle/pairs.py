@@ -7,18 +7,18 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TypeVar
 
-from owca_plugin.asking import Answer, Compare, Faceless
 from owca_plugin.errors import FaceGone, NoFace, ProviderError, Refused
 from owca_plugin.face import Face, Retention
 from owca_plugin.forks import KeyedLocks
-from owca_plugin.ledger import Ledger
 from owca_plugin.oracle.caller import Caller
+from owca_plugin.oracle.ledger import Ledger
 from owca_plugin.oracle.packing import Question, pack
-from owca_plugin.oracle.validity import NO_FACE, ValidShelf
+from owca_plugin.oracle.requests import Answer, Compare, Faceless
+from owca_plugin.oracle.stores.answer_store import AnswerStore
+from owca_plugin.oracle.stores.stores import Stores
+from owca_plugin.oracle.validity import NO_FACE, ValidStore
 from owca_plugin.plugins.answers import checked_distance, checked_distances
 from owca_plugin.plugins.contracts import Comparer
-from owca_plugin.stores.shelf import Shelf
-from owca_plugin.stores.stores import Stores
 from owca_plugin.thresholds import Thresholds
 
 T = TypeVar("T")
@@ -34,7 +34,7 @@ class Pairs:
     def __init__(self, provider: Comparer, stores: Stores, caller: Caller) -> None:
         self._provider, self._stores, self._caller = provider, stores, caller
         self._locks = KeyedLocks()
-        self._shelves: dict[Shelf, ValidShelf] = {}
+        self._shelves: dict[AnswerStore, ValidStore] = {}
 
     @property
     def faces_per_call(self) -> int:
@@ -230,12 +230,12 @@ class Pairs:
     def _judge(self, face: Face, verdict: str) -> None:
         self._shelf(face, face).put(face.key, verdict)
 
-    def _shelf(self, a: Face, b: Face) -> Shelf:
+    def _shelf(self, a: Face, b: Face) -> AnswerStore:
         on_disk = Retention.NOTHING not in (a.retention, b.retention)
         shelf = self._stores.shelf(self._provider, on_disk=on_disk)
         if shelf not in self._shelves:
             is_replay, may_call = bool(self._stores.tape.replay), self._caller.may_call
-            valid = ValidShelf(shelf, self._provider, is_replay=is_replay, may_call=may_call)
+            valid = ValidStore(shelf, self._provider, is_replay=is_replay, may_call=may_call)
             self._shelves.setdefault(shelf, valid)
         return self._shelves[shelf]
 

@@ -8,9 +8,9 @@ from contextlib import AbstractContextManager
 
 from owca_plugin.face import digest
 from owca_plugin.forks import Lock
+from owca_plugin.oracle.stores.answer_store import Answer, AnswerStore
 from owca_plugin.plugins.answers import blaming
 from owca_plugin.plugins.contracts import Comparer
-from owca_plugin.stores.shelf import Answer, Shelf
 
 NO_FACE = "no face"
 _SURELY_NO_FACE = "no face, and no other fault"
@@ -18,7 +18,7 @@ _FIRST_MODEL, _LATEST_MODEL = "#first model", "#latest model"
 _SECONDS_BETWEEN_LOOKS = 600
 
 
-class ValidShelf:
+class ValidStore:
     """Gives only the answers of the service's present model, and no verdict that is in doubt.
 
     The answers of the first model that is heard of stay under their plain keys, with those that
@@ -30,7 +30,12 @@ class ValidShelf:
     """
 
     def __init__(
-        self, shelf: Shelf, provider: Comparer, *, is_replay: bool, may_call: Callable[[], bool]
+        self,
+        shelf: AnswerStore,
+        provider: Comparer,
+        *,
+        is_replay: bool,
+        may_call: Callable[[], bool],
     ) -> None:
         self._shelf, self._provider = shelf, provider
         self._is_replay, self._may_call = is_replay, may_call

@@ -8,7 +8,7 @@ from owca_plugin.output.thumbnails import thumbnails
 from owca_plugin.output.tiles import MOST_CARDS, Row, Tile, faces_of, share_room
 
 if TYPE_CHECKING:
-    from owca_plugin.identification.result import Audit, Misfiled
+    from owca_plugin.gallery.result import Audit, Misfiled
 
 
 def view(result: Audit) -> dict[str, Any]:

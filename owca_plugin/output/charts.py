@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 import numpy as np
 
 from owca_plugin.face import Floats, Ints
-from owca_plugin.ledger import Ledger
+from owca_plugin.oracle.ledger import Ledger
 
 INK, MUTED, RULE = "#1c2430", "#66707e", "#d9dee5"
 BLUE, PALE_BLUE, RED = "#2563c9", "#b9cff2", "#d1493f"

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 from owca_plugin.errors import StoreError, UsageError, require_at_least
 from owca_plugin.face import Face, digest
 from owca_plugin.files import PathLike, is_same, is_within, real_path
-from owca_plugin.filing.copy import Copy, is_original
-from owca_plugin.filing.folder import ManagedFolder, is_the_users
-from owca_plugin.output.people import DEFAULT_MIN_SIZE, Filer
+from owca_plugin.gallery.folder.copy import Copy, is_original
+from owca_plugin.gallery.folder.filing import DEFAULT_MIN_SIZE, Filer
+from owca_plugin.gallery.folder.managed import ManagedFolder, is_the_users
 from owca_plugin.selection.result import Selection
 
 if TYPE_CHECKING:

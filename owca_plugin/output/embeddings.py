@@ -7,7 +7,7 @@ from pathlib import Path
 
 from owca_plugin.errors import UsageError
 from owca_plugin.files import PathLike, write_atomically
-from owca_plugin.inputs.saved import Saved, read_notes
+from owca_plugin.inputs.tables.saved import Saved, read_notes
 from owca_plugin.output.guard import check_output
 
 

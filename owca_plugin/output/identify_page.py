@@ -10,7 +10,7 @@ from owca_plugin.output.tiles import MOST_CARDS, Row, Tile, faces_of, share_room
 from owca_plugin.output.words import what_was_read
 
 if TYPE_CHECKING:
-    from owca_plugin.identification.result import Identification, Match
+    from owca_plugin.gallery.result import Identification, Match
 
 _MOST_PAIRS = 12
 

@@ -13,8 +13,8 @@ from PIL import Image
 
 from owca_plugin.errors import InputError, NoFace
 from owca_plugin.face import Face, Floats
-from owca_plugin.imaging.cutout import Cutout
 from owca_plugin.inputs.origins import PictureOrigin, picture_of
+from owca_plugin.inputs.pictures.cutout import Cutout
 from owca_plugin.inputs.pipeline import core_count
 
 _LARGE, _SMALL, _MOST_LARGE = 144, 84, 1000

@@ -17,10 +17,10 @@ from typing import NamedTuple
 from owca_plugin.errors import InputError, UsageError
 from owca_plugin.face import Box, Face, Skipped, digest
 from owca_plugin.files import write_atomically
-from owca_plugin.filing.places import NUMBERED
-from owca_plugin.imaging.kinds import is_heic
-from owca_plugin.imaging.picture import open_header, orientation
+from owca_plugin.gallery.folder.index import NUMBERED
 from owca_plugin.inputs.origins import Page, PhotoFile
+from owca_plugin.inputs.pictures.kinds import is_heic
+from owca_plugin.inputs.pictures.picture import open_header, orientation
 from owca_plugin.result import Tabular
 
 _PACKET = """\

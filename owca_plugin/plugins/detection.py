@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from owca_plugin.plugins.contracts import Component
 
 if TYPE_CHECKING:
-    from owca_plugin.imaging.picture import Picture
+    from owca_plugin.inputs.pictures.picture import Picture
 
 
 @dataclass(frozen=True)

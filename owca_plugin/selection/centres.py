@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from owca_plugin.asking import Asking, Rank, Space
-from owca_plugin.blocks import Block
 from owca_plugin.face import Face
-from owca_plugin.geometry.neighbours import Neighbours, NeighbourSearch, nearest_earlier
-from owca_plugin.selection.memory import Neighbour
+from owca_plugin.guide.memory import Neighbour
+from owca_plugin.guide.neighbours import Neighbours, NeighbourSearch, nearest_earlier
+from owca_plugin.oracle.eq5_bound import Block
+from owca_plugin.oracle.requests import Asking, Rank, Space
 
 _NEIGHBOURS = 20
 """How many neighbours the graph holds for a face, so that it grows in step with the faces."""
@@ -44,12 +44,12 @@ class Graph:
         uncovered = set(among)
 
         def covered_by(face: Face) -> list[Neighbour]:
-            near = (each for each in self._near[face] if each.guess <= limit)
+            near = (each for each in self._near[face] if each.guide_distance <= limit)
             return [each for each in near if each.face in uncovered and each.face not in spent]
 
         def worth(face: Face) -> float:
             """A closer face counts for more, as in Eq. 1."""
-            return sum(1 - 0.5 * each.guess / (limit + 1e-12) for each in covered_by(face))
+            return sum(1 - 0.5 * each.guide_distance / (limit + 1e-12) for each in covered_by(face))
 
         queue = sorted((-worth(f), place) for place, f in enumerate(self.linked) if f in among)
         centres: list[Face] = []
@@ -77,7 +77,10 @@ def links(
 
     topic = f"{count} within {within} of {len(faces)}"
     found = yield from _found(block, topic, [*faces, *others], search)
-    return [(faces[query], Neighbour(others[place], guess)) for query, place, guess in found]
+    return [
+        (faces[query], Neighbour(others[place], guide_distance))
+        for query, place, guide_distance in found
+    ]
 
 
 def apart(block: Block, faces: Sequence[Face], limit: float) -> Asking[list[Face]]:

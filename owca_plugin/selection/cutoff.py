@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from owca_plugin.blocks import Guide, Terms
+from owca_plugin.oracle.eq5_bound import Guide, OracleTraits
 
 MOST_TRIES = 3
 """The most calls that one face is worth."""
@@ -28,13 +28,13 @@ _ENOUGH_EVIDENCE = 10
 _PROBE_STEP = 1.25
 
 
-def ceiling_for_default(terms: Terms) -> float:
+def ceiling_for_default(traits: OracleTraits) -> float:
     """The largest guide distance at which a pair may be proposed, on the default threshold.
 
     Scores that saturate can't tell a duplicate from another view, so the guide has to.
     """
-    own = terms.guide and terms.guide.thresholds
-    return own.duplicate if own and terms.thresholds and terms.thresholds.saturates else math.inf
+    own = traits.guide and traits.guide.thresholds
+    return own.duplicate if own and traits.thresholds and traits.thresholds.saturates else math.inf
 
 
 class Cutoff:
@@ -59,17 +59,17 @@ class Cutoff:
         if guide.is_provider:  # the slack covers the rounding of a matrix product
             self.limit = threshold * (1 + 1e-6) + 1e-6
 
-    def is_worth_a_probe(self, guess: float) -> bool:
+    def is_worth_a_probe(self, guide_distance: float) -> bool:
         """Whether to spend one call beyond the limit, in a block that would teach nothing."""
-        return not self._is_fixed and guess < self._strangers
+        return not self._is_fixed and guide_distance < self._strangers
 
-    def learn(self, guess: float, distance: float) -> None:
+    def learn(self, guide_distance: float, distance: float) -> None:
         if self._is_fixed or distance == float("inf"):
             return
         matched = distance <= self._threshold
-        if guess > self.limit:
-            self.limit = guess if matched else self.limit
-        elif guess >= _EDGE * self.limit or not matched:
+        if guide_distance > self.limit:
+            self.limit = guide_distance if matched else self.limit
+        elif guide_distance >= _EDGE * self.limit or not matched:
             self._lessons += 1
             slack = (_AIM * self._threshold - distance) / (0.25 * self._threshold + 1e-12)
             step = max(_LAST_STEP, _FIRST_STEP / self._lessons**0.5)
@@ -97,31 +97,34 @@ class WaveCutoff:
         self.wave_size = _FIRST_WAVE
         """How many faces the next wave may keep."""
         self._threshold, self._probe_size = threshold, _FIRST_WAVE
-        self._guesses: list[float] = []
+        self._guide_distances: list[float] = []
         self._matches: list[bool] = []
 
-    def learn(self, guess: float, distance: float) -> None:
+    def learn(self, guide_distance: float, distance: float) -> None:
         if distance < math.inf:
-            self._guesses.append(guess)
+            self._guide_distances.append(guide_distance)
             self._matches.append(distance <= self._threshold)
 
     def end_wave(self, calls: int) -> None:
         """Move the limit to where the chance of a match falls below what is worth a call."""
         self.wave_size += calls
-        if not self._guesses:
+        if not self._guide_distances:
             return
-        order = np.lexsort((self._matches, self._guesses))
+        order = np.lexsort((self._matches, self._guide_distances))
         gains = np.cumsum(np.array(self._matches)[order] - _WORTH_A_CALL)
         if gains.max() <= 0:
-            self.limit = min(self._guesses) / _PROBE_STEP
+            self.limit = min(self._guide_distances) / _PROBE_STEP
             return
         # Any limit between the last pair that was worth it and the next one fits the answers.
-        guesses, last = [*sorted(self._guesses), math.inf], int(gains.argmax())
-        self.limit = min(max(self.limit, guesses[last]), guesses[last + 1])
+        guide_distances, last = [*sorted(self._guide_distances), math.inf], int(gains.argmax())
+        self.limit = min(max(self.limit, guide_distances[last]), guide_distances[last + 1])
 
     def probe(self, untried: Iterable[float]) -> Probe | None:
         """With nothing left within the limit, whether to try the nearest of these guesses."""
-        if sum(guess > self.limit for guess in self._guesses) >= _ENOUGH_EVIDENCE:
+        if (
+            sum(guide_distance > self.limit for guide_distance in self._guide_distances)
+            >= _ENOUGH_EVIDENCE
+        ):
             return None
         if (nearest := min(untried, default=None)) is None:
             return None

@@ -6,9 +6,9 @@ import math
 from collections.abc import Sequence
 from typing import Protocol
 
-from owca_plugin.asking import Asking, Compare, Embed, Embedded, Faceless
-from owca_plugin.blocks import Block, Pair
 from owca_plugin.face import Face
+from owca_plugin.oracle.eq5_bound import Block, Pair
+from owca_plugin.oracle.requests import Asking, Compare, Embed, Embedded, Faceless
 from owca_plugin.selection.result import Member
 
 

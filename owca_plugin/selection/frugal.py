@@ -6,9 +6,9 @@ import math
 
 from cachetools import FIFOCache
 
-from owca_plugin.asking import Asking
-from owca_plugin.blocks import Terms
 from owca_plugin.face import Face
+from owca_plugin.oracle.eq5_bound import OracleTraits
+from owca_plugin.oracle.requests import Asking
 from owca_plugin.selection.cutoff import Cutoff
 from owca_plugin.selection.decisions import Decisions, Strategy
 from owca_plugin.selection.guided import Guided
@@ -20,20 +20,20 @@ _SAME_PERSON_TIMES = 2.5
 """The same-person distance as a multiple of the threshold, for a provider that gives none."""
 
 
-def frugal(terms: Terms, threshold: float, remember: float, ceiling: float) -> Strategy:
+def frugal(traits: OracleTraits, threshold: float, remember: float, ceiling: float) -> Strategy:
     """The strategy that suits these terms, for blocks that are decided one after another.
 
     Args:
         remember: How many kept faces later ones are matched against. It may be infinite.
         ceiling: The largest guide distance at which a pair may be proposed.
     """
-    if terms.guide:
-        guided = Guided(threshold, Cutoff(terms.guide, threshold, ceiling), remember)
+    if traits.guide:
+        guided = Guided(threshold, Cutoff(traits.guide, threshold, ceiling), remember)
         # A provider that is its own guide finds a second copy at no cost anyway.
-        return guided if terms.guide.is_provider else CopiesFollow(guided, remember)
-    if terms.faces_per_call > 1:
+        return guided if traits.guide.is_provider else CopiesFollow(guided, remember)
+    if traits.faces_per_call > 1:
         return CopiesFollow(Sweeps(threshold, remember), remember)
-    known = terms.thresholds
+    known = traits.thresholds
     same_person = max(known.same_person, threshold) if known else _SAME_PERSON_TIMES * threshold
     return CopiesFollow(Unguided(threshold, same_person, remember), remember)
 

@@ -7,12 +7,12 @@ from typing import TypeAlias
 
 import numpy as np
 
-from owca_plugin.asking import Asking, guesses_between
-from owca_plugin.blocks import Block
 from owca_plugin.face import Face, Floats
+from owca_plugin.guide.memory import Memory, Neighbour
+from owca_plugin.oracle.eq5_bound import Block
+from owca_plugin.oracle.requests import Asking, guide_distances_between
 from owca_plugin.selection.cutoff import MOST_TRIES, Cutoff
 from owca_plugin.selection.decisions import Decisions
-from owca_plugin.selection.memory import Memory, Neighbour
 from owca_plugin.selection.result import Member
 
 Candidates: TypeAlias = dict[Face, list[Neighbour]]
@@ -57,8 +57,8 @@ class Guided:
         tries = [(face, untried.pop(0)) for face, untried in open_faces.items()]
         pairs = [(face, kept.face) for face, kept in tries]
         distances = yield from decisions.compare(pairs[: decisions.block.affordable(pairs)])
-        for (face, (kept, guess)), distance in zip(tries, distances, strict=False):
-            self._cutoff.learn(guess, distance)
+        for (face, (kept, guide_distance)), distance in zip(tries, distances, strict=False):
+            self._cutoff.learn(guide_distance, distance)
             if distance <= self._threshold:
                 decisions.placed[face] = Member(face, kept, distance)
                 if kept in founded:
@@ -73,20 +73,26 @@ class Guided:
 
     def _limit_for_a_probe(self, nearest: list[list[Neighbour]], within: Floats) -> float:
         """With no candidate at all, stretch to the one closest pair: the limit may be too low."""
-        closest = min([float(within.min()), *(found[0].guess for found in nearest if found)])
+        closest = min(
+            [float(within.min()), *(found[0].guide_distance for found in nearest if found)]
+        )
         limit = self._cutoff.limit
         return closest if closest > limit and self._cutoff.is_worth_a_probe(closest) else limit
 
 
 def _distances_within(block: Block, faces: list[Face]) -> Asking[Floats]:
     """The guide's distances among a block's faces, with each face infinitely far from itself."""
-    within = yield from guesses_between(block, faces, faces)
+    within = yield from guide_distances_between(block, faces, faces)
     np.fill_diagonal(within, np.inf)
     return within
 
 
 def _without_a_candidate(open_faces: Candidates, limit: float) -> set[Face]:
-    return {face for face, untried in open_faces.items() if not untried or untried[0].guess > limit}
+    return {
+        face
+        for face, untried in open_faces.items()
+        if not untried or untried[0].guide_distance > limit
+    }
 
 
 def _cover(
@@ -111,5 +117,5 @@ def _cover(
         for other in np.flatnonzero(is_near[place]).tolist():
             if (untried := open_faces.get(faces[other])) is not None:
                 untried.append(Neighbour(faces[place], float(within[place, other])))
-                untried.sort(key=lambda candidate: candidate.guess)
+                untried.sort(key=lambda candidate: candidate.guide_distance)
         yield faces[place]

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from owca_plugin.asking import Asking
 from owca_plugin.face import Face
+from owca_plugin.oracle.requests import Asking
 from owca_plugin.selection.decisions import Decisions
 from owca_plugin.selection.result import Member
 

@@ -7,15 +7,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, get_args
 
-from owca_plugin.asking import Asking, together
-from owca_plugin.blocks import Terms, check_block_size
 from owca_plugin.errors import UsageError, require_at_least
 from owca_plugin.face import Face, Skipped
-from owca_plugin.selection.collection import Collection
+from owca_plugin.oracle.eq5_bound import OracleTraits, check_block_size
+from owca_plugin.oracle.requests import Asking, together
+from owca_plugin.selection.batched import Collection
 from owca_plugin.selection.cutoff import WaveCutoff, ceiling_for_default
 from owca_plugin.selection.decisions import Decisions, Strategy
 from owca_plugin.selection.frugal import frugal
-from owca_plugin.selection.paper import Paper
+from owca_plugin.selection.owca import Paper
 from owca_plugin.selection.result import Cluster, Member, gather
 
 StrategyName = Literal["frugal", "paper"]
@@ -45,14 +45,14 @@ class Settings:
     def uses_guide(self) -> bool:
         return self.strategy == "frugal"
 
-    def new_strategy(self, terms: Terms) -> Strategy:
+    def new_strategy(self, traits: OracleTraits) -> Strategy:
         if self.strategy == "paper":
             return Paper(self.threshold)
-        return frugal(terms, self.threshold, self.remember, self.ceiling(terms))
+        return frugal(traits, self.threshold, self.remember, self.ceiling(traits))
 
-    def ceiling(self, terms: Terms) -> float:
+    def ceiling(self, traits: OracleTraits) -> float:
         """The largest guide distance at which a pair may be proposed."""
-        return ceiling_for_default(terms) if self.is_default_threshold else math.inf
+        return ceiling_for_default(traits) if self.is_default_threshold else math.inf
 
 
 def decide(strategy: Strategy, decisions: Decisions) -> Asking[None]:
@@ -65,14 +65,14 @@ class Thinning:
     """Thins several collections, each by itself. Its decisions stand if a cap stops it."""
 
     def __init__(
-        self, collections: Sequence[Sequence[Face]], terms: Terms, settings: Settings
+        self, collections: Sequence[Sequence[Face]], traits: OracleTraits, settings: Settings
     ) -> None:
-        runs = [[Decisions(block) for block in terms.cut(faces)] for faces in collections]
+        runs = [[Decisions(block) for block in traits.cut(faces)] for faces in collections]
         self.blocks = [decisions for run in runs for decisions in run]
         if settings.strategy == "paper":  # its blocks share nothing, so all can ask side by side
             runs = [[decisions] for decisions in self.blocks]
         self.forgotten = 0
-        self._runs, self._terms, self._settings = runs, terms, settings
+        self._runs, self._terms, self._settings = runs, traits, settings
 
     def run(self, on_decided: Callable[[int], None]) -> Asking[None]:
         """`on_decided` is called with the number of faces that were decided since its last call."""
@@ -80,12 +80,12 @@ class Thinning:
         return runs[0] if len(runs) == 1 else together(runs, _AT_ONCE)
 
     def _thin(self, blocks: list[Decisions], on_decided: Callable[[int], None]) -> Asking[None]:
-        terms, settings = self._terms, self._settings
-        if terms.guide and terms.faces_per_call > 1 and settings.remember == math.inf:
-            cutoff = WaveCutoff(terms.guide, settings.threshold, settings.ceiling(terms))
+        traits, settings = self._terms, self._settings
+        if traits.guide and traits.faces_per_call > 1 and settings.remember == math.inf:
+            cutoff = WaveCutoff(traits.guide, settings.threshold, settings.ceiling(traits))
             yield from Collection(blocks, settings.threshold, cutoff).decide(on_decided)
             return
-        strategy = settings.new_strategy(terms)
+        strategy = settings.new_strategy(traits)
         try:
             for decisions in blocks:
                 yield from decide(strategy, decisions)

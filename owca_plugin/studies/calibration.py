@@ -12,18 +12,18 @@ from typing import Any
 
 import numpy as np
 
-from owca_plugin.api.oracle import Oracle, ProviderLike
-from owca_plugin.api.reading import Folders, Progress, free_block, read_faces
-from owca_plugin.api.saved import oracle_for
-from owca_plugin.asking import Asking, Embed
-from owca_plugin.blocks import Block, Pair
 from owca_plugin.errors import InputError, require_at_least
 from owca_plugin.face import Face, Skipped
+from owca_plugin.inputs.load import Folders, Progress, free_block, read_faces
+from owca_plugin.inputs.photo_tracks import subjects_of
 from owca_plugin.inputs.reader import DEFAULT_FPS, Reading
-from owca_plugin.ledger import Ledger
+from owca_plugin.inputs.tables.saved_model import oracle_for
+from owca_plugin.oracle.eq5_bound import Block, Pair
+from owca_plugin.oracle.ledger import Ledger
+from owca_plugin.oracle.oracle import Oracle, ProviderLike
+from owca_plugin.oracle.requests import Asking, Embed
 from owca_plugin.result import FaceRow, Tabular
 from owca_plugin.studies.sampling import measure_pairs
-from owca_plugin.tracking.photos import subjects_of
 
 PAID_PAIRS, FREE_PAIRS = 500, 100_000
 _SAFETY = 0.9
@@ -145,12 +145,12 @@ def calibrate(
     )
     loaded, people = read_faces(inputs, oracle, reading), []
     if loaded:
-        people = oracle.meter.run(_people(free_block(oracle, loaded[0], loaded.ledger), loaded))
+        people = oracle.distances.run(_people(free_block(oracle, loaded[0], loaded.ledger), loaded))
     if len(people) < 2 or all(len(faces) < 2 for faces in people):
         raise InputError(
             "calibrating needs a folder for each of two or more people, some with two faces"
         )
-    per_call = oracle.meter.terms(loaded[0]).faces_per_call
+    per_call = oracle.distances.traits(loaded[0]).faces_per_call
     count, chance = pairs or planned_pairs(oracle, per_call), random.Random(seed)
     sample = (
         _stars(people, count, per_call, chance) if per_call > 1 else _sample(people, count, chance)

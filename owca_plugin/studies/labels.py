@@ -8,7 +8,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from owca_plugin.errors import InputError
-from owca_plugin.inputs.tables import Row, Table
+from owca_plugin.inputs.tables.cells import Row, Table
 
 _LABEL_TITLES = ("label", "person", "identity", "subject", "class", "who", "name")
 

@@ -8,10 +8,10 @@ import statistics
 from collections.abc import Sequence
 from typing import Any, get_args
 
-from owca_plugin.api.oracle import Oracle
-from owca_plugin.api.select import by_folder, select
 from owca_plugin.errors import BudgetSpent, InputError
 from owca_plugin.face import Face
+from owca_plugin.oracle.oracle import Oracle
+from owca_plugin.selection.select import by_folder, select
 from owca_plugin.selection.thinning import StrategyName
 from owca_plugin.studies.evaluation import evaluate
 from owca_plugin.studies.sampling import measure_pairs

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from scipy.cluster.vq import kmeans2
 
-from owca_plugin.api.oracle import Oracle
-from owca_plugin.api.select import select
 from owca_plugin.face import Floats, Ints
+from owca_plugin.oracle.oracle import Oracle
+from owca_plugin.selection.select import select
 
 THRESHOLD = 2.6
 

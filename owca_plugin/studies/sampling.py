@@ -6,12 +6,18 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from owca_plugin.api.oracle import Oracle
-from owca_plugin.asking import Asking, Compare, Faceless
-from owca_plugin.blocks import DEFAULT_BLOCK_SIZE, LARGEST_BLOCK_SIZE, Block, Pair, eq5_bound
 from owca_plugin.errors import UsageError
 from owca_plugin.face import Face
-from owca_plugin.ledger import Ledger
+from owca_plugin.oracle.eq5_bound import (
+    DEFAULT_BLOCK_SIZE,
+    LARGEST_BLOCK_SIZE,
+    Block,
+    Pair,
+    eq5_bound,
+)
+from owca_plugin.oracle.ledger import Ledger
+from owca_plugin.oracle.oracle import Oracle
+from owca_plugin.oracle.requests import Asking, Compare, Faceless
 
 _CALLS_A_ROUND, _FREE_PAIRS_A_ROUND = 10, 10_000
 """A round that a cap cuts short gives no answers, so paid rounds are small."""
@@ -32,12 +38,12 @@ def measure_pairs(oracle: Oracle, faces: Sequence[Face], pairs: Sequence[Pair]) 
         return Measured({}, Ledger(), DEFAULT_BLOCK_SIZE, None)
     size, payers = _fit(faces, pairs)
     ledger = oracle.new_ledger()
-    terms = oracle.meter.terms(faces[0], size, ledger=ledger, guided=False)
-    blocks = terms.cut(faces)
-    step = _FREE_PAIRS_A_ROUND if oracle.provider.free else _CALLS_A_ROUND * terms.faces_per_call
+    traits = oracle.distances.traits(faces[0], size, ledger=ledger, guided=False)
+    blocks = traits.cut(faces)
+    step = _FREE_PAIRS_A_ROUND if oracle.provider.free else _CALLS_A_ROUND * traits.faces_per_call
     distances: dict[Pair, float] = {}
     measuring = _measure(pairs, [blocks[place] for place in payers], step, distances)
-    stopped = oracle.meter.run_within_caps(measuring)
+    stopped = oracle.distances.run_within_caps(measuring)
     for block in blocks:
         block.finish()
     return Measured(distances, ledger, size, stopped)

@@ -8,16 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from owca_plugin.api.group import group
-from owca_plugin.api.oracle import Oracle
-from owca_plugin.asking import Asking, Rank, Space
 from owca_plugin.errors import BudgetSpent, InputError
 from owca_plugin.face import Track
-from owca_plugin.grouping import paper
+from owca_plugin.grouping import vq_faces
+from owca_plugin.grouping.group import group
 from owca_plugin.grouping.plan import paper_proximities
 from owca_plugin.grouping.prototypes import Tracks
 from owca_plugin.grouping.roster import TrackRoster
 from owca_plugin.grouping.settings import Settings
+from owca_plugin.oracle.oracle import Oracle
+from owca_plugin.oracle.requests import Asking, Rank, Space
 from owca_plugin.studies.evaluation import evaluate
 from owca_plugin.studies.scores import grouping_scores
 
@@ -53,7 +53,7 @@ def _literal(
     method: str, tracks: Sequence[Track], oracle: Oracle, *, repulsion: bool = True
 ) -> dict[str, Any]:
     settings = Settings(proximity="paper", repulsion=repulsion)
-    best = oracle.meter.run(_sweep(tracks, oracle, settings))
+    best = oracle.distances.run(_sweep(tracks, oracle, settings))
     literal = {"proximity": "paper", "solver": "anneal", "repulsion": repulsion, **best}
     try:
         return _row(f"{method} (best R and σ)" if best else method, tracks, oracle, **literal)
@@ -63,15 +63,15 @@ def _literal(
 
 def _sweep(tracks: Sequence[Track], oracle: Oracle, settings: Settings) -> Asking[dict[str, float]]:
     """The R and σ with the best adjusted Rand index. It is free work, so it needs a guide."""
-    terms = oracle.meter.terms(tracks[0].faces[0])
-    if not terms.guide or len(tracks) > paper.MOST_TRACKS:
+    traits = oracle.distances.traits(tracks[0].faces[0])
+    if not traits.guide or len(tracks) > vq_faces.MOST_TRACKS:
         return {}
-    roster = TrackRoster(terms, settings)
+    roster = TrackRoster(traits, settings)
     roster.add(tracks)
     yield from roster.look()
     rules = roster.rules()
     people = np.array([entry.track.source.partition("/")[0] for entry in roster.entries])
-    defaults = terms.guide.thresholds
+    defaults = traits.guide.thresholds
     scale = defaults.same_person if defaults else oracle.threshold("same_person")
 
     def compute(space: Space) -> dict[str, float]:
@@ -81,8 +81,10 @@ def _sweep(tracks: Sequence[Track], oracle: Oracle, settings: Settings) -> Askin
                 _, proximities = paper_proximities(vectors, radius)
             except InputError:
                 continue
-            for sigma in paper.sigmas(proximities, _SIGMAS):
-                labels = paper.solve(proximities, 0, rules, replace(settings, sigma=sigma)).labels
+            for sigma in vq_faces.sigmas(proximities, _SIGMAS):
+                labels = vq_faces.solve(
+                    proximities, 0, rules, replace(settings, sigma=sigma)
+                ).labels
                 scores = grouping_scores([people[labels == n].tolist() for n in set(labels)])
                 scored.append((scores["adjusted_rand_index"], {"radius": radius, "sigma": sigma}))
         return max(scored, key=lambda entry: entry[0])[1] if scored else {}

@@ -11,10 +11,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from owca_plugin.api.oracle import Oracle, ProviderLike
 from owca_plugin.errors import NoFace, ProviderError
 from owca_plugin.face import Face
 from owca_plugin.files import PathLike
+from owca_plugin.oracle.oracle import Oracle, ProviderLike
 from owca_plugin.plugins.answers import checked_distances
 from owca_plugin.plugins.contracts import Comparer
 from owca_plugin.plugins.detection import Detector

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterator
     from pathlib import Path
 
-    from owca_plugin.api.oracle import Oracle, ProviderLike
+    from owca_plugin.oracle.oracle import Oracle, ProviderLike
     from owca_plugin.testing.compreface import CompreFaceStandIn
     from owca_plugin.testing.facepp import FaceppStandIn
     from owca_plugin.testing.rekognition import RekognitionStandIn

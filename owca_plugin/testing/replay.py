@@ -9,14 +9,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from owca_plugin.api.oracle import Oracle, following_the_environment
-from owca_plugin.blocks import Block
 from owca_plugin.face import digest
 from owca_plugin.files import write_atomically
-from owca_plugin.ledger import Ledger
+from owca_plugin.oracle.eq5_bound import Block
+from owca_plugin.oracle.ledger import Ledger
+from owca_plugin.oracle.oracle import Oracle, following_the_environment
+from owca_plugin.oracle.stores.stores import Recorder
 from owca_plugin.plugins.hooks import hookimpl
 from owca_plugin.plugins.registry import registry
-from owca_plugin.stores.stores import Tape
 
 
 def recording_path(module: Path, node_id: str) -> Path:
@@ -29,7 +29,7 @@ def recording_path(module: Path, node_id: str) -> Path:
 
 class _Watched(NamedTuple):
     oracle: Oracle
-    tape: Tape
+    tape: Recorder
     before: Ledger
 
 
@@ -78,7 +78,7 @@ class Replay:
         """Take in the oracles that exist, such as one built on import, and those to come."""
         with ExitStack() as stack:
             for oracle in list(following_the_environment):
-                tape = Tape(self._draft, None if self._draft else self.path)
+                tape = Recorder(self._draft, None if self._draft else self.path)
                 stack.enter_context(oracle.stores.playing(tape))
                 self.owca_oracle_opened(oracle)
             earlier = len(self._watched)

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from cachetools import LRUCache
 from PIL import Image
 
-from owca_plugin.api.oracle import Oracle, ProviderLike, following_the_environment
 from owca_plugin.face import Box, Face, digest
+from owca_plugin.oracle.oracle import Oracle, ProviderLike, following_the_environment
 from owca_plugin.testing.server import StandIn
 
 _REMEMBERED_FACES = 5_000

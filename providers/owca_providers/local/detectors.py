@@ -15,7 +15,7 @@ from owca_providers.local.search import LOOKS_VERSION, FaceSearch, Traits
 from owca_providers.local.weights import SCRFD, YUNET
 
 if TYPE_CHECKING:
-    from owca_plugin.imaging.picture import Picture
+    from owca_plugin.inputs.pictures.picture import Picture
 
 _STRIDES = (8, 16, 32)
 

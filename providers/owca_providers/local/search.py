@@ -16,7 +16,7 @@ from owca_plugin.face import Floats
 if TYPE_CHECKING:
     from PIL import Image
 
-    from owca_plugin.imaging.picture import Picture
+    from owca_plugin.inputs.pictures.picture import Picture
 
 LOOKS_VERSION = 1
 """Part of the detectors' fingerprints: raise it when a change here moves any box.

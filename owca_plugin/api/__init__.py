@@ -1,1 +1,0 @@
-"""The public layer, where reading, the oracle and the algorithms are joined."""

@@ -1,0 +1,133 @@
+"""`owca group`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from owca_plugin.cli import options, summary
+from owca_plugin.cli.help import Command
+
+
+@click.command(cls=Command, epilog="owca group photos videos --copy-to people --report people.html")
+@options.inputs
+@options.outputs
+@options.xmp
+@options.threshold
+@click.option(
+    "--folder-tracks",
+    is_flag=True,
+    help="Take the photos of each innermost folder to show one person.",
+)
+@click.option(
+    "--people",
+    type=int,
+    metavar="K",
+    help="Make exactly this many people, if you know how many there are.",
+)
+@click.option(
+    "--best",
+    default=5,
+    show_default=True,
+    metavar="N",
+    help="Choose this many sharp and varied faces for each person.",
+)
+@click.option("--mirrors", is_flag=True, help="Let one person be seen twice in a frame or photo.")
+@click.option(
+    "--proximity",
+    type=click.Choice(["robust", "paper"]),
+    default="robust",
+    show_default=True,
+    help="Measure how alike two tracks are in our way, or as the VQ-faces paper does.",
+)
+@click.option(
+    "--solver",
+    type=click.Choice(["fast", "anneal"]),
+    default="fast",
+    show_default=True,
+    help="Find the groups with our fast solver, or with the paper's annealing.",
+)
+@click.option(
+    "--seed",
+    default=0,
+    show_default=True,
+    metavar="N",
+    help="Seed the random choices of --solver anneal.",
+)
+@click.option(
+    "--radius",
+    type=float,
+    metavar="R",
+    help="In the paper's method, count faces within this distance of a common centre as one "
+    "view. [default: 0.75 times the threshold]",
+)
+@click.option(
+    "--sigma",
+    type=float,
+    metavar="X",
+    help="With --proximity paper, tracks attract each other below this value and repel above it.",
+)
+@options.block_size
+@click.option(
+    "--gallery",
+    type=click.Path(exists=True, path_type=Path),
+    metavar="DIR",
+    help="Name the people after the subfolders of this folder, without writing to it.",
+)
+@click.option(
+    "--min-size",
+    type=click.IntRange(min=1),
+    default=2,
+    show_default=True,
+    metavar="N",
+    help="With --copy-to, people in fewer photos or tracks share the folder unsorted.",
+)
+@click.option("--only-best", is_flag=True, help="With --copy-to, copy only the --best faces.")
+@options.measuring
+def group(inputs: tuple[Path, ...], folder_tracks: bool, **given: Any) -> None:
+    """Sort the faces in photos and videos into people.
+
+    INPUT is a folder, video or picture, or a table of embeddings.
+    """
+    from owca_plugin.cli.session import open_session
+    from owca_plugin.grouping import group as api
+    from owca_plugin.inputs.load import load_tracks
+    from owca_plugin.oracle.eq5_bound import run_bound
+
+    names = "threshold people best mirrors block_size proximity solver radius sigma seed"
+    settings = {name: given[name] for name in names.split()}
+    gallery = _gallery(given)
+    with open_session(given, inputs) as session:
+        if session.is_dry:
+            api.Grouper(session.oracle, **settings)  # refuses wrong settings
+            tracks = session.load(load_tracks, inputs, folder_tracks=folder_tracks)
+            if gallery:
+                from owca_plugin.gallery.regroup import extra_tracks
+
+                tracks += extra_tracks(gallery, tracks, session.oracle)
+            faces = sum(len(track.faces) for track in tracks)
+            slots = (
+                len(tracks) if session.oracle.distances.traits(tracks[0].faces[0]).guide else faces
+            )
+            return session.estimate(faces, run_bound(slots, given["block_size"]))
+        result = session.run(
+            api.group, inputs, folder_tracks=folder_tracks, gallery=gallery, **settings
+        )
+        session.deliver(result, summary.of_grouping)
+
+
+def _gallery(given: dict[str, Any]) -> Path | None:
+    """The folder that names the people: the one to copy to, once it exists."""
+    folder: Path | None = given["copy_to"]
+    if given["xmp"] and not (folder or given["gallery"]):
+        raise click.UsageError("--xmp writes people's names, which come from --gallery's folders")
+    if folder and given["gallery"]:
+        raise click.UsageError("give --copy-to or --gallery, not both: each names the gallery")
+    if given["only_best"] and not folder:
+        raise click.UsageError("--only-best says what to copy, so it needs --copy-to")
+    return given["gallery"] or (folder if folder and folder.exists() else None)
+
+
+COMMANDS = (group,)

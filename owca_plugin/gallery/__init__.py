@@ -1,0 +1,1 @@
+"""Known people and stored photos: `Gallery`, `identify`, `audit` and `forget`."""

@@ -1,0 +1,147 @@
+"""An audit: the guide raises suspicions, and the provider's distances settle each of them."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+
+from owca_plugin.face import Face
+from owca_plugin.gallery.limits import CLOSE_CALL, measured_threshold
+from owca_plugin.gallery.matching import unusable
+from owca_plugin.gallery.result import Misfiled, SamePerson
+from owca_plugin.gallery.suspicions import Survey, Suspect, Twins
+from owca_plugin.oracle.eq5_bound import Block, OracleTraits
+from owca_plugin.oracle.requests import Asking, Compare, Embed, Faceless, Rank, Space
+
+
+class Check:
+    """One face against a few others, in one round, so that it may take a single call."""
+
+    def __init__(self, block: Block, face: Face, others: list[Face]) -> None:
+        self.face, self.others, self._block = face, others, block
+        self.distances: dict[Face, float] = {}
+        """It lacks the faces that the provider can't see, and all of them until it has run."""
+        self._is_answered = False
+
+    def confirm(self) -> Asking[None]:
+        pairs = [(self.face, other) for other in self.others]
+        if not self._is_answered and self._block.affordable(pairs) == len(pairs):
+            answers = zip(self.others, (yield Compare(self._block, pairs)), strict=True)
+            self.distances = {f: each for f, each in answers if not isinstance(each, Faceless)}
+            self._is_answered = True
+
+
+class Auditing:
+    """Holds an audit's progress, so that a spent cap costs only the checks that it stopped.
+
+    Args:
+        owners: The name of each face's folder. The faces of a folder come one after another.
+        threshold: The user's own, if they gave one.
+    """
+
+    def __init__(
+        self, traits: OracleTraits, owners: Mapping[Face, str], threshold: float | None
+    ) -> None:
+        self._threshold = threshold
+        self.blocks = traits.cut(list(owners))
+        self.owners = dict(owners)
+        self.left_out: dict[Face, str] = {}
+        """The faces that can't be trusted, each with the reason."""
+        self._suspects: dict[Check, Suspect] = {}
+        self._twins: dict[Check, int] = {}
+        self._is_planned = False
+
+    @property
+    def checks(self) -> list[Check]:
+        return [*self._suspects, *self._twins]
+
+    def plan(self) -> Asking[None]:
+        for block in self.blocks:
+            self.left_out |= unusable((yield Embed(block, block.faces)))
+        self.owners = {f: name for f, name in self.owners.items() if f not in self.left_out}
+        if faces := list(self.owners):
+            blocks = {face: block for block in self.blocks for face in block.faces}
+
+            def check(face: int, others: list[int]) -> Check:
+                return Check(blocks[faces[face]], faces[face], [faces[each] for each in others])
+
+            suspects, twins = yield from self._survey(self.blocks[0], faces)
+            for suspect in (Suspect(*fields) for fields in suspects):
+                rivals = [] if suspect.rival is None else [suspect.rival]
+                self._suspects[check(suspect.face, suspect.own + rivals)] = suspect
+            self._twins = {check(face, others): chances for face, others, chances in twins}
+        self._is_planned = True
+
+    def same_person(self, threshold_among: Callable[[int], float]) -> list[SamePerson]:
+        """Closest first. Each pair has its folders in the gallery's order."""
+        places, found = {face: place for place, face in enumerate(self.owners)}, []
+        for check in (each for each in self._twins if each.distances):
+            nearest = min(check.distances, key=check.distances.__getitem__)
+            if (distance := check.distances[nearest]) <= threshold_among(self._twins[check]):
+                a, b = sorted([check.face, nearest], key=places.__getitem__)
+                found.append(SamePerson((self.owners[a], self.owners[b]), (a, b), distance))
+        return sorted(found, key=lambda pair: pair.distance)
+
+    def misfiled(self, threshold: float, same: list[SamePerson]) -> list[Misfiled]:
+        """A face that matches another folder of the same person is not misfiled."""
+        twins = {frozenset(pair.names) for pair in same}
+        return [
+            entry
+            for entry, suspect in self._odd(threshold)
+            if (entry.likely or suspect.faction is None) and {entry.name, entry.likely} not in twins
+        ]
+
+    def mixed(self, threshold: float) -> dict[str, list[Face]]:
+        """The folders in which several people are left once the misfiled faces are gone."""
+        odd = [(entry, s.faction) for entry, s in self._odd(threshold) if s.faction is not None]
+        gone = {(entry.name, faction) for entry, faction in odd if entry.likely}
+        left: dict[str, dict[int, Face]] = {}
+        for entry, faction in odd:
+            if (entry.name, faction) not in gone:
+                left.setdefault(entry.name, {}).setdefault(faction, entry.face)
+        return {name: list(faces.values()) for name, faces in left.items() if len(faces) > 1}
+
+    def undecided(self) -> list[Face]:
+        if not self._is_planned:
+            return list(self.owners)
+        unmeasured = [check for check in self._suspects if not self._own_distances(check)]
+        unmeasured += [check for check in self._twins if not check.distances]
+        return list(dict.fromkeys(check.face for check in unmeasured))
+
+    def _survey(self, block: Block, faces: list[Face]) -> Asking[tuple[list[Suspect], list[Twins]]]:
+        guide = block.traits.guide
+        if block.traits.is_own_guide and self._threshold is not None:
+            threshold = self._threshold
+        elif guide and guide.thresholds:
+            threshold = guide.thresholds.same_person
+        else:
+            threshold = yield from measured_threshold(block, self.owners)
+        sizes = list(Counter(self.owners.values()).values())
+
+        def survey(space: Space) -> tuple[list[Suspect], list[Twins]]:
+            return Survey(space, faces, sizes, threshold).findings()
+
+        suspects, twins = yield Rank(block, f"audit {threshold:.6g} {sizes}", faces, survey)
+        return suspects, twins
+
+    def _odd(self, threshold: float) -> Iterator[tuple[Misfiled, Suspect]]:
+        """The suspects that are far from their folder, or match another one clearly better."""
+        margin = CLOSE_CALL * threshold
+        for check, suspect in self._suspects.items():
+            if not (own := self._own_distances(check)):
+                continue
+            usual, rival = min(own, key=own.__getitem__), check.others[-1]
+            entry = Misfiled(check.face, self.owners[check.face], usual, own[usual])
+            distance = math.inf if rival in own else check.distances.get(rival, math.inf)
+            if is_matched := distance <= threshold and distance < entry.distance:
+                likely = self.owners[rival]
+                entry = replace(entry, likely=likely, likely_face=rival, likely_distance=distance)
+            is_far = suspect.is_far and entry.distance > threshold + margin
+            if is_far or (is_matched and entry.distance > distance + margin):
+                yield entry, suspect
+
+    def _own_distances(self, check: Check) -> dict[Face, float]:
+        name = self.owners[check.face]
+        return {face: each for face, each in check.distances.items() if self.owners[face] == name}

@@ -1,1 +1,0 @@
-"""Keeps a recognition backend from hearing of the same face again and again."""

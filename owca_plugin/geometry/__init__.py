@@ -1,1 +1,0 @@
-"""Distances between vectors, the search for the nearest ones, and boxes in a picture."""

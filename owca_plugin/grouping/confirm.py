@@ -1,0 +1,174 @@
+"""Has the oracle measure a plan's links. Tracks are joined only along those that hold."""
+
+from __future__ import annotations
+
+import itertools
+from collections import defaultdict
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import breadth_first_order
+
+from owca_plugin.face import Floats, Ints
+from owca_plugin.grouping.batched_links import Progress
+from owca_plugin.grouping.merging import components, spanning_forest
+from owca_plugin.grouping.plan import Plan
+from owca_plugin.grouping.roster import TrackRoster
+from owca_plugin.oracle.eq5_bound import Block, OracleTraits
+from owca_plugin.oracle.requests import Asking, Compare, Faceless, Rank
+
+_TRIES = 3
+"""Rounds of links. Tracks that have failed this often are more likely two people."""
+_NEAR_MISS_SHARE = 0.75
+"""Where the guide sees two people, the provider must find them this much within the threshold.
+Such links are picked for being the most alike, and two models are fooled by the same faces."""
+_CALLS_A_ROUND = 32
+"""A spent cap ends a round with no answer, so paid rounds are kept short."""
+
+
+class Measured(NamedTuple):
+    """Pairs of faces, by their numbers, with the provider's distance for each."""
+
+    faces: Ints
+    distances: Floats
+
+    def where(self, chosen: Ints) -> Measured:
+        return Measured(self.faces[chosen], self.distances[chosen])
+
+
+class Proof:
+    """It remembers every answer, so that no pair is asked twice, however often people are found."""
+
+    def __init__(self, traits: OracleTraits, roster: TrackRoster) -> None:
+        self._terms, self._roster = traits, roster
+        self._answers: dict[tuple[int, int], float] = {}
+        self._hubs = np.empty(0, int)
+
+    @property
+    def measured(self) -> Measured:
+        faces = np.array(list(self._answers), int).reshape(-1, 2)
+        return Measured(faces, np.fromiter(self._answers.values(), float, len(faces)))
+
+    def recall(self, a: int, b: int) -> float | None:
+        return self._answers.get((min(a, b), max(a, b)))
+
+    def matrix(self, tracks: Ints) -> Floats:
+        """The least distance that was measured between each two of these tracks, or else NaN."""
+        measured, places = self.measured, np.full(len(self._roster.entries), -1)
+        places[tracks] = np.arange(len(tracks))
+        a, b = places[self._roster.owners[measured.faces.T]]
+        matrix, wanted = np.full((len(tracks), len(tracks)), np.nan), (a >= 0) & (b >= 0)
+        np.fmin.at(matrix, (a[wanted], b[wanted]), measured.distances[wanted])
+        return np.asarray(np.fmin(matrix, matrix.T))
+
+    def ask(self, wanted: dict[Block, list[tuple[int, int]]]) -> Asking[None]:
+        """One round, of as many of the pairs as each block can afford."""
+        faces, requests = self._roster.faces, []
+        for block, pairs in wanted.items():
+            shown = [(faces[a], faces[b]) for a, b in pairs]
+            requests.append(Compare(block, shown[: block.affordable(shown)]))
+        for pairs, answers in zip(wanted.values(), (yield list(requests)), strict=True):
+            for (a, b), answer in zip(pairs, answers, strict=False):
+                if isinstance(answer, Faceless):
+                    self._roster.note_faceless([answer])
+                else:
+                    self._answers[(a, b) if a < b else (b, a)] = answer
+
+    def prove(self, plan: Plan, starts: Ints, threshold: float) -> Asking[None]:
+        """Ask for the fewest links that would tie each group together, then for spares."""
+        roster, tries = self._roster, 0
+        nodes = starts[roster.owners]  # a known person's faces need no link between them
+        while tries < _TRIES:
+            held, wanted = self._wanted(plan, starts, threshold)
+            if not len(wanted):
+                return
+            faceless = len(roster.faceless)
+            payers = _children(nodes[np.vstack([held, wanted])], len(starts))[len(held) :]
+            yield from self._ask_in_rounds(wanted, payers)
+            tries += len(roster.faceless) == faceless
+
+    def prove_in_fans(
+        self, plan: Plan, starts: Ints, threshold: float, spread: Callable[[Progress, bool], Rank]
+    ) -> Asking[None]:
+        """As `prove`, in the links that `spread` gives for a first round or a retry."""
+        nodes = starts[self._roster.owners]
+        for done in itertools.count():
+            held, wanted = self._wanted(plan, starts, threshold)
+            if not len(wanted):
+                return
+            pieces = components(nodes[held], len(starts))[starts]
+            progress = Progress(pieces, wanted, self._hubs, self.measured.faces, self._faceless())
+            fans = np.asarray((yield spread(progress, done > 0)), int)
+            if not len(fans):
+                return
+            links, payers = fans[:, :2], fans[:, 2]
+            yield from self._ask_in_rounds(links, payers)
+            # A fan that met a face which the provider can't see was no fair try.
+            spoilt = links[np.isin(links, self._faceless()).any(axis=1), 1]
+            self._hubs = np.union1d(self._hubs, np.setdiff1d(links[:, 1], spoilt))
+
+    def joined(self, plan: Plan, starts: Ints, threshold: float) -> tuple[Ints, Measured]:
+        """The first track of each track's person, and the fewest links that prove it."""
+        held, nodes = self._held(plan, threshold), starts[self._roster.owners]
+        links = held.where(spanning_forest(nodes[held.faces], len(starts)))
+        return components(nodes[links.faces], len(starts))[starts], links
+
+    def _wanted(self, plan: Plan, starts: Ints, threshold: float) -> tuple[Ints, Ints]:
+        """The fewest links that would tie each group together: those that hold, and new ones."""
+        held = self._held(plan, threshold).faces
+        links = np.vstack([held, self._unasked(plan.links)])
+        chosen = spanning_forest(starts[self._roster.owners[links]], len(starts))
+        return links[chosen[chosen < len(held)]], links[chosen[chosen >= len(held)]]
+
+    def _faceless(self) -> Ints:
+        roster = self._roster
+        return np.flatnonzero([face.key in roster.faceless for face in roster.faces])
+
+    def _held(self, plan: Plan, threshold: float) -> Measured:
+        """The measured links that the plan wants and that are short enough, shortest first."""
+        measured = self.measured
+        a, b = self._roster.owners[measured.faces.T]
+        limits = np.where(plan.labels[a] == plan.labels[b], 1, _NEAR_MISS_SHARE) * threshold
+        holds = (plan.wider_labels[a] == plan.wider_labels[b]) & (measured.distances <= limits)
+        return measured.where(
+            np.flatnonzero(holds)[measured.distances[holds].argsort(kind="stable")]
+        )
+
+    def _unasked(self, links: Ints) -> Ints:
+        """A face that the provider can't see gives way to the best other one of its track."""
+        roster, count = self._roster, len(self._roster.faces)
+        if roster.faceless:
+            is_seen = ~np.isin(np.arange(count), self._faceless())
+            numbers = np.where(is_seen, np.arange(count), count)
+            best = np.minimum.reduceat(numbers, roster.firsts[:-1])[roster.owners]
+            links = np.where(is_seen, numbers, best)[links]
+            links = links[(links < count).all(axis=1)]
+        is_asked = np.isin(np.sort(links) @ [count, 1], self.measured.faces @ [count, 1])
+        return links.compress(~is_asked, axis=0)
+
+    def _ask_in_rounds(self, links: Ints, payers: Ints) -> Asking[None]:
+        traits, roster = self._terms, self._roster
+        step = len(links)
+        if traits.pays_per_face or not traits.is_own_guide:
+            step = _CALLS_A_ROUND * traits.faces_per_call
+            order = links[:, 1].argsort(kind="stable")  # links that share a face stay together
+            links, payers = links[order], payers[order]
+        for start in range(0, len(links), step):
+            wanted, part = defaultdict(list), slice(start, start + step)
+            for a, b, payer in zip(*links[part].T.tolist(), payers[part].tolist(), strict=True):
+                wanted[roster.block_at(roster.entries[payer].place)].append((a, b))
+            yield from self.ask(wanted)
+
+
+def _children(edges: Ints, count: int) -> Ints:
+    """For each edge of a forest, the end that is farther from its tree's first node.
+
+    That track is the one being decided, so its block pays, and no track pays for two links.
+    """
+    (a, b), roots = edges.T, np.flatnonzero(components(edges, count) == np.arange(count))
+    ends = np.r_[a, roots], np.r_[b, np.full(len(roots), count)]  # one more node ties the trees
+    graph = sparse.csr_array((np.ones(len(ends[0])), ends), (count + 1, count + 1))
+    _, parents = breadth_first_order(graph, count, directed=False)
+    return np.asarray(np.where(parents[a] == b, a, b))

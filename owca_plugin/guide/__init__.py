@@ -1,0 +1,1 @@
+"""The guide's free work: vectors that count their distances, neighbours and thresholds."""

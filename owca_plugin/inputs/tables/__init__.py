@@ -1,0 +1,1 @@
+"""Tables of points or embeddings, in files or in memory."""

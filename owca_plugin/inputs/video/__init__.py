@@ -1,0 +1,1 @@
+"""Decodes videos, and finds the faces in their frames."""

@@ -1,0 +1,154 @@
+"""The scenes of a video file: from the stores if they have them, or else by decoding it."""
+
+from __future__ import annotations
+
+import itertools
+import json
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, TypeAlias
+
+from owca_plugin.errors import InputError
+from owca_plugin.face import KEY_LENGTH, Face
+from owca_plugin.inputs.analysis import Findings, Spot, Work
+from owca_plugin.inputs.detections import Detections, FaceFinder
+from owca_plugin.inputs.origins import VideoFrame
+from owca_plugin.inputs.sources import Source
+from owca_plugin.inputs.video.changed_regions import Layout, Look, RunJob, laid_out
+from owca_plugin.inputs.video.samples import Moment, VideoFile
+
+_READING_VERSION = 2
+"""Part of the stored keys: raise it when the same file would give other samples or looks."""
+
+Begun: TypeAlias = Iterator[tuple[Detections, Work | None]]
+
+
+class Footage:
+    """One video's scenes, each with the work that is left. The last has no `moment`."""
+
+    def __init__(self, finder: FaceFinder, source: Source, fps: float) -> None:
+        self._finder, self._source, self._fps = finder, source, fps
+        self._video = VideoFile(source.content)
+        self._shelf = finder.detections
+        self._key = f"{self._video.key}/fps={fps:g}/v{_READING_VERSION}"
+        self._end = Detections(source)
+        self._latest: list[Face] = []
+
+    def every_face(self) -> Begun:
+        """Look at each sample whole, so that its faces and their keys depend on nothing else."""
+        if stored := self._stored("samples"):
+            self._end.problem = stored["unread"] or None
+            for moment in stored["moments"]:
+                scene, content = self._stored_scene(moment)
+                yield scene, self._finder.job(scene, content)
+        else:
+            moments = []
+            for sample in self._video.samples(self._fps):
+                moments.append(sample.moment)
+                scene = self._scene(sample.moment)
+                yield scene, self._finder.job(scene, sample.pixels)
+            self._store("samples", {"moments": moments, "unread": self._video.unread})
+            self._end.problem = self._video.unread or None
+        yield self._end, None
+
+    def changed_faces(self) -> Begun:
+        """Look only where something changed. A face that didn't is given again, as it was."""
+        for number in itertools.count():
+            if not (stored := self._stored(number)):
+                break
+            if "unread" in stored:
+                self._end.problem = stored["unread"] or None
+                yield self._end, None
+                return
+            for moment, spots, layout in stored["samples"]:
+                scene, content = self._stored_scene(moment)
+                scene.finish = partial(self._finish_sample, scene, layout)
+                yield scene, self._finder.job_for(scene, list(map(Spot.of, spots)), content)
+        if self._finder.is_replaying:  # a recording may have whole looks in place of runs
+            yield from self.every_face()
+        else:
+            yield from self._decoded(first=number)
+
+    def _decoded(self, first: int) -> Begun:
+        """The runs from the first that isn't stored."""
+        self._finder.prepare()
+        number, job = -1, RunJob(self._source.name, [])
+        scenes: list[Detections] = []
+        try:
+            for sample in self._video.samples(self._fps):
+                if sample.change.starts_run:
+                    yield from self._begin_run(number, scenes, job)
+                    number, scenes, job = number + 1, [], RunJob(self._source.name, [])
+                if number >= first:
+                    scenes.append(self._scene(sample.moment))
+                    job.samples.append((sample.change, sample.changed_pixels()))
+        except InputError as error:
+            self._end.problem = str(error)
+            yield from self._begin_run(None, scenes, job)  # cut short, so not to be stored
+        else:
+            yield from self._begin_run(number, scenes, job)
+            self._store(number + 1, {"unread": self._video.unread})
+            self._end.problem = self._end.problem or self._video.unread or None
+        yield self._end, None
+
+    def _begin_run(self, number: int | None, scenes: list[Detections], job: RunJob) -> Begun:
+        """The first scene of a run takes the job, and its outcome fills them all."""
+        for scene in scenes:
+            is_first = scene is scenes[0]
+            scene.finish = partial(self._finish_run, number, scenes) if is_first else _nothing
+            yield scene, job if is_first else None
+
+    def _finish_run(
+        self, number: int | None, scenes: list[Detections], looks: list[Look] | InputError
+    ) -> None:
+        if isinstance(looks, InputError):
+            self._end.problem = str(looks)
+            return
+        entries = []
+        for scene, look in zip(scenes, looks, strict=True):
+            self._finish_sample(scene, look.layout, look.findings)
+            entries.append((scene.moment, look.findings.spots, look.layout))
+        if number is not None:
+            self._store(number, {"samples": entries})
+
+    def _finish_sample(
+        self, scene: Detections, layout: Layout, outcome: Findings | InputError | None
+    ) -> None:
+        if isinstance(outcome, InputError):
+            self._end.problem = str(outcome)
+        elif outcome:
+            self._finder.adopt(scene, outcome)
+        scene.faces = self._latest = laid_out(layout, self._latest, scene.faces)
+
+    def _scene(self, moment: Moment) -> Detections:
+        key, origin = _scene_key(self._video.key, moment), VideoFrame(self._video, moment)
+        return Detections(self._source, moment=moment, key=key, origin=origin)
+
+    def _stored_scene(self, stored: list[Any]) -> tuple[Detections, Callable[[], Any]]:
+        """The scene, and how to get its pixels if it turns out to need them."""
+        moment = Moment(*stored)
+        return self._scene(moment), partial(self._video.frame_at, moment)
+
+    def _stored(self, part: str | int) -> Any:
+        stored = self._shelf.get(f"{self._key}/{part}")
+        return json.loads(stored) if isinstance(stored, str) else None
+
+    def _store(self, part: str | int, value: Any) -> None:
+        self._shelf.put(f"{self._key}/{part}", json.dumps(value, separators=(",", ":")))
+
+
+def stored_detections(key: str, answer: object) -> Iterator[tuple[str, list[Spot]]]:
+    """The scenes that a detector's stored answer tells of, each with its key: one, or a run."""
+    if isinstance(answer, str) and answer.startswith("[["):
+        yield key, list(map(Spot.of, json.loads(answer)))
+    elif isinstance(answer, str) and answer.startswith('{"samples"'):
+        for moment, spots, _ in json.loads(answer)["samples"]:
+            yield _scene_key(key[:KEY_LENGTH], Moment(*moment)), list(map(Spot.of, spots))
+
+
+def _scene_key(video_key: str, moment: Moment) -> str:
+    return f"{video_key}@{moment.key}"
+
+
+def _nothing(outcome: None) -> None:
+    pass

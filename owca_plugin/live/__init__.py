@@ -1,0 +1,1 @@
+"""Faces as they arrive: tracking, `watch`, `Gate` and `owca serve`."""

@@ -1,0 +1,178 @@
+"""Reads request bodies into a bounded amount of memory. They hold faces, so none goes to disk."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import AsyncIterator
+from typing import Self
+
+from aiohttp import web
+
+from owca_plugin.live.serve.refusals import BAD_ARGUMENT, Busy, Refusal
+
+_MB = 1_000_000
+_MOST_BYTES = 20 * _MB
+_LARGEST_PICTURE = 7 * _MB
+"""CompreFace's limit of 5 MB, in base64. A larger body is never answered from memory."""
+_LIKELY_PICTURE = 3 * _MB
+"""The room first given to a body of unknown length. It fits a 4K camera's frame."""
+_FREE_BYTES = 200_000
+"""Read before a body needs room, so that a small frame never waits and a trickle holds none."""
+_FACE_BYTES = 200_000
+"""About what a waiting request holds for each of its faces."""
+_LEAST_PIECE = 4096
+
+_LEAST_PACE = 1 * _MB
+"""Bytes a second that an upload must keep up while others wait for its room."""
+_GRACE_SECONDS = 2
+"""How far it may fall behind that pace."""
+_SILENT_SECONDS = 60
+_QUEUE_SECONDS = 120
+_LONGEST_QUEUE = 300
+
+
+class Room:
+    """A number of bytes that bodies share."""
+
+    def __init__(self, capacity: int) -> None:
+        self.queue = 0
+        """How many bodies are waiting for a share."""
+        self._free = capacity
+        self._shares: dict[Body, int] = {}
+        self._freed = asyncio.Event()
+
+    def __contains__(self, body: Body) -> bool:
+        return body in self._shares
+
+    def take(self, body: Body, size: int) -> None:
+        """Give the body this share in place of any that it has, or raise `Busy`."""
+        growth = size - self._shares.get(body, 0)
+        if growth > self._free:
+            raise Busy
+        self._shares[body], self._free = size, self._free - growth
+        if growth < 0:
+            self._freed.set()
+
+    async def wait_for(self, body: Body, size: int) -> None:
+        """Whoever fits goes first, so a small body doesn't queue behind large ones."""
+        if size > self._free and self.queue >= _LONGEST_QUEUE:
+            raise Busy
+        self.queue += 1
+        try:
+            async with asyncio.timeout(_QUEUE_SECONDS):
+                while size > self._free:
+                    self._freed.clear()
+                    await self._freed.wait()
+        except TimeoutError:
+            raise Busy from None
+        finally:
+            self.queue -= 1
+        self.take(body, size)
+
+    def leave(self, body: Body) -> None:
+        if body in self:
+            self.take(body, 0)
+            del self._shares[body]
+
+
+class Rooms:
+    """All the memory for bodies, divided so that no kind of request can crowd out the others."""
+
+    def __init__(self) -> None:
+        self.pictures = Room(260 * _MB)
+        self.large = Room(160 * _MB)
+        self.parked = Room(210 * _MB)
+        """The part of `pictures` that may wait for the upstream. The rest keeps moving, so that
+        remembered faces are answered however long the upstream takes."""
+
+
+class Body:
+    """One request's body. Use it in a `with`, which gives its memory back."""
+
+    def __init__(self, rooms: Rooms) -> None:
+        self.size = 0
+        self._pieces: list[bytearray] = []  # one growing buffer would fragment the heap
+        self._rooms = rooms
+        self._room: Room | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._pieces.clear()  # an error's traceback may keep this object alive
+        for room in (self._rooms.pictures, self._rooms.large, self._rooms.parked):
+            room.leave(self)
+
+    @property
+    def is_large(self) -> bool:
+        return self.size > _LARGEST_PICTURE
+
+    async def read(self, request: web.Request) -> None:
+        """While it waits for room nothing is read, and TCP holds the client back."""
+        length, allowed = request.content_length, _FREE_BYTES
+        _check_size(length or 0)
+        due = time.monotonic() + _GRACE_SECONDS
+        while piece := await self._next_piece(request, due):
+            self._append(piece)
+            due = min(due + len(piece) / _LEAST_PACE, time.monotonic() + _GRACE_SECONDS)
+            if self.size > allowed:
+                allowed = await self._find_room(length)
+                due = time.monotonic() + _GRACE_SECONDS
+        if self._room:
+            self._room.take(self, self.size)
+
+    def park(self, faces: int = 0) -> None:
+        """Call this before a wait that may be long. It raises `Busy` if too much is waiting."""
+        if self._room is not self._rooms.large:
+            self._rooms.parked.take(self, self.size + max(1, faces) * _FACE_BYTES)
+
+    def whole(self) -> bytes:
+        return b"".join(self._pieces)
+
+    async def pieces(self) -> AsyncIterator[bytes]:
+        """The body for sending on, without a copy of all of it."""
+        for piece in self._pieces:
+            yield bytes(piece)
+
+    def _append(self, piece: bytes) -> None:
+        self.size += len(piece)
+        _check_size(self.size)
+        if self._pieces and len(self._pieces[-1]) < _LEAST_PIECE:
+            self._pieces[-1] += piece
+        else:
+            self._pieces.append(bytearray(piece))
+
+    async def _find_room(self, length: int | None) -> int:
+        """Room for all the rest at once: bodies that each held a part could block one another."""
+        rooms = self._rooms
+        size = length or (_MOST_BYTES if self.size > _LIKELY_PICTURE else _LIKELY_PICTURE)
+        room = rooms.pictures if size <= _LARGEST_PICTURE else rooms.large
+        if self._room:  # it has outgrown its share of `pictures`, and holds that meanwhile
+            self.park()
+        await room.wait_for(self, size)
+        if self._room:
+            rooms.pictures.leave(self)
+            rooms.parked.leave(self)
+        self._room = room
+        return size
+
+    async def _next_piece(self, request: web.Request, due: float) -> bytes:
+        for _ in range(_SILENT_SECONDS):
+            try:
+                async with asyncio.timeout(1):
+                    piece = await request.content.readany()
+            except TimeoutError:
+                piece = None
+            is_in_the_way = self._room and self._room.queue and time.monotonic() > due
+            if is_in_the_way and not request.content.is_eof():
+                break
+            if piece is not None:
+                return piece
+        raise Refusal(408, "the upload is too slow")
+
+
+def _check_size(size: int) -> None:
+    if size > _MOST_BYTES:
+        message = f"the request is over the limit of {_MOST_BYTES // _MB} MB"
+        raise Refusal(413, message, BAD_ARGUMENT)

@@ -1,0 +1,240 @@
+"""Distances and rankings from a provider or guide that embeds. Each face is embedded once."""
+
+from __future__ import annotations
+
+import itertools
+import uuid
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from owca_plugin.errors import FaceGone, ProviderError
+from owca_plugin.face import Embedding, Face, Floats, Retention
+from owca_plugin.forks import KeyedLocks
+from owca_plugin.guide.metrics import METRICS
+from owca_plugin.oracle.caller import Caller
+from owca_plugin.oracle.eq5_bound import Pair
+from owca_plugin.oracle.ledger import Ledger
+from owca_plugin.oracle.packing import Question
+from owca_plugin.oracle.requests import Answer, Compare, Embedded, Faceless, Space
+from owca_plugin.oracle.stores.answer_store import AnswerStore, NoStore
+from owca_plugin.oracle.stores.embeddings import embedding_key, encoded, stored_embedding
+from owca_plugin.oracle.stores.stores import Stores
+from owca_plugin.plugins.answers import checked_embedding
+from owca_plugin.plugins.contracts import Embedder
+
+_PAIRS_AT_ONCE = 4096
+"""A round may hold a million pairs, and their rows needn't all be in memory together."""
+_UNREADABLE = Embedding(np.empty(0), trusted=True)
+
+
+class Vectors:
+    """One embedder's vectors: from the face itself, or from a store, or else from a call."""
+
+    faces_per_call = 1
+
+    def __init__(self, provider: Embedder, stores: Stores, caller: Caller, *, is_provider: bool):
+        self.provider = provider
+        self._stores, self._caller, self.is_provider = stores, caller, is_provider
+        self._metric = METRICS[provider.metric]()
+        self._locks = KeyedLocks()
+
+    @property
+    def is_at_hand(self) -> bool:
+        """False for a guide in a replay, whose rankings are recorded in place of its vectors."""
+        return self.is_provider or not self._stores.tape.replay
+
+    def can_rank(self, face: Face) -> bool:
+        """A separate guide needs an aligned face, or a row that it knows how to read."""
+        is_readable_row = face.vector is not None and self.provider.reads_tables
+        return self.is_provider or is_readable_row or (face.vector is None and bool(face.landmarks))
+
+    def sift(self, faces: Embedded, ledger: Ledger) -> Embedded:
+        """Embed the sound faces, and move out those that turn out to be poor or faceless."""
+        if self.provider.rows_are_vectors:
+            weak = [face for face in faces.sound if not face.trusted]
+            sound = [face for face in faces.sound if face.trusted] if weak else faces.sound
+            return Embedded(sound, faces.poor + weak, faces.faceless)
+        self._embed((face, ledger) for face in faces.sound)
+        sifted = Embedded([], list(faces.poor), list(faces.faceless))
+        # Only a free provider sees every face, so only its doubts apply to all faces alike.
+        may_doubt = self.is_provider and self.provider.free
+        for face in faces.sound:
+            if faceless := self._faceless(face):
+                sifted.faceless.append(faceless)
+            elif may_doubt and not face.embeddings[self._slot].trusted:
+                sifted.poor.append(face)
+            else:
+                sifted.sound.append(face)
+        return sifted
+
+    def rank(self, compute: Callable[[Space], Any], ledger: Ledger) -> Any:
+        def rows(faces: Sequence[Face]) -> Floats:
+            self._embed((face, ledger) for face in faces)
+            return self._rows(faces)
+
+        metric = METRICS[self.provider.metric]()
+        ranking = compute(Space(rows, metric, is_recorded=not self.is_provider))
+        ledger.add(guide_distances=metric.computed)
+        return ranking
+
+    def embeddings(self, faces: Sequence[Face], ledger: Ledger) -> list[Embedding | Faceless]:
+        if self.provider.rows_are_vectors:
+            rows = self.provider.embed_all(faces)
+            return [Embedding(row, face.trusted) for row, face in zip(rows, faces, strict=True)]
+        self._embed((face, ledger) for face in faces)
+        answers = [self._faceless(face) or face.embeddings[self._slot] for face in faces]
+        if len({each.vector.size for each in answers if isinstance(each, Embedding)}) > 1:
+            raise self._uneven()
+        return answers
+
+    def distance(self, a: Face, b: Face, ledger: Ledger) -> Answer:
+        self._embed([(a, ledger), (b, ledger)])
+        return self._distances([(a, b)])[0]
+
+    def compare(self, requests: Sequence[Compare]) -> list[list[Answer]]:
+        """A paid embedding that may not be stored leaves its distances, so it is bought once."""
+        if self.provider.free or self._stores.tape.is_on:
+            return self._compare(requests)
+        known = [[self._kept(Question(*p, r.block.ledger)) for p in r.pairs] for r in requests]
+        missing = [
+            Compare(r.block, [p for p, kept in zip(r.pairs, own, strict=True) if kept is None])
+            for r, own in zip(requests, known, strict=True)
+        ]
+        bought: list[Answer] = []
+        for request, answers in zip(missing, self._compare(missing), strict=True):
+            bought += answers
+            for pair, answer in zip(request.pairs, answers, strict=True):
+                if isinstance(answer, float):
+                    question = Question(*pair, request.block.ledger)
+                    self._distance_shelf(question).put(question.key, answer)
+        rest = iter(bought)
+        return [[next(rest) if kept is None else kept for kept in own] for own in known]
+
+    def _kept(self, question: Question) -> float | None:
+        if not isinstance(stored := self._distance_shelf(question).get(question.key), float | int):
+            return None
+        question.ledger.add(cache_hits=1)
+        return float(stored)
+
+    def _distance_shelf(self, question: Question) -> AnswerStore:
+        retentions = {question.a.retention, question.b.retention}
+        is_wanted = Retention.DISTANCES in retentions and Retention.NOTHING not in retentions
+        return (
+            self._stores.shelf(self.provider) if is_wanted and self.provider.stored else NoStore()
+        )
+
+    def _compare(self, requests: Sequence[Compare]) -> list[list[Answer]]:
+        self._embed((f, r.block.ledger) for r in requests for pair in r.pairs for f in pair)
+        pairs = [pair for request in requests for pair in request.pairs]
+        answers = itertools.chain.from_iterable(
+            self._distances(pairs[start : start + _PAIRS_AT_ONCE])
+            for start in range(0, len(pairs), _PAIRS_AT_ONCE)
+        )
+        return [list(itertools.islice(answers, len(request.pairs))) for request in requests]
+
+    def recall(self, face: Face, ledger: Ledger) -> bool:
+        """Whether the face has its embedding, or can have it without a call."""
+        held, is_first_use = face.embeddings.get(self._slot), False
+        if self.is_provider and self._stores.tape.is_on:
+            is_first_use = self._stores.tape.note_call(self.provider, [embedding_key(face)])
+            if held and held is not _UNREADABLE and is_first_use and self._stores.tape.recording:
+                self._shelf(face).put(embedding_key(face), encoded(held))
+        if held:
+            return True
+        if (stored := stored_embedding(self._shelf(face), face)) is None:
+            return False
+        face.embeddings[self._slot] = stored
+        if not self.is_provider:
+            ledger.add(guide_cache_hits=1)
+        elif is_first_use and self._stores.tape.replay:
+            ledger.add(calls=1, replayed_calls=1)
+        else:
+            ledger.add(cache_hits=1)
+        return True
+
+    def keep(self, face: Face, embedding: Embedding, ledger: Ledger) -> None:
+        """Count and store an embedding that has just been computed."""
+        if self.is_provider:
+            self._caller.count_call(ledger)
+        else:
+            ledger.add(guide_embeddings=1)
+        face.embeddings[self._slot] = embedding
+        self._shelf(face).put(embedding_key(face), encoded(embedding))
+
+    def _embed(self, wanted: Iterable[tuple[Face, Ledger]]) -> None:
+        if not self.provider.rows_are_vectors:
+            missing = {face: ledger for face, ledger in wanted if not self.recall(face, ledger)}
+            self._caller.run_all([partial(self._buy, *each) for each in missing.items()])
+
+    def _buy(self, face: Face, ledger: Ledger) -> None:
+        if self.provider.stored:
+            self._stores.tape.refuse_if_replaying(f"the embedding of {face.id}")
+        with self._locks.hold(face.key), self._shelf(face).claim(embedding_key(face)):
+            if self.recall(face, ledger):
+                return
+            try:
+                request = partial(checked_embedding, self.provider, face)
+                self.keep(face, self._caller.call(request, ledger), ledger)
+            except FaceGone:
+                face.embeddings[self._slot] = _UNREADABLE
+
+    def _distances(self, pairs: Sequence[Pair]) -> list[Answer]:
+        faults = [None if self.provider.rows_are_vectors else self._faceless(*p) for p in pairs]
+        sound = [f for pair, fault in zip(pairs, faults, strict=True) if not fault for f in pair]
+        rows = self._rows(sound) if sound else np.empty((0, 1))
+        distances = iter(self._metric.along(rows[::2], rows[1::2]).tolist())
+        return [fault or next(distances) for fault in faults]
+
+    def _faceless(self, *faces: Face) -> Faceless | None:
+        if not (unseen := tuple(f for f in faces if not f.embeddings[self._slot].vector.size)):
+            return None
+        if unseen[0].embeddings[self._slot] is _UNREADABLE:
+            return Faceless(unseen, "the file changed or vanished after it was read", True)
+        return Faceless(unseen, f"{self.provider.name} found no face")
+
+    def _rows(self, faces: Sequence[Face]) -> Floats:
+        if self.provider.rows_are_vectors:
+            return self._metric.prepare(self.provider.embed_all(faces))
+        try:
+            rows = np.array([face.embeddings[self._slot].vector for face in faces])
+        except ValueError:
+            raise self._uneven() from None
+        return self._metric.prepare(rows)
+
+    def _uneven(self) -> ProviderError:
+        return ProviderError(f"{self.provider.name} gave vectors of different lengths")
+
+    def _shelf(self, face: Face) -> AnswerStore:
+        if not self.provider.stored:
+            return NoStore()
+        on_disk = face.retention is Retention.EVERYTHING
+        return self._stores.shelf(self.provider, on_disk=on_disk, recorded=self.is_provider)
+
+    @cached_property
+    def _slot(self) -> str:
+        """Where a face holds this embedder's vector. Equal embedders share it."""
+        return self.provider.fingerprint() or uuid.uuid4().hex
+
+
+@dataclass(frozen=True)
+class CountedEmbeddings:
+    """Lets a reader embed faces while it has their pixels, with each one counted at once."""
+
+    vectors: Vectors
+    ledger: Ledger
+
+    @property
+    def provider(self) -> Embedder:
+        return self.vectors.provider
+
+    def recall(self, face: Face) -> bool:
+        return self.vectors.recall(face, self.ledger)
+
+    def keep(self, face: Face, embedding: Embedding) -> None:
+        self.vectors.keep(face, embedding, self.ledger)
+        if self.vectors.is_provider:
+            self.ledger.add(provider_seconds=embedding.seconds)

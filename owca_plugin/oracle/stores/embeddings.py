@@ -1,0 +1,33 @@
+"""How an embedding is written on a shelf."""
+
+from __future__ import annotations
+
+import base64
+
+import numpy as np
+
+from owca_plugin.face import Embedding, Face, digest
+from owca_plugin.oracle.stores.answer_store import AnswerStore
+
+
+def embedding_key(face: Face) -> str:
+    """Two looks at a face may agree on its box, and so on its key, but not on its landmarks."""
+    if not face.landmarks:
+        return face.key
+    return f"{face.key}/{digest(np.array(face.landmarks, '<f8').tobytes())[:8]}"
+
+
+def stored_embedding(shelf: AnswerStore, face: Face) -> Embedding | None:
+    """Older caches and recordings tell a face's looks apart by the sum of the landmarks."""
+    text = shelf.get(embedding_key(face))
+    if text is None and face.landmarks:
+        text = shelf.get(f"{face.key}/{sum(face.landmarks):.2f}")
+    if not isinstance(text, str):
+        return None
+    return Embedding(np.frombuffer(base64.b64decode(text[1:]), "<f4"), trusted=text[0] == "+")
+
+
+def encoded(embedding: Embedding) -> str:
+    """`+` or `-` for trusted or not, then little-endian float32s in base64."""
+    values = base64.b64encode(embedding.vector.astype("<f4").tobytes()).decode()
+    return ("+" if embedding.trusted else "-") + values

@@ -1,1 +1,0 @@
-"""From scenes to tracks, each of which shows one person."""
