@@ -16,6 +16,7 @@ import toys
 from films import film
 from owca_plugin import Oracle, group, load_faces, select
 from owca_plugin.face import digest
+from owca_plugin.inputs.pictures import limits
 from support import blank, central, collage, encoded, peak_megabytes, put, visible
 
 pillow_heif.register_heif_opener()
@@ -300,25 +301,27 @@ def claiming(size):
 
 
 @pytest.mark.parametrize(
-    ("size", "limit"),
-    [((20_000, 20_000), "250 megapixels"), ((20_000_000, 1), "100,000 pixels a side")],
+    ("size", "reason"),
+    [
+        ((16_320, 12_240), "truncated picture"),  # a phone's 200 megapixels: past Pillow's default
+        ((30_000, 30_000), "250 megapixels"),
+        ((20_000_000, 1), "100,000 pixels a side"),
+    ],
 )
-def test_a_picture_past_a_limit_is_refused_from_its_header(size, limit):
-    assert limit in load_faces(claiming(size), "toy").skipped[0].reason
+def test_only_a_picture_past_our_limits_is_refused_from_its_header(monkeypatch, size, reason):
+    monkeypatch.setattr(limits, "may_raise_pillows_limit", True)
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100_000)
+    assert reason in load_faces(claiming(size), "toy").skipped[0].reason
 
 
 @pytest.mark.parametrize("format", ["JPEG", "PNG", "TIFF"])
-def test_the_hosts_size_limit_is_neither_applied_nor_lifted(monkeypatch, format):
+def test_a_host_programs_size_limit_stays_and_the_reason_names_it(monkeypatch, format):
     picture = encoded(toys.scene((toys.face(1), (16, 32)), size=(800, 600)), format)
-
-    class Guarded(type(Image)):
-        def __setattr__(self, name, value):
-            assert name != "MAX_IMAGE_PIXELS"
-            super().__setattr__(name, value)
-
+    monkeypatch.setattr(limits, "may_raise_pillows_limit", False)
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100_000)
-    monkeypatch.setattr(Image, "__class__", Guarded)
-    assert len(load_faces(picture, Oracle("toy", cache=False))) == 1
+    (skipped,) = load_faces(picture, Oracle("toy", cache=False)).skipped
+    assert "PIL.Image.MAX_IMAGE_PIXELS" in skipped.reason
+    assert Image.MAX_IMAGE_PIXELS == 100_000
 
 
 @pytest.mark.parametrize(

@@ -13,13 +13,13 @@ import numpy as np
 from owca_plugin.errors import InputError
 from owca_plugin.face import Box, Face, Landmarks, digest, file_digest
 from owca_plugin.inputs.pictures import tiff
+from owca_plugin.inputs.pictures.limits import MAX_FILE_BYTES
 from owca_plugin.inputs.video.samples import Moment, VideoFile
 
 if TYPE_CHECKING:
     from owca_plugin.inputs.pictures.cutout import Cutout
     from owca_plugin.inputs.pictures.picture import Picture
 
-MAX_FILE_BYTES = 2**30
 _SMALL_PICTURE_BYTES = 200_000
 
 

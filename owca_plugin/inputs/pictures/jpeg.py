@@ -1,64 +1,55 @@
-"""Mends a JPEG that lacks only its end, as some phones and interrupted transfers leave it."""
+"""The segments of a JPEG file, which are found without decoding it."""
 
 from __future__ import annotations
 
-import contextlib
-import io
 import itertools
 import re
+from collections.abc import Iterator
+from typing import NamedTuple
 
-import numpy as np
-from PIL.JpegImagePlugin import JpegImageFile
-
-_END = b"\xff\xd9"
-_START_OF_SCAN = 0xDA
+START, END = b"\xff\xd8", b"\xff\xd9"
+START_OF_SCAN = 0xDA
+_STARTS_OF_FRAME = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 # Inside a scan, 0xFF is followed by 0 or by the number of a restart. Anything else is a marker.
 _MARKER = re.compile(rb"\xff([^\x00\xd0-\xd7\xff])")
-_BLOCK_ROWS = 16
-_MOST_MISSING = 0.1
-"""The share of its rows that a picture may lack, beside the row of blocks in which it ends."""
 
 
-def mended(data: bytes) -> bytes | None:
-    """The file with its end marker in place, or None if more than its very end is missing."""
-    header = JpegImageFile(io.BytesIO(data))
-    # A download that stopped may be padded to its full length.
-    body, scans = _through_last_scan(data.rstrip(b"\x00\xff"), len(header.getbands()))
-    if not scans:
-        return None
-    if body.endswith(_END):
-        return body
-    # Where there are several scans, the earlier ones have already drawn every row.
-    missing = _missing_rows(body) if scans == 1 else 0
-    return body + _END if missing <= _BLOCK_ROWS + _MOST_MISSING * header.height else None
+class Segment(NamedTuple):
+    """A marker and its parameters. A scan's data lies between its segment and the next."""
+
+    kind: int
+    start: int
+    end: int
 
 
-def _through_last_scan(data: bytes, channels: int) -> tuple[bytes, int]:
-    """The file without any trailer, and its number of scans: 0 if the last one never begins."""
-    finished: set[tuple[int, int]] = set()  # a channel, and one of its 64 coefficients
-    position, scans = 2, 0
+def segments(data: bytes) -> Iterator[Segment]:
+    """Each segment after the file's start, through its end marker if it has one."""
+    position = len(START)
     while marker := _MARKER.search(data, position):
-        if marker[0] == _END:
-            return data[: marker.end()], scans
-        if len(finished) >= 64 * channels:
-            return data[: marker.start()], scans
+        if marker[0] == END:
+            yield Segment(END[1], *marker.span())
+            return
         position = marker.end() + int.from_bytes(data[marker.end() : marker.end() + 2])
-        if marker[1][0] == _START_OF_SCAN and position <= len(data):
-            scans += 1
-            *selectors, first, last, bits = data[marker.end() + 3 : position]
+        yield Segment(marker[1][0], marker.start(), position)
+
+
+def closed(data: bytes) -> bytes | None:
+    """The file with an end marker after its last scan, or None if that scan never begins.
+
+    Some phones leave the marker out, and a download that stopped may be padded to its full length.
+    """
+    data = data.rstrip(b"\x00\xff")
+    finished: set[tuple[int, int]] = set()  # a channel, and one of its 64 coefficients
+    coefficients = None
+    for kind, start, end in segments(data):
+        if kind == END[1] or len(finished) == coefficients:
+            return data[:start] + END
+        if end > len(data):
+            break
+        if kind in _STARTS_OF_FRAME:
+            coefficients = 64 * data[start + 9]
+        elif kind == START_OF_SCAN:
+            *selectors, first, last, bits = data[start + 5 : end]
             if not bits & 0x0F:  # the scan holds the lowest bit
                 finished.update(itertools.product(selectors[::2], range(first, last + 1)))
-    return data, scans if len(finished) >= 64 * channels else 0
-
-
-def _missing_rows(body: bytes) -> float:
-    """Rows without data stay black if the file just stops, and turn grey if it has its marker."""
-    stopped, closed = JpegImageFile(io.BytesIO(body)), JpegImageFile(io.BytesIO(body + _END))
-    height = closed.height
-    for image in (stopped, closed):
-        image.draft(None, (1, 1))
-    with contextlib.suppress(OSError):
-        stopped.load()
-    stopped.tile = []  # keep what was decoded
-    differs = np.asarray(stopped) != np.asarray(closed)
-    return float(differs.reshape(len(differs), -1).any(axis=1).mean()) * height
+    return data + END if len(finished) == coefficients else None

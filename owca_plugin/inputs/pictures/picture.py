@@ -17,16 +17,16 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 from owca_plugin.errors import InputError, missing_extra
 from owca_plugin.face import Box, Floats
 from owca_plugin.forks import PerProcess
+from owca_plugin.inputs.pictures import jpeg, limits
 from owca_plugin.inputs.pictures.kinds import is_heic
 
 T = TypeVar("T")
 
-MAX_PIXELS = 250_000_000
-MAX_SIDE = 100_000
 WORKING_SIDE = 1024
 """A picture is first looked at with its long side halved down to this or less."""
 
-_FORMATS = ["JPEG", "PNG", "WEBP", "PPM", "BMP", "GIF", "TIFF", "AVIF", "JPEG2000", "ICO"]
+_COMMON_FORMATS = ["JPEG", "PNG", "PPM", "BMP", "GIF"]
+_OTHER_FORMATS = ["WEBP", "TIFF", "AVIF", "JPEG2000", "ICO"]
 _TO_UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -36,7 +36,9 @@ _TO_UPRIGHT = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
-_SIGNATURE_BYTES = 16
+_BLOCK_ROWS = 16
+_MOST_MISSING = 0.1
+"""The share of its rows that a JPEG may lack, beside the row of blocks in which it ends."""
 _LARGE_PIXELS = 16_000_000
 # A JPEG is decoded at a fraction of its size, so several fit in memory where one other does.
 _JPEG_THREADS = PerProcess(partial(ThreadPoolExecutor, 4, "owca-large"))
@@ -55,7 +57,7 @@ class Picture:
         self._levels: dict[int, Image.Image] = {}
         with _decoding():
             header = self._open()
-            _check_size(*header.size)
+            limits.check_size(*header.size)
             self._scalable = isinstance(content, bytes) and header.format in ("JPEG", "MPO")
             self._large = header.width * header.height > _LARGE_PIXELS
             self._header, self._stored_size = header, header.size
@@ -137,22 +139,28 @@ class Picture:
             raise OSError("image file is truncated")  # `_mend` tells padding from a trailer
         if self._scalable and factor > 1:
             image.draft(None, (max(1, image.width // factor), max(1, image.height // factor)))
-        if image.format == "TIFF" and isinstance(self._content, bytes):
-            # Pillow checks a TIFF against its own size limit again, unless it has the memory.
-            tags = image.getexif()
-            stored_size = tags[ExifTags.Base.ImageWidth], tags[ExifTags.Base.ImageLength]
-            image.im = Image.new(image.mode, stored_size, None).im
         image.load()
         return image
 
     def _mend(self) -> bool:
         """Go on with a whole file, if this is a JPEG that lacks only its end."""
-        from owca_plugin.inputs.pictures.jpeg import mended
+        if not (self._scalable and isinstance(self._content, bytes)):
+            return False
+        whole = jpeg.closed(self._content)
+        if whole is None or (not self._content.startswith(whole) and _lacks_rows(whole)):
+            return False
+        self._content = whole
+        return True
 
-        if self._scalable and isinstance(self._content, bytes) and (whole := mended(self._content)):
-            self._content = whole
-            return True
-        return False
+
+def _lacks_rows(closed: bytes) -> bool:
+    """Whether much of a JPEG is missing. A decoder fills the blocks without data with grey."""
+    image = open_header(io.BytesIO(closed))
+    height = image.height
+    image.draft("L", (1, 1))
+    is_grey = np.abs(np.asarray(image, float) - 127.5).reshape(image.height, -1).max(axis=1) < 1
+    missing = np.logical_and.accumulate(is_grey[::-1]).mean()
+    return bool(missing > _MOST_MISSING + _BLOCK_ROWS / height)
 
 
 def orientation(image: Image.Image) -> int:
@@ -170,32 +178,16 @@ def warp(image: Image.Image, view: Floats, size: tuple[int, int]) -> Image.Image
 
 
 def open_header(file: Any, *, heic: bool = False) -> Image.Image:
-    """Identify a picture, given as a path or a binary file, without decoding it.
-
-    `Image.open` would apply Pillow's size limit, which is lower than ours and belongs to the
-    host program. So this goes to the readers that Pillow has registered.
-    """
-    if hasattr(file, "read"):
-        start = file.read(_SIGNATURE_BYTES)
-    else:
-        with open(file, "rb") as opened:  # noqa: PTH123
-            start = opened.read(_SIGNATURE_BYTES)
-    for name in [_heic_format()] if heic else _FORMATS:
-        if name not in Image.OPEN:
-            Image.preinit()
-        if name not in Image.OPEN:
-            Image.init()
-        read, accepts = Image.OPEN.get(name, (None, None))
-        if read and accepts and accepts(start) is True:
-            if hasattr(file, "seek"):
-                file.seek(0)
-            try:
-                return read(file, "")
-            except (SyntaxError, IndexError, TypeError, struct.error):
-                continue
-            except Image.DecompressionBombError as error:  # a few readers check for themselves
-                raise InputError(f"the picture is too large ({error})") from None
-    raise UnidentifiedImageError
+    """Identify a picture, given as a path or a binary file, without decoding it."""
+    if limits.may_raise_pillows_limit:
+        Image.MAX_IMAGE_PIXELS = limits.MAX_PIXELS
+    try:
+        try:
+            return Image.open(file, formats=[_heic_format()] if heic else _COMMON_FORMATS)
+        except UnidentifiedImageError:  # only now is it worth importing every one of the readers
+            return Image.open(file, formats=_other_formats())
+    except (Image.DecompressionBombError, Image.DecompressionBombWarning):
+        raise limits.refused_by_pillow(Image.MAX_IMAGE_PIXELS or 0) from None
 
 
 def from_array(array: np.ndarray[Any, Any]) -> Image.Image:
@@ -207,14 +199,10 @@ def from_array(array: np.ndarray[Any, Any]) -> Image.Image:
     return Image.fromarray(_to_8_bits(array))
 
 
-def _check_size(width: int, height: int) -> None:
-    if width * height > MAX_PIXELS:
-        limit = f"{MAX_PIXELS // 10**6} megapixels"
-    elif max(width, height) > MAX_SIDE:
-        limit = f"{MAX_SIDE:,} pixels a side"
-    else:
-        return
-    raise InputError(f"{width}x{height} pixels is over the limit of {limit}")
+@cache
+def _other_formats() -> list[str]:
+    """Those of our formats that this Pillow has. It reads AVIF from 11.3 on."""
+    return [name for name in _OTHER_FORMATS if name in Image.registered_extensions().values()]
 
 
 @cache
