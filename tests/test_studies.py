@@ -75,7 +75,7 @@ def test_what_is_not_a_result_is_named(owca, tmp_path, text, cause):
 
 
 def test_sources_without_folders_have_no_labels():
-    with pytest.raises(InputError, match="give a CSV"):
+    with pytest.raises(InputError, match="give `labels`"):
         evaluate(select([0, 1], "euclidean", threshold=1))
 
 

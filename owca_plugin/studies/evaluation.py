@@ -4,22 +4,28 @@ from __future__ import annotations
 
 import json
 import os
+import statistics
 from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from owca_plugin.errors import InputError, UsageError
 from owca_plugin.files import PathLike
+from owca_plugin.inputs.labels import FOLDERS, Labels, labels_of, names_of, plain, read_names
 from owca_plugin.result import FORMAT, Result
-from owca_plugin.studies.labels import plain, read_labels, read_names
 from owca_plugin.studies.scores import grouping_scores, wrong_ids
 
 Document = Mapping[str, Any]
 
 
+class _Item(NamedTuple):
+    id: str
+    source: str
+
+
 def evaluate(
     result: Result | Document | PathLike,
-    labels: Mapping[str, str] | PathLike = "folders",
+    labels: Labels = FOLDERS,
     special: Collection[str] | PathLike | None = None,
 ) -> dict[str, Any]:
     """VQ-faces' Table 1, adjusted Rand and BCubed scores; for a selection, OWCA's Table 2 too.
@@ -28,12 +34,11 @@ def evaluate(
 
     Args:
         result: A result, its JSON document, or the path of that.
-        labels: "folders" for each source's top folder, a table's path, or a mapping from ids or
-            sources to people.
+        labels: "folders" for each source's top folder, a sequence with a person for each of
+            `result.faces`, the name of a column of the table that was read, a table's path, or a
+            mapping from ids or sources to people.
         special: The special faces, for Eq. 6: their ids or sources, or a table's path.
     """
-    if not isinstance(labels, str | os.PathLike | Mapping):
-        raise UsageError('labels are "folders", a table\'s path, or a mapping from ids to people')
     document = _document(result)
     try:
         is_selection = document["kind"] == "select"
@@ -42,7 +47,7 @@ def evaluate(
         items = [item for group in groups for item in group]
         if not items:
             raise InputError("the result has no faces to score")
-        label_of = _labelled(items, labels)
+        label_of = _labelled(result, items, labels)
         scores = grouping_scores([[label_of[item["id"]] for item in group] for group in groups])
         scores |= wrong_ids([[item["id"] for item in group] for group in groups], label_of)
         if not is_selection:
@@ -63,9 +68,9 @@ def _table_2(
     clusters, ledger = document["clusters"], document["ledger"]
     found = [cluster["members"][0] for cluster in clusters if cluster["special"]]
     if isinstance(special, str | os.PathLike):
-        special = read_names(Path(special), _names(members))
+        special = read_names(Path(special), names_of(_named(members)))
     listed = None if special is None else set(map(plain, special))
-    hits = sum(bool(_names([member]) & (listed or set())) for member in found)
+    hits = sum(bool(names_of([face]) & (listed or set())) for face in _named(found))
     return {
         "faces_in": len(members),
         "faces_out": len(clusters),
@@ -103,25 +108,50 @@ def _document(result: Result | Document | PathLike) -> Document:
     return document
 
 
-def _names(items: list[Document]) -> set[str]:
-    return {plain(item[field]) for item in items for field in ("id", "source")}
-
-
-def _labelled(items: list[Document], labels: Mapping[str, str] | PathLike) -> dict[str, str]:
-    if labels == "folders":
-        has_folder_tracks = any(item.get("faces", 1) > 1 for item in items)
-        for source in (item["source"] for item in items):
-            # With no slash it can only be a folder's own track, and not a file or a row.
-            is_folder = has_folder_tracks and not Path(source).suffix
-            if "/" not in source and not is_folder:
-                raise InputError(f"{source} is in no folder that could name its person: give a CSV")
-        return {item["id"]: item["source"].partition("/")[0] for item in items}
-    if isinstance(labels, Mapping):
-        table = {plain(str(name)): label for name, label in labels.items()}
+def _labelled(result: object, items: list[Document], labels: Labels) -> dict[str, str]:
+    """The person of each of the result's faces or tracks, by its id."""
+    if isinstance(labels, str) and labels == FOLDERS:
+        found = _top_folders(items)
+    elif isinstance(result, Result) and not _names_its_faces(labels):
+        found = _in_input_order(result, items, labels)
+    elif _names_its_faces(labels):
+        found = labels_of(_named(items), labels)
     else:
-        table = read_labels(Path(labels), _names(items))
-    label_of = {i["id"]: table.get(plain(i["id"]), table.get(plain(i["source"]))) for i in items}
-    if missing := [name for name, label in label_of.items() if label is None]:
+        raise UsageError(
+            "a result's JSON has neither the order nor the columns of its input, so `labels` must "
+            'be "folders", a mapping from ids to people, or the path of a table that exists'
+        )
+    label_of = {item["id"]: label for item, label in zip(items, found, strict=True) if label}
+    if missing := [item["id"] for item in items if item["id"] not in label_of]:
         others = f" and {len(missing) - 1} more have" if len(missing) > 1 else " has"
         raise InputError(f"{missing[0]}{others} no label")
-    return {name: str(label) for name, label in label_of.items()}
+    return label_of
+
+
+def _names_its_faces(labels: Labels) -> bool:
+    is_file = isinstance(labels, str) and os.path.lexists(labels)
+    return is_file or isinstance(labels, Mapping | os.PathLike)
+
+
+def _in_input_order(result: Any, items: list[Document], labels: Labels) -> list[str | None]:
+    """A track is the person that most of its faces are."""
+    label_of = dict(zip(result.faces, labels_of(result.faces, labels), strict=True))
+    if result.kind == "select":
+        by_id = {face.id: label for face, label in label_of.items()}
+    else:
+        tracks = (track for person in result.people for track in person.tracks)
+        by_id = {t.id: statistics.mode(map(label_of.get, t.faces)) for t in tracks}
+    return [by_id[item["id"]] for item in items]
+
+
+def _top_folders(items: list[Document]) -> list[str | None]:
+    has_folder_tracks = any(item.get("faces", 1) > 1 for item in items)
+    for source in (item["source"] for item in items):
+        # With no slash it can only be a folder's own track, and not a file or a row.
+        if "/" not in source and not (has_folder_tracks and not Path(source).suffix):
+            raise InputError(f"{source} is in no folder that could name its person: give `labels`")
+    return [item["source"].partition("/")[0] for item in items]
+
+
+def _named(items: list[Document]) -> list[_Item]:
+    return [_Item(item["id"], item["source"]) for item in items]

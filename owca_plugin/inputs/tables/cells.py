@@ -11,9 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from owca_plugin.errors import InputError
-from owca_plugin.inputs.tables.columns import (
-    SAMPLE_ROWS,
-)
+from owca_plugin.inputs.tables.columns import SAMPLE_ROWS
 
 MAX_TABLE_BYTES = 2**30
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]

@@ -17,7 +17,7 @@ EMBEDDING_LENGTH = 16
 ID_TITLE = re.compile(r".*ids?|(.*[\W_])?(key|name|file(name)?|path|source)s?", re.I)
 NAMING_TITLE = re.compile(
     rf"{ID_TITLE.pattern}|#|unnamed: 0|index|idx|row|n[or]\.?|number|labels?|person|class|cluster"
-    "|subject",
+    "|subject|identity|target",
     re.I,
 )
 VECTOR_TITLE = re.compile(r"(.*[\W_])?(emb|embedding|vector|encoding|descriptor)s?[\W_]*\d*", re.I)

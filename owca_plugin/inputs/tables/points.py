@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
+from copy import copy
 from typing import NamedTuple
 
 import numpy as np
@@ -33,6 +34,8 @@ class Points(NamedTuple):
 
     names: list[str]
     values: Floats
+    beside: Sheet
+    """The columns that could hold labels."""
 
 
 def read_points(sheet: Sheet, vector_column: str | None, id_column: str | None) -> Points:
@@ -52,7 +55,11 @@ def read_points(sheet: Sheet, vector_column: str | None, id_column: str | None) 
         raise InputError(f"{sheet.name} has {len(names)} ids for {len(values)} vectors: {_ADVICE}")
     if sheet.lines and id_column is None and _SUMMARY.fullmatch(names[-1]):
         raise sheet.error(-1, f"{names[-1]!r} may sum up the others: delete the row, or rename it")
-    return Points([name or str(number) for number, name in enumerate(names, 1)], values)
+    others = [c for c in sheet.columns if c not in vector and c.title and c.kind != "list"]
+    # Copies, since a column of text is a view that would keep the whole file in memory.
+    beside = [Column(c.title, copy(c.cells)) for c in others if len(c.cells) == len(values)]
+    names = [name or str(number) for number, name in enumerate(names, 1)]
+    return Points(names, values, Sheet(sheet.name, beside))
 
 
 def _vector(sheet: Sheet, columns: list[Column]) -> list[Column]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,17 @@ from owca_plugin.face import Face, digest
 from owca_plugin.inputs.sources import Source
 from owca_plugin.inputs.tables.formats import open_sheet
 from owca_plugin.inputs.tables.points import read_points
+from owca_plugin.inputs.tables.sheets import Sheet
 from owca_plugin.plugins.contracts import Embedder, Provider
+
+
+@dataclass(frozen=True, slots=True, eq=False, kw_only=True)
+class RowFace(Face):
+    """A row of a table that has other columns than the vector's, such as one of labels."""
+
+    beside: Sheet = field(repr=False)
+    """Those other columns, which all the table's rows share."""
+    index: int = field(repr=False)
 
 
 def faces_of_table(
@@ -21,7 +32,7 @@ def faces_of_table(
     id_column: str | None,
 ) -> list[Face]:
     sheet = open_sheet(source.content, source.name)
-    ids, values = read_points(sheet, vector_column, id_column)
+    ids, values, beside = read_points(sheet, vector_column, id_column)
     if values.dtype.kind != "f":
         values = values.astype(float)
     # Row sums find both faults without a mask as large as the table.
@@ -30,7 +41,13 @@ def faces_of_table(
         raise sheet.error(int(finite.argmin()), "it has a NaN, infinite or missing value")
     if _needs_directions(provider) and not squares.all():
         raise sheet.error(int(squares.argmin()), "it is a zero vector, which has no cosine")
-    return [Face(id, digest(row.data), id, row) for id, row in zip(ids, values, strict=True)]
+    rows = zip(ids, values, strict=True)
+    if not beside.columns:
+        return [Face(id, digest(row.data), id, row) for id, row in rows]
+    return [
+        RowFace(id, digest(row.data), id, row, beside=beside, index=index)
+        for index, (id, row) in enumerate(rows)
+    ]
 
 
 def face_of_row(name: str, row: Any, provider: Provider) -> Face:
