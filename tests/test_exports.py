@@ -197,6 +197,25 @@ def test_nothing_but_our_own_output_is_overwritten(owca, album, tmp_path):
     assert {path: path.read_bytes() for path in files} == files
 
 
+def test_a_table_is_replaced_only_while_it_is_as_we_wrote_it(owca, album, tmp_path):
+    path, checksum = tmp_path / "faces.csv", tmp_path / ".faces.csv.owca-checksum"
+    command = ("group", album, "--provider", "toy", "--csv", path)
+    assert owca(*command).status == 0
+    toys.photo(9).save(album / "new.png")
+    assert (owca(*command).status, len(pd.read_csv(path))) == (0, 10)
+    named = path.read_bytes().replace(b",1,,", b",1,Ann,")
+    path.write_bytes(named)
+    assert "Ann" in set(pd.read_csv(path).name)
+    assert owca(*command).refused(2, "was changed after owca wrote it")
+    checksum.unlink()  # as for a copy, or a table from 0.2.0
+    assert owca(*command).refused(2, "may have been edited")
+    with pytest.raises(UsageError, match="may have been edited"):
+        write_csv(group(album, "toy"), path)
+    assert path.read_bytes() == named
+    path.unlink()
+    assert owca(*command).status == 0
+
+
 def test_one_embedding():
     calls = []
 

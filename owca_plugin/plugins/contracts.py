@@ -17,15 +17,35 @@ from owca_plugin.errors import UsageError
 from owca_plugin.face import Face, Floats, digest
 from owca_plugin.thresholds import Thresholds
 
+_YES, _NO = ("true", "yes", "on", "1"), ("false", "no", "off", "0")
+
 
 @dataclass(frozen=True)
 class Option:
-    """One `-o KEY=VALUE` setting. `parse` raises ValueError for a value that it won't take."""
+    """One `-o KEY=VALUE` setting. `parse` raises ValueError for a value that it won't take.
+
+    With `bool` as `parse`, it takes true or false, yes or no, on or off, and 1 or 0.
+    """
 
     parse: Callable[[Any], Any]
     default: Any
     help: str
     changes_answers: bool = True
+    secret: bool = False
+    """True for a key. It is kept out of labels, fingerprints and messages, and so it must not
+    change the answers."""
+
+    @property
+    def is_in_fingerprint(self) -> bool:
+        return self.changes_answers and not self.secret
+
+
+def _boolean(value: Any) -> bool:
+    """`bool` itself would take the text "false" for true."""
+    word = str(value).strip().lower()
+    if word not in (*_YES, *_NO):
+        raise ValueError("it must be true or false")
+    return word in _YES
 
 
 def positive(value: Any) -> float:
@@ -68,7 +88,7 @@ class Component(ABC):
         changed = [
             f"{key}={self.settings[key]}"
             for key, option in sorted(self.all_options().items())
-            if option.changes_answers and self.settings[key] != option.default
+            if option.is_in_fingerprint and self.settings[key] != option.default
         ]
         return " ".join([self.name, *changed])
 
@@ -78,7 +98,7 @@ class Component(ABC):
         if version is None:
             return None
         options = self.all_options()
-        settings = {k: v for k, v in self.settings.items() if options[k].changes_answers}
+        settings = {k: v for k, v in self.settings.items() if options[k].is_in_fingerprint}
         described = json.dumps([version, settings], sort_keys=True, default=str)
         return f"{self.name}-{digest(described.encode())[:16]}"
 
@@ -87,9 +107,12 @@ class Component(ABC):
         if key not in options:
             known = ", ".join(options) or "none"
             raise UsageError(f"{self.name} has no option {key!r}; its options: {known}")
+        option = options[key]
         try:
-            return options[key].parse(value)
+            return (_boolean if option.parse is bool else option.parse)(value)
         except (TypeError, ValueError) as error:
+            if option.secret:  # the parser's own words may quote the value
+                raise UsageError(f"{self.name} can't take the given {key}") from None
             raise UsageError(f"{self.name} can't take {key}={value}: {error}") from None
 
 
@@ -112,7 +135,7 @@ class Provider(Component):
     detector: str = "yunet"
     """The detector to use unless the user names one."""
     concurrency: int = 1
-    """How many calls run at once unless the user says."""
+    """The most calls that it gets at once, unless the user sets `concurrency`."""
 
     @classmethod
     def all_options(cls) -> Mapping[str, Option]:
