@@ -19,7 +19,7 @@ _SECONDS = click.FloatRange(0)
     epilog="owca serve --upstream http://localhost:8000 --confident 0.9",
 )
 @click.option(
-    "--upstream", required=True, metavar="URL", help="The address of your CompreFace server."
+    "--upstream", required=True, metavar="URL", help="Pass requests on to this CompreFace server."
 )
 @click.option(
     "--host",
@@ -43,14 +43,14 @@ _SECONDS = click.FloatRange(0)
     type=_SECONDS,
     default=60.0,
     metavar="SECONDS",
-    help="Reuse a confident name this long.",
+    help="Reuse a confident name for this long.",
 )
 @click.option(
     "--weak-ttl",
     type=_SECONDS,
     default=1.0,
     metavar="SECONDS",
-    help="Reuse any other answer this long.",
+    help="Reuse any other answer for this long.",
 )
 @click.option(
     "--min-area",
@@ -64,12 +64,13 @@ _SECONDS = click.FloatRange(0)
 @options.threshold
 @options.provider
 def serve(upstream: str, host: str, port: int, **given: Any) -> None:
-    """Answer repeated faces in front of a CompreFace server.
+    """Spare a CompreFace server the faces that it has just seen.
 
     Point Double Take, or any other CompreFace client, at this server. A face that CompreFace has
     just answered gets the same answer from memory, and every other request is passed on.
 
-    --max-calls and --monthly-calls cap the recognize requests that reach CompreFace.
+    It speaks CompreFace's API and no other, and every name comes from CompreFace. It is no proxy
+    for Face++ or Rekognition: --provider only chooses the model that spots a repeated face.
     """
     try:
         from owca_plugin.live.serve import server
@@ -77,7 +78,7 @@ def serve(upstream: str, host: str, port: int, **given: Any) -> None:
         raise missing_extra("owca serve", "serve") from None
     from owca_plugin.cli.session import open_oracle
     from owca_plugin.live.recent_answers import RecentAnswers
-    from owca_plugin.live.serve.replies import Reuse
+    from owca_plugin.live.serve.recognize import ReusePolicy
     from owca_plugin.oracle.caps import Budget
     from owca_plugin.oracle.stores.stores import Stores
 
@@ -89,11 +90,28 @@ def serve(upstream: str, host: str, port: int, **given: Any) -> None:
         upstream,
         RecentAnswers(oracle, given["threshold"], given["remember"]),
         Budget("upstream", counts, given["max_calls"], given["monthly_calls"]),
-        Reuse(**{name: given[name] for name in ("confident", "ttl", "weak_ttl", "min_area")}),
+        ReusePolicy(**{name: given[name] for name in ("confident", "ttl", "weak_ttl", "min_area")}),
         host=host,
         port=port,
         on_ready=lambda url: click.echo(f"Listening on {url}", err=True),
     )
 
+
+# Here the shared options are about CompreFace, or about the model that spots repeats.
+_OWN_HELP = {
+    "provider": "Spot repeated faces with this model. It names nobody. [default: sface, which is "
+    "local and free]",
+    "options": "Set an option of that model.",
+    "threshold": "Two faces share an answer if they are at most this far apart. Lower is stricter. "
+    "[default: the model's]",
+    "max_calls": "Send CompreFace at most this many recognize requests in this run.",
+    "monthly_calls": "Send CompreFace at most this many recognize requests in the UTC month.",
+    "detector": "Find faces with this detector. It can't be none, since replies carry boxes.",
+    "cache": "Keep the count for --monthly-calls in this folder. [env: OWCA_CACHE]",
+}
+serve.params = [each for each in serve.params if each.name != "concurrency"]
+for _option in serve.params:
+    if isinstance(_option, click.Option) and _option.name in _OWN_HELP:
+        _option.help = _OWN_HELP[_option.name]
 
 COMMANDS = (serve,)

@@ -4,19 +4,22 @@ from __future__ import annotations
 
 import inspect
 import logging
+import math
 import sys
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Set, Sized
 from concurrent.futures import Future
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Generic, TypeVar, cast
 
+import numpy as np
+
 from owca_plugin.errors import InputError, NoFace, UsageError, require_at_least
+from owca_plugin.face import digest
 from owca_plugin.forks import Lock
 from owca_plugin.inputs.origins import current_key
-from owca_plugin.live.backend_answers import copied, frozen, is_no_answer, looks_unknown
 from owca_plugin.live.recent import DEFAULT_REMEMBER, Entry, Turn
 from owca_plugin.live.recent_answers import RecentAnswers
 from owca_plugin.oracle.oracle import Oracle, ProviderLike, as_oracle
@@ -25,6 +28,49 @@ from owca_plugin.threads import in_thread
 logger = logging.getLogger(__name__)
 
 A = TypeVar("A")
+_NAME_FIELDS = (
+    *("name", "subject", "person", "identity", "label", "user", "person_id", "user_id"),
+    *("full_name", "display_name", "person_name", "user_name"),
+)
+_ERROR_FIELDS = ("error", "error_message")
+
+
+def looks_unknown(answer: Any) -> bool:
+    """Whether an answer names nobody: it is None, False, NaN, empty or the word "unknown".
+
+    A dict or object with a field such as `name` or `subject` is judged by that field alone, and a
+    tuple that starts with text by that text. Any other dict or list is unknown if any part is.
+    """
+    if isinstance(answer, np.generic | np.ndarray) and not answer.ndim:
+        answer = answer.item()
+    if isinstance(answer, str):
+        return answer.strip().lower() in ("", "unknown")
+    if isinstance(answer, Sized) and not len(answer):  # such as deepface's table of matches
+        return True
+    if isinstance(answer, Mapping):
+        return _fields_look_unknown(answer)
+    for name in _NAME_FIELDS:
+        if hasattr(answer, name):
+            return looks_unknown(getattr(answer, name))
+    if isinstance(answer, tuple) and isinstance(answer[0], str):
+        return looks_unknown(answer[0])
+    if isinstance(answer, tuple | list):
+        return any(map(looks_unknown, answer))
+    return answer is None or answer is False or (isinstance(answer, float) and math.isnan(answer))
+
+
+def _fields_look_unknown(answer: Mapping[Any, Any]) -> bool:
+    """An empty error field says that all went well, and nothing about who was found."""
+    fields = {_plain(key): value for key, value in answer.items() if key not in _ERROR_FIELDS}
+    for name in map(_plain, _NAME_FIELDS):
+        if name in fields:
+            return looks_unknown(fields[name])
+    return looks_unknown(list(fields.values()))
+
+
+def _plain(field: object) -> str:
+    """The same for `user_id`, `userId` and `UserID`."""
+    return str(field).replace("_", "").lower()
 
 
 @dataclass(frozen=True)
@@ -152,7 +198,7 @@ class Gate(Generic[A]):
         """With several faces, there is no telling which one the backend will name."""
         faces, context, position = [], None, _position(call.picture)
         try:
-            context = frozen((call.args, call.kwargs))
+            context = _frozen((call.args, call.kwargs))
             if position is not None or not hasattr(call.picture, "read"):
                 faces = self._answers.faces_in(call.picture)
         except (InputError, NoFace, OSError, TypeError):
@@ -171,13 +217,13 @@ class Gate(Generic[A]):
     def _reuse(self, entries: list[Entry]) -> Any:
         with self._lock:
             self.reused += 1
-        return copied(entries[0].answer)
+        return _copied(entries[0].answer)
 
     def _keep(self, turn: Turn, answer: Any, call: _Call, key: str | None) -> None:
         """A camera may have written over a file or an array before the backend read it."""
-        if turn.claimed and not is_no_answer(answer) and current_key(call.picture) == key:
+        if turn.claimed and not _is_no_answer(answer) and current_key(call.picture) == key:
             seconds = self._unknown_ttl if self._is_unknown(answer) else self._ttl
-            turn.keep(0, copied(answer), seconds)
+            turn.keep(0, _copied(answer), seconds)
 
 
 def _in_an_event_loop() -> bool:
@@ -193,3 +239,34 @@ def _position(picture: Any) -> int | None:
         return int(picture.tell()) if picture.seekable() else None
     except (AttributeError, OSError, ValueError):
         return None
+
+
+def _is_no_answer(answer: Any) -> bool:
+    """A returned error, a gallery's undecided match, or an iterator, which one caller uses up."""
+    if isinstance(answer, Mapping):
+        is_compreface_error = {"message", "code"} <= answer.keys()
+        return is_compreface_error or any(answer.get(key) for key in _ERROR_FIELDS)
+    status = getattr(answer, "status_code", None)
+    is_error = isinstance(answer, BaseException) or (isinstance(status, int) and status >= 400)
+    return is_error or isinstance(answer, Iterator) or getattr(answer, "undecided", None) is True
+
+
+def _copied(answer: Any) -> Any:
+    """So that a caller who edits a dict or list doesn't edit the next caller's."""
+    if type(answer) is dict:
+        return {key: _copied(item) for key, item in answer.items()}
+    return type(answer)(map(_copied, answer)) if type(answer) in (list, tuple) else answer
+
+
+def _frozen(value: Any) -> Any:
+    """A key that later changes to the value can't alter. TypeError if there can be none."""
+    if isinstance(value, Mapping):
+        return frozenset((key, _frozen(item)) for key, item in value.items())
+    if isinstance(value, list | tuple):
+        return type(value), tuple(map(_frozen, value))
+    if isinstance(value, Set):
+        return type(value), frozenset(value)
+    if isinstance(value, np.ndarray):
+        return value.shape, value.dtype, digest(value.tobytes())
+    hash(value)
+    return type(value), value

@@ -9,7 +9,7 @@ from typing import Self
 
 from aiohttp import web
 
-from owca_plugin.live.serve.refusals import BAD_ARGUMENT, Busy, Refusal
+from owca_plugin.live.serve.errors import BAD_ARGUMENT, Busy, Refusal
 
 _MB = 1_000_000
 _MOST_BYTES = 20 * _MB
@@ -32,7 +32,7 @@ _QUEUE_SECONDS = 120
 _LONGEST_QUEUE = 300
 
 
-class Room:
+class MemoryPool:
     """A number of bytes that bodies share."""
 
     def __init__(self, capacity: int) -> None:
@@ -76,13 +76,13 @@ class Room:
             del self._shares[body]
 
 
-class Rooms:
+class MemoryPools:
     """All the memory for bodies, divided so that no kind of request can crowd out the others."""
 
     def __init__(self) -> None:
-        self.pictures = Room(260 * _MB)
-        self.large = Room(160 * _MB)
-        self.parked = Room(210 * _MB)
+        self.pictures = MemoryPool(260 * _MB)
+        self.large = MemoryPool(160 * _MB)
+        self.waiting = MemoryPool(210 * _MB)
         """The part of `pictures` that may wait for the upstream. The rest keeps moving, so that
         remembered faces are answered however long the upstream takes."""
 
@@ -90,19 +90,19 @@ class Rooms:
 class Body:
     """One request's body. Use it in a `with`, which gives its memory back."""
 
-    def __init__(self, rooms: Rooms) -> None:
+    def __init__(self, pools: MemoryPools) -> None:
         self.size = 0
         self._pieces: list[bytearray] = []  # one growing buffer would fragment the heap
-        self._rooms = rooms
-        self._room: Room | None = None
+        self._pools = pools
+        self._pool: MemoryPool | None = None
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *error: object) -> None:
         self._pieces.clear()  # an error's traceback may keep this object alive
-        for room in (self._rooms.pictures, self._rooms.large, self._rooms.parked):
-            room.leave(self)
+        for pool in (self._pools.pictures, self._pools.large, self._pools.waiting):
+            pool.leave(self)
 
     @property
     def is_large(self) -> bool:
@@ -119,13 +119,13 @@ class Body:
             if self.size > allowed:
                 allowed = await self._find_room(length)
                 due = time.monotonic() + _GRACE_SECONDS
-        if self._room:
-            self._room.take(self, self.size)
+        if self._pool:
+            self._pool.take(self, self.size)
 
-    def park(self, faces: int = 0) -> None:
+    def reserve_for_wait(self, faces: int = 0) -> None:
         """Call this before a wait that may be long. It raises `Busy` if too much is waiting."""
-        if self._room is not self._rooms.large:
-            self._rooms.parked.take(self, self.size + max(1, faces) * _FACE_BYTES)
+        if self._pool is not self._pools.large:
+            self._pools.waiting.take(self, self.size + max(1, faces) * _FACE_BYTES)
 
     def whole(self) -> bytes:
         return b"".join(self._pieces)
@@ -145,16 +145,16 @@ class Body:
 
     async def _find_room(self, length: int | None) -> int:
         """Room for all the rest at once: bodies that each held a part could block one another."""
-        rooms = self._rooms
+        pools = self._pools
         size = length or (_MOST_BYTES if self.size > _LIKELY_PICTURE else _LIKELY_PICTURE)
-        room = rooms.pictures if size <= _LARGEST_PICTURE else rooms.large
-        if self._room:  # it has outgrown its share of `pictures`, and holds that meanwhile
-            self.park()
-        await room.wait_for(self, size)
-        if self._room:
-            rooms.pictures.leave(self)
-            rooms.parked.leave(self)
-        self._room = room
+        pool = pools.pictures if size <= _LARGEST_PICTURE else pools.large
+        if self._pool:  # it has outgrown its share of `pictures`, and holds that meanwhile
+            self.reserve_for_wait()
+        await pool.wait_for(self, size)
+        if self._pool:
+            pools.pictures.leave(self)
+            pools.waiting.leave(self)
+        self._pool = pool
         return size
 
     async def _next_piece(self, request: web.Request, due: float) -> bytes:
@@ -164,7 +164,7 @@ class Body:
                     piece = await request.content.readany()
             except TimeoutError:
                 piece = None
-            is_in_the_way = self._room and self._room.queue and time.monotonic() > due
+            is_in_the_way = self._pool and self._pool.queue and time.monotonic() > due
             if is_in_the_way and not request.content.is_eof():
                 break
             if piece is not None:

@@ -1,24 +1,31 @@
-"""Answers each request, from memory or from the upstream."""
+"""Answers each request, from memory or from the upstream, and counts what it did for Prometheus."""
 
 from __future__ import annotations
 
 import asyncio
 import logging
 import re
+from collections.abc import Sized
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 
+import prometheus_client as prometheus
 from aiohttp import web
 
 from owca_plugin.errors import BudgetSpent, StoreError
 from owca_plugin.inputs.pipeline import core_count
 from owca_plugin.live.recent_answers import RecentAnswers
-from owca_plugin.live.serve.bodies import Body, Rooms
-from owca_plugin.live.serve.metrics import Metrics
-from owca_plugin.live.serve.questions import Heavy, Question, read_question
-from owca_plugin.live.serve.refusals import Busy, Refusal
-from owca_plugin.live.serve.replies import Reuse, keep_answers, reused_reply
+from owca_plugin.live.serve.bodies import Body, MemoryPools
+from owca_plugin.live.serve.errors import Busy, Refusal
+from owca_plugin.live.serve.recognize import (
+    HeavyPicture,
+    RecognizeRequest,
+    ReusePolicy,
+    keep_answers,
+    read_recognize,
+    reused_reply,
+)
 from owca_plugin.live.serve.upstream import Unreachable, Upstream
 from owca_plugin.oracle.caps import Budget
 from owca_plugin.threads import in_thread
@@ -35,18 +42,18 @@ class Proxy:
     """Whatever may block runs in a thread, so that the event loop is always free to answer."""
 
     def __init__(
-        self, upstream: Upstream, recent: RecentAnswers, budget: Budget, reuse: Reuse
+        self, upstream: Upstream, recent: RecentAnswers, budget: Budget, reuse: ReusePolicy
     ) -> None:
         self.metrics = Metrics(recent)
         self._upstream, self._recent, self._budget, self._reuse = upstream, recent, budget, reuse
-        self._rooms = Rooms()
+        self._pools = MemoryPools()
         self._readers = ThreadPoolExecutor(min(core_count(), _MOST_READERS), "owca-reader")
         # Heavy pictures take turns here, where no camera frame waits behind them.
         self._heavy_reader = ThreadPoolExecutor(1, "owca-heavy-reader")
 
     async def answer(self, request: web.Request) -> web.Response:
         try:
-            with Body(self._rooms) as body:
+            with Body(self._pools) as body:
                 await body.read(request)
                 if request.method != "POST" or not _RECOGNIZE.fullmatch(request.path):
                     return await self._pass_through(request, body)
@@ -62,7 +69,7 @@ class Proxy:
         only_reads = request.method in ("GET", "HEAD", "OPTIONS") or (
             request.method == "POST" and _ONLY_READS.fullmatch(request.path)
         )
-        body.park()
+        body.reserve_for_wait()
         async with self._upstream.slot(request):
             try:
                 return await self._upstream.forward(request, body)
@@ -71,33 +78,33 @@ class Proxy:
                     self._recent.forget()
 
     async def _recognize(self, request: web.Request, body: Body) -> web.Response:
-        if not (question := await self._question(request, body)):
-            body.park()
+        if not (asked := await self._parsed(request, body)):
+            body.reserve_for_wait()
             return await self._ask(request, body)
-        with await in_thread(partial(self._recent.turn, question.faces, question.context)) as turn:
+        with await in_thread(partial(self._recent.turn, asked.faces, asked.context)) as turn:
             if turn.must_wait:
-                body.park(len(question.faces))
+                body.reserve_for_wait(len(asked.faces))
             if entries := await turn.areusable():
-                if not (outgrown := self._reuse.outgrown(entries, question)):
+                if not (outgrown := self._reuse.outgrown(entries, asked)):
                     self.metrics.reused.inc()
-                    return web.json_response(reused_reply(entries, question))
+                    return web.json_response(reused_reply(entries, asked))
                 turn.replace(outgrown)
-            body.park(len(question.faces))
+            body.reserve_for_wait(len(asked.faces))
             response = await self._ask(request, body)
             if response.status == 200 and isinstance(response.body, bytes):
                 with suppress(KeyError, TypeError, ValueError):  # not the shape that we know
-                    keep_answers(turn, question, response.body, self._reuse)
+                    keep_answers(turn, asked, response.body, self._reuse)
             return response
 
-    async def _question(self, request: web.Request, body: Body) -> Question | None:
-        def read(*, heavy: bool) -> Question | None:
-            return read_question(request, body.whole(), self._recent.faces_in, heavy=heavy)
+    async def _parsed(self, request: web.Request, body: Body) -> RecognizeRequest | None:
+        def read(*, heavy: bool) -> RecognizeRequest | None:
+            return read_recognize(request, body.whole(), self._recent.faces_in, heavy=heavy)
 
         if body.is_large:
             return None
         run = asyncio.get_running_loop().run_in_executor
         try:
-            with suppress(Heavy):
+            with suppress(HeavyPicture):
                 return await run(self._readers, partial(read, heavy=False))
             return await run(self._heavy_reader, partial(read, heavy=True))
         except Exception as error:  # whatever we can't process, the backend may
@@ -123,3 +130,34 @@ class Proxy:
             raise
         self.metrics.failures.inc(response.status >= 500)
         return response
+
+
+class Metrics:
+    """The counters behind `/metrics`."""
+
+    def __init__(self, remembered: Sized) -> None:
+        self._registry = registry = prometheus.CollectorRegistry()
+        prometheus.ProcessCollector(registry=registry)
+        outcomes = prometheus.Counter(
+            "owca_recognize", "Recognize requests, by outcome", ["outcome"], registry=registry
+        )
+        self.reused = outcomes.labels("reused")
+        self.forwarded = outcomes.labels("forwarded")
+        self.refused = outcomes.labels("refused")
+        self.failures = prometheus.Counter(
+            "owca_upstream_failures",
+            "Recognize requests that the upstream failed",
+            registry=registry,
+        )
+        self.busy = prometheus.Counter(
+            "owca_busy", "Requests turned away because too many were waiting", registry=registry
+        )
+        self.seconds = prometheus.Histogram(
+            "owca_recognize_seconds", "Time to answer a recognize request", registry=registry
+        )
+        held = prometheus.Gauge("owca_remembered", "Answers held", registry=registry)
+        held.set_function(lambda: len(remembered))
+
+    async def report(self, request: web.Request) -> web.Response:
+        headers = {"Content-Type": prometheus.CONTENT_TYPE_LATEST}
+        return web.Response(body=prometheus.generate_latest(self._registry), headers=headers)

@@ -16,9 +16,9 @@ from aiohttp.typedefs import Handler
 
 from owca_plugin.errors import OwcaError
 from owca_plugin.live.recent_answers import RecentAnswers
+from owca_plugin.live.serve.errors import Refusal
 from owca_plugin.live.serve.proxy import Proxy
-from owca_plugin.live.serve.refusals import Refusal
-from owca_plugin.live.serve.replies import Reuse
+from owca_plugin.live.serve.recognize import ReusePolicy
 from owca_plugin.live.serve.upstream import ANSWER_SECONDS, Upstream, base_url
 from owca_plugin.oracle.caps import Budget
 
@@ -36,7 +36,7 @@ def serve(
     upstream: str,
     recent: RecentAnswers,
     budget: Budget,
-    reuse: Reuse,
+    reuse: ReusePolicy,
     *,
     host: str,
     port: int,

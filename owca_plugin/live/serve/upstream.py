@@ -13,7 +13,7 @@ from yarl import URL
 
 from owca_plugin.errors import UsageError
 from owca_plugin.live.serve.bodies import Body
-from owca_plugin.live.serve.refusals import Refusal
+from owca_plugin.live.serve.errors import Refusal
 
 ANSWER_SECONDS = 60
 _CONNECT_SECONDS = 5
