@@ -17,6 +17,8 @@ MARKER = ".owca-person.json"
 LONGEST_NAME = 255
 """Bytes, on nearly every file system."""
 
+NUMBERED = re.compile(r"person-([0-9]{1,9})")
+
 _NOT_PEOPLE = (UNSORTED, "train")  # Frigate keeps its recent attempts in `train`
 
 
@@ -37,6 +39,11 @@ def is_person_name(name: str) -> bool:
     """Whether a subfolder with this name could be made, and would be a person."""
     is_one_name = re.fullmatch(r"[^./\0][^/\0]*", name) and len(os.fsencode(name)) <= LONGEST_NAME
     return bool(is_one_name) and not is_clutter(name) and name.casefold() not in _NOT_PEOPLE
+
+
+def is_unnamed(name: str) -> bool:
+    """Whether this is the number that owca gave a folder, such as `person-002`, and no name."""
+    return bool(NUMBERED.fullmatch(name))
 
 
 def marker_of(folder: Path) -> str | None:
