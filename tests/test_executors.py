@@ -5,12 +5,15 @@ import multiprocessing
 import os
 import subprocess
 import sys
-from concurrent.futures import ProcessPoolExecutor
+import time
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import ExitStack
 
 import distributed
+import pytest
 
-from owca_plugin import Oracle, select
+import toys
+from owca_plugin import Oracle, load_faces, select
 from support import OWCA, wait_until
 
 
@@ -48,3 +51,41 @@ def test_a_dask_cluster_that_loses_a_worker(data, owca, tmp_path):
         victim.kill()
         assert run.poll() is None
         assert json.loads(run.communicate()[0])["clusters"] == owca(*job).json["clusters"]
+
+
+class Counted:
+    """Notes the most calls that ever ran at once."""
+
+    def __init__(self, concurrency):
+        super().__init__()
+        self.concurrency, self.running, self.most = concurrency, [], 0
+
+    def counting(self, work, argument):
+        self.running.append(None)
+        time.sleep(0.01)
+        self.most = max(self.most, len(self.running))
+        self.running.pop()
+        return work(argument)
+
+
+class CountedDetector(Counted, toys.ToyDetector):
+    def detect(self, picture):
+        return self.counting(super().detect, picture)
+
+
+class CountedProvider(Counted, toys.ToyProvider):
+    def embed(self, face):
+        return self.counting(super().embed, face)
+
+
+@pytest.mark.parametrize(("detections", "embeddings"), [(1, 1), (3, 1), (3, 2)])
+def test_a_part_is_called_as_often_at_once_as_it_declares(tmp_path, detections, embeddings):
+    detector, provider = CountedDetector(detections), CountedProvider(embeddings)
+    album = toys.album(tmp_path, people=2)
+
+    def read(_):
+        return load_faces(album, Oracle(provider, detector=detector, cache=False), workers=4)
+
+    with ThreadPoolExecutor(2) as threads:
+        assert [len(faces) for faces in threads.map(read, range(2))] == [20, 20]
+    assert (detector.most, provider.most) == (detections, embeddings)

@@ -2,6 +2,7 @@
 
 import io
 import json
+import pickle
 import struct
 import subprocess
 import sys
@@ -16,6 +17,7 @@ import toys
 from films import film
 from owca_plugin import Oracle, group, load_faces, select
 from owca_plugin.face import digest
+from owca_plugin.inputs.origins import holding_pixels
 from owca_plugin.inputs.pictures import limits
 from support import blank, central, collage, encoded, peak_megabytes, put, visible
 
@@ -380,3 +382,15 @@ def test_a_video_whose_tags_are_not_utf_8(portraits, tmp_path):
     video = film(tmp_path / "old.mp4", [Image.open(portraits[0][0])] * 2)
     video.write_bytes(video.read_bytes().replace(b"VideoHandler", b"Vid\xe9oHandler"))
     assert len(load_faces(video)) == 2
+
+
+@pytest.mark.parametrize("detector", [None, "none"])
+def test_a_face_that_holds_its_pixels_gives_the_same_ones_without_its_file(tmp_path, detector):
+    scene = toys.scene((toys.face(1, side=280), (900, 100)), size=(1300, 700))
+    (face,) = load_faces(put(tmp_path / "1.jpg", encoded(scene)), Oracle("toy", detector=detector))
+    before, held = face.cutout(), holding_pixels(face)
+    (tmp_path / "1.jpg").unlink()
+    assert held.key == face.key
+    assert np.array_equal(held.cutout().portrait(), before.portrait())
+    assert np.array_equal(held.cutout().aligned(), before.aligned())
+    assert len(pickle.dumps(held)) < 200_000

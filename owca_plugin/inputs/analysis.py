@@ -11,6 +11,7 @@ from owca_plugin.errors import InputError
 from owca_plugin.face import Box, Embedding, Face, Landmarks
 from owca_plugin.inputs.origins import byte_size, picture_of
 from owca_plugin.plugins.answers import blaming, checked_embedding
+from owca_plugin.plugins.concurrency import THREAD_SAFE, call_slot
 from owca_plugin.plugins.contracts import Embedder
 from owca_plugin.plugins.detection import Detection, Detector
 
@@ -77,6 +78,7 @@ class WholePicture(Detector):
     """No detector: each picture is one face."""
 
     name = "none"
+    concurrency = THREAD_SAFE
 
     def detect(self, picture: Picture) -> list[Detection]:
         picture.reduced(picture.working_factor)  # so that a damaged file shows before any call
@@ -108,10 +110,10 @@ class Analyst:
             spot = spot._replace(sharpness=round(sharpness(cutout.aligned()), 4))
         face = Face(name, "", name, None, spot.box, spot.landmarks, origin=cutout)
         findings.spots.append(spot)
-        findings.embeddings.append([checked_embedding(e, face) for e in self.embedders])
+        findings.embeddings.append([_embed(embedder, face) for embedder in self.embedders])
 
     def detect(self, picture: Picture) -> list[Spot]:
-        with blaming(self.detector):
+        with call_slot(self.detector), blaming(self.detector):
             spots = [self._spot(found, *picture.size) for found in self.detector.detect(picture)]
         by_box = {spot.box: spot for spot in spots if area(spot.box)}
         return [by_box[box] for box in sorted(by_box)]
@@ -127,6 +129,11 @@ class Analyst:
         points = landmarks_within(detection.box) if points is None else points
         # Rounded before use, so that a stored spot gives the very same crop.
         return Spot(box, tuple(round(float(value), 2) for value in points), 0.0)
+
+
+def _embed(embedder: Embedder, face: Face) -> Embedding:
+    with call_slot(embedder):
+        return checked_embedding(embedder, face)
 
 
 def cut_out(picture: Picture, spot: Spot) -> Cutout:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,7 +17,7 @@ from owca_plugin.inputs.pictures.limits import MAX_FILE_BYTES
 from owca_plugin.inputs.video.samples import Moment, VideoFile
 
 if TYPE_CHECKING:
-    from owca_plugin.inputs.pictures.cutout import Cutout
+    from owca_plugin.inputs.pictures.cutout import Cutout, PackedCutout
     from owca_plugin.inputs.pictures.picture import Picture
 
 _SMALL_PICTURE_BYTES = 200_000
@@ -83,6 +83,25 @@ def as_cutouts(origin: InMemory, faces: list[Face]) -> list[Face]:
     return picture_of(origin.picture).use(cut_out)
 
 
+def holding_pixels(face: Face) -> Face:
+    """The same face, which gives a provider the same pixels after its file has gone or changed.
+
+    It costs one decode. A face whose file has gone already is returned as it is.
+    """
+    from owca_plugin.inputs.pictures.cutout import Cutout, PackedCutout
+
+    origin = face.origin
+    if isinstance(origin, Cutout):
+        return replace(face, origin=PackedCutout(origin))
+    if not isinstance(origin, PhotoFile | Page | VideoFrame) or origin.held:
+        return face
+    try:
+        held = PackedCutout(origin.cutout(face.landmarks))
+    except InputError:
+        return face
+    return replace(face, origin=replace(origin, held=held))
+
+
 def byte_size(content: Any) -> int:
     return len(content) if isinstance(content, bytes) else int(content.nbytes)
 
@@ -94,10 +113,12 @@ def picture_of(content: Any, *, is_frame: bool = False) -> Picture:
     return Picture(image, is_frame=is_frame)
 
 
+@dataclass(frozen=True, slots=True)
 class PictureOrigin:
     """A whole picture, from which a face is cut out each time that its pixels are needed."""
 
-    __slots__ = ()
+    held: PackedCutout | None = field(default=None, kw_only=True, compare=False, repr=False)
+    """The pixels of the one face that has this origin, if they are to outlast the file."""
 
     def content(self) -> Any:
         raise NotImplementedError
@@ -105,6 +126,8 @@ class PictureOrigin:
     def cutout(self, landmarks: Landmarks | None) -> Cutout:
         from owca_plugin.inputs.pictures.cutout import Cutout
 
+        if self.held:
+            return self.held.cutout(landmarks)
         return picture_of(self.content()).use(lambda picture: Cutout(picture, landmarks))
 
 

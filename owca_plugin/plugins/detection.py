@@ -26,6 +26,9 @@ class Detection:
 class Detector(Component):
     """Finds the faces in a picture. Subclass it, and register the class through a plugin."""
 
+    concurrency: int = 1
+    """How many calls of `detect` may run at once. Raise it if they share no state."""
+
     @abstractmethod
     def detect(self, picture: Picture) -> list[Detection]:
-        """Every face in the picture. Called from several threads at once."""
+        """Every face in the picture."""

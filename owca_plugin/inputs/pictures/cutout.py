@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import math
 from collections.abc import Sequence
 
@@ -69,6 +70,21 @@ class Cutout:
         zoom_out = np.array([[1 / zoom, 0, -MARGIN], [0, 1 / zoom, -MARGIN], [0, 0, 1]])
         side = zoom * (SIDE + 2 * MARGIN)
         return warp(self._patch, self._view @ zoom_out, (side, side))
+
+
+class PackedCutout:
+    """A cutout that is kept for long, and so is compressed without loss."""
+
+    def __init__(self, cutout: Cutout) -> None:
+        file = io.BytesIO()
+        cutout._patch.save(file, "PNG", compress_level=1, icc_profile=None)
+        self._png, self._view = file.getvalue(), cutout._view
+
+    def cutout(self, landmarks: Landmarks | None) -> Cutout:
+        cutout = Cutout.__new__(Cutout)
+        cutout._patch = Image.open(io.BytesIO(self._png), formats=["PNG"])
+        cutout._view, cutout._aligned = self._view, None
+        return cutout
 
 
 def landmarks_within(box: Sequence[float]) -> Landmarks:

@@ -16,6 +16,7 @@ from owca_plugin import NotReady, Option
 from owca_plugin.face import Floats
 from owca_plugin.files import write_atomically
 from owca_plugin.forks import Lock, PerProcess
+from owca_plugin.plugins.concurrency import THREAD_SAFE
 from owca_plugin.plugins.contracts import Component
 from owca_providers.local.runtime import runtime
 from owca_providers.local.weights import Weights, file_hash
@@ -51,6 +52,7 @@ class Network(Component):
     """A component that runs one model. The model loads on first use, once in each process."""
 
     weights: ClassVar[Weights]
+    concurrency = THREAD_SAFE
     any_size: ClassVar[bool] = False
     _model: _Model | None = None
     options: ClassVar[Mapping[str, Option]] = {
