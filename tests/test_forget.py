@@ -127,3 +127,18 @@ def test_the_pages_of_a_tiff_lead_back_to_it(owca, cache, tmp_path):
     before = embeddings(cache)
     assert str(scan) in owca("forget", tmp_path / "people/person-001", "--yes").out
     assert (len(before), len(left_in(cache, before))) == (3, 1)
+
+
+@pytest.mark.parametrize("gallery", ["photos/people", "people"])
+def test_the_originals_are_not_a_person(owca, cache, tmp_path, gallery):
+    photos = (toys.album(tmp_path / "in", people=1, each=2) / "s1").rename(tmp_path / "photos")
+    owca("group", photos, "--provider", "toy", "--copy-to", tmp_path / gallery)
+    before = visible(tmp_path)
+    assert owca("forget", photos, "--yes").refused(2, "not a person")
+    assert visible(tmp_path) == before
+
+
+def test_what_is_no_picture_stays(owca, people):
+    put(people / "Ann/papers/will.pdf", b"%PDF-1.7")
+    assert "will.pdf" in owca("forget", people / "Ann", "--yes").out
+    assert [path.name for path in (people / "Ann").rglob("*")] == ["papers", "will.pdf"]

@@ -26,6 +26,7 @@ def forget(folder: Path, yes: bool, cache: Path | None) -> None:
     only_copies = set(plan.only_copies)
     files = [f"{path}{' (no other copy is known)' * (path in only_copies)}" for path in plan.files]
     _say_list("To be deleted", files)
+    _say_list("In that folder, but no pictures, so they stay", plan.left)
     _say_list("Originals that still show them, and stay", plan.originals)
     _say_list("Other copies that still show them, and stay", plan.copies)
     if not (yes or _agrees(f"Forget {printable(plan.folder.name)}?")):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-import shutil
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,7 +14,7 @@ from owca_plugin.gallery.folder.index import REMOVED, Filing, Places, centre
 from owca_plugin.gallery.folder.layout import MARKER, files_in, marker_of, person_folders
 from owca_plugin.gallery.folder.managed import ManagedFolder, hash_of
 from owca_plugin.inputs.origins import face_key
-from owca_plugin.inputs.sources import list_sources
+from owca_plugin.inputs.sources import source_within
 from owca_plugin.inputs.video.scan import stored_detections
 from owca_plugin.oracle.stores.cache import Cache
 
@@ -29,8 +29,11 @@ class Forgetting:
         self._places = places = Places(self._root)
         self._theirs = [filing for filing, name in places.places.items() if name == folder.name]
         self._hashes = {each for each, names in places.pictures.items() if folder.name in names}
-        self.files = [] if folder.is_symlink() else _everything_in(folder)
-        """What will be deleted. Of a link to a folder, only the link will."""
+        everything = [] if folder.is_symlink() else _everything_in(folder)
+        self.files = [path for path in everything if _is_picture(path)]
+        """The pictures that will be deleted. Of a link to a folder, only the link will."""
+        self.left = sorted(set(everything) - set(self.files))
+        """The other files in their folder, which stay."""
         noted = {Path(each.original): each.key for each in self._theirs if each.original}
         whole = {path for path, key in noted.items() if is_original(path, key)}
         self.originals = sorted(whole)
@@ -52,7 +55,11 @@ class Forgetting:
         if self.folder.is_symlink():
             self.folder.unlink()
         else:
-            shutil.rmtree(self.folder)
+            for path in [*self.files, *self.folder.rglob(MARKER)]:
+                path.unlink()
+            for parent, _, _ in os.walk(self.folder, topdown=False):
+                with suppress(OSError):
+                    Path(parent).rmdir()
         return erased
 
     def _find_copies(self) -> list[Path]:
@@ -101,24 +108,28 @@ def _is_embedding(key: str, answer: object, faces: set[str]) -> bool:
     return is_vector and key.partition("/")[0] in faces
 
 
+def _is_picture(path: Path) -> bool:
+    return source_within(path.parent, path).kind == "picture"
+
+
 def _check_is_person(folder: Path, root: ManagedFolder) -> None:
-    """A slip, such as naming the gallery itself, must not delete everybody."""
+    """A slip, such as naming the gallery or the originals, must delete nothing."""
     if not folder.is_dir():
         raise UsageError(f"{folder} is not a folder")
-    if folder not in person_folders(folder.parent) or ManagedFolder(folder).exists:
-        raise UsageError(f"{folder} is not a person: name one person's folder in a gallery")
+    refusal = f"{folder} is not a person: name one person's folder in a gallery"
+    holds_output = any(ManagedFolder(Path(parent)).exists for parent, _, _ in os.walk(folder))
+    if folder not in person_folders(folder.parent) or holds_output:
+        raise UsageError(refusal)
     if marker_of(folder):
         return
-    pictures = [
-        s.name
-        for s in list_sources(folder, (), keep_folders=False, tables=False)
-        if s.kind == "picture"
-    ]
+    pictures = [path.relative_to(folder) for path in files_in(folder) if _is_picture(path)]
     if not pictures:
         raise UsageError(f"{folder} holds no picture, so it is not a person's folder")
-    subfolders = {name.partition("/")[0] for name in pictures if "/" in name}
-    if len(subfolders) > 1 and not root.exists:
+    if len({path.parts[0] for path in pictures if path.parent.parts}) > 1:
         raise UsageError(
             f"{folder} looks like a whole gallery, since several of its subfolders hold pictures: "
             "name one of those. If it is one person, forget each subfolder first"
         )
+    beside = (path for path in folder.parent.iterdir() if path.is_dir())
+    if not root.exists and any(ManagedFolder(path).exists for path in beside):
+        raise UsageError(refusal)
