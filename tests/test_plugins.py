@@ -1,10 +1,13 @@
 import os
 import subprocess
 import sys
+import traceback
 import zipfile
+from typing import ClassVar
 
 import pytest
 
+from owca_plugin import Comparer, Option, Oracle, ProviderError, UsageError
 from support import run_process
 
 PLUGIN = '''
@@ -90,3 +93,32 @@ def test_providers_lists_options_thresholds_and_readiness(installed):
     assert "qps" in found["facepp"]["options"]
     assert len(listing["problems"]) == 3
     assert "FACEPP_API_KEY" in run_process("providers").out
+
+
+class Talkative(Comparer):
+    name = "talkative"
+    options: ClassVar = {
+        "mirror": Option(bool, False, "flip the pictures"),
+        "token": Option(str, None, "the key", secret=True),
+    }
+
+    def compare(self, a, b):
+        raise RuntimeError(f"401 for /compare?token={self.settings['token']}")
+
+
+def test_a_switch_is_read_as_people_write_it():
+    given = ["false", "False", "no", "off", "0", 0, False, "true", "YES", "on", "1", 1, True]
+    read = [Talkative({"mirror": value}).settings["mirror"] for value in given]
+    assert read == [False] * 7 + [True] * 6
+    with pytest.raises(UsageError, match="true or false"):
+        Talkative({"mirror": "flase"})
+
+
+def test_a_plugins_secret_option_stays_out_of_its_label_and_its_errors():
+    options = {"token": "hunter2"}
+    oracle = Oracle(Talkative, options=options, cache=False)
+    assert oracle.provider.label == "talkative"
+    assert oracle.provider.fingerprint() == Talkative().fingerprint()
+    with pytest.raises(ProviderError, match=r"token=\*\*\*") as raised:
+        oracle.compare([0], [1])
+    assert "hunter2" not in "".join(traceback.format_exception(raised.value))

@@ -5,13 +5,14 @@ import io
 import json
 import multiprocessing
 import pickle
+import traceback
 
 import numpy as np
 import pytest
 from PIL import Image, ImageCms, PngImagePlugin
 
 import toys
-from owca_plugin import NoFace, NotReady, Oracle, ProviderError, load_faces
+from owca_plugin import NoFace, NotReady, Oracle, OwcaError, ProviderError, UsageError, load_faces
 from owca_plugin.testing.server import Reply
 from support import blank, encoded
 
@@ -113,6 +114,50 @@ def test_a_used_provider_pickles_without_its_keys(server, name):
     keys = [value for variable, value in server.environment.items() if "KEY" in variable]
     assert keys
     assert not any(key.encode() in pickled for key in keys)
+
+
+KEY_OPTIONS = {
+    "FACEPP_API_KEY": "api_key",
+    "FACEPP_API_SECRET": "api_secret",
+    "COMPREFACE_API_KEY": "api_key",
+    "AWS_ACCESS_KEY_ID": "aws_access_key_id",
+    "AWS_SECRET_ACCESS_KEY": "aws_secret_access_key",
+}
+
+
+@pytest.fixture
+def keys(server, monkeypatch):
+    """The stand-in's keys as options. The environment has another account's."""
+    variables = KEY_OPTIONS.keys() & server.environment.keys()
+    for variable in variables:
+        monkeypatch.setenv(variable, "someone-elses")
+    return {KEY_OPTIONS[variable]: server.environment[variable] for variable in variables}
+
+
+def test_a_key_given_in_code_is_used_and_never_shown(name, keys, tmp_path, caplog):
+    caplog.set_level("DEBUG", "owca_plugin")
+    pair, stored = (toys.photo(1), toys.photo(1, 1)), tmp_path / "stored"
+    with Oracle(name, options=keys, cache=stored, record=stored / "recording") as oracle:
+        assert oracle.compare(*pair) < 0.12
+    provider, plain = oracle.provider, Oracle(name).provider
+    assert (provider.label, provider.fingerprint()) == (plain.label, plain.fingerprint())
+    shown = repr([oracle, provider, vars(provider), caplog.text]).encode()
+    shown += b"".join(path.read_bytes() for path in stored.rglob("*") if path.is_file())
+    assert not any(key.encode() in shown for key in keys.values())
+    worker = pickle.loads(pickle.dumps(Oracle(name, options=keys, cache=False)))
+    assert worker.compare(*pair) < 0.12
+
+
+def test_a_wrong_key_given_in_code_is_not_shown(server, name, keys):
+    for wrong in ("hunter2", "hunter2\nsecond line", "hunter2€", b"hunter2", "", None):
+        with pytest.raises(OwcaError) as raised:
+            Oracle(name, options=dict.fromkeys(keys, wrong)).compare(toys.photo(1), toys.photo(2))
+        assert "hunter2" not in "".join(traceback.format_exception(raised.value))
+
+
+def test_half_of_an_aws_key_is_refused():
+    with pytest.raises(UsageError, match="needs both"):
+        Oracle("rekognition", options={"aws_secret_access_key": "half"})
 
 
 def test_a_plain_function_pickles_as_a_provider():

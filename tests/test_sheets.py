@@ -2,6 +2,7 @@
 
 import os
 
+import numpy as np
 import pytest
 
 import toys
@@ -72,6 +73,25 @@ def test_a_whole_picture_is_scored_only_if_its_face_is_large_on_the_tile(provide
     whole = load_faces([toys.photo(1, 1), far_off, blank()], Oracle("pixels", detector="none"))
     near, small, faceless = provider.compare_many(faces[0], whole)
     assert (near < 0.12, small, faceless) == (True, None, None)
+
+
+@pytest.mark.parametrize("is_clipped", [False, True])
+@pytest.mark.parametrize("tiles", [3, 10, 20])
+@pytest.mark.parametrize("shift", [(0.8, 0), (-0.8, 0), (0, 1), (0, -0.9), (1, 1)])
+@pytest.mark.parametrize("name", ["rekognition"])
+def test_shifted_boxes_give_no_score_to_a_neighbour(provider, faces, shift, tiles, is_clipped):
+    def shifted(box):
+        left, top = box.left + shift[0] / 5, box.top + shift[1] / 4
+        edges = left, top, left + box.width, top + box.height
+        left, top, right, bottom = np.clip(edges, 0, 1) if is_clipped else edges
+        return box._replace(left=left, top=top, width=right - left, height=bottom - top)
+
+    def score(*pictures, is_sheet, honest=provider.score):
+        scores = honest(*pictures, is_sheet=is_sheet)
+        return scores._replace(targets=list(map(shifted, scores.targets)))
+
+    provider.score = score
+    assert provider.compare_many(faces[0], faces[1 : 1 + tiles]) == [None] * tiles
 
 
 def test_the_sheets_size_changes_no_stored_answer(server, name):

@@ -64,4 +64,6 @@ def blaming(component: Component) -> Iterator[None]:
     except OwcaError:
         raise
     except Exception as error:
-        raise ProviderError(f"{component.name} failed: {type(error).__name__}: {error}") from error
+        words = component.redacted(str(error))
+        cause = error if words == str(error) else None  # a traceback would show the key again
+        raise ProviderError(f"{component.name} failed: {type(error).__name__}: {words}") from cause

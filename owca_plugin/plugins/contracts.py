@@ -40,6 +40,13 @@ class Option:
         return self.changes_answers and not self.secret
 
 
+class Secret(str):
+    """Text that a debugger, a traceback's variables or a printed dict doesn't show."""
+
+    def __repr__(self) -> str:
+        return "'***'"
+
+
 def _boolean(value: Any) -> bool:
     """`bool` itself would take the text "false" for true."""
     word = str(value).strip().lower()
@@ -102,6 +109,15 @@ class Component(ABC):
         described = json.dumps([version, settings], sort_keys=True, default=str)
         return f"{self.name}-{digest(described.encode())[:16]}"
 
+    def redacted(self, text: str) -> str:
+        """The text without any of this component's keys."""
+        for secret in sorted(filter(None, self._secrets()), key=len, reverse=True):
+            text = text.replace(secret, "***")
+        return text
+
+    def _secrets(self) -> list[str]:
+        return [value for value in self.settings.values() if isinstance(value, Secret)]
+
     def _parse(self, key: str, value: Any) -> Any:
         options = self.all_options()
         if key not in options:
@@ -109,11 +125,14 @@ class Component(ABC):
             raise UsageError(f"{self.name} has no option {key!r}; its options: {known}")
         option = options[key]
         try:
-            return (_boolean if option.parse is bool else option.parse)(value)
+            parsed = (_boolean if option.parse is bool else option.parse)(value)
         except (TypeError, ValueError) as error:
             if option.secret:  # the parser's own words may quote the value
-                raise UsageError(f"{self.name} can't take the given {key}") from None
+                raise UsageError(
+                    f"{self.name} can't take this {key}: it is empty or malformed"
+                ) from None
             raise UsageError(f"{self.name} can't take {key}={value}: {error}") from None
+        return Secret(parsed) if option.secret and isinstance(parsed, str) else parsed
 
 
 _PAID_OPTIONS = {

@@ -183,7 +183,7 @@ def _records(arrays: Mapping[str, Any], prefix: str) -> Iterable[dict[str, Any]]
 
 
 def _track(path: Path, notes: dict[str, Any], faces: list[Face]) -> Track:
-    track = Track(faces=faces, **notes)
+    track = Track(faces=faces, **{name: notes[name] for name in _TRACK_FIELDS})
     track.seen_with = tuple((str(path), mark) for mark in notes["scenes"])
     track.sightings = [
         Face(id, "", track.source, box=box and tuple(box), time=time, poor=poor)

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, ClassVar
 
-from owca_plugin import NoFace, ProviderError, Thresholds, TryAgain
-from owca_providers.remote.service import HttpService
+from owca_plugin import NoFace, Option, ProviderError, Thresholds, TryAgain
+from owca_providers.remote.service import HttpService, key_option
 from owca_providers.remote.sheets import Found, Scores, SheetService
 from owca_providers.remote.upload import Limits, Upload
 
@@ -19,7 +20,11 @@ class CompreFace(HttpService, SheetService):
 
     name = "compreface"
     url_variable, default_url = "COMPREFACE_URL", "http://localhost:8000"
-    secret_variables = ("COMPREFACE_API_KEY",)
+    key_variables: ClassVar = {"api_key": "COMPREFACE_API_KEY"}
+    options: ClassVar[Mapping[str, Option]] = {
+        **SheetService.options,
+        "api_key": key_option("in place of COMPREFACE_API_KEY"),
+    }
     limits = Limits(shortest_side=1, longest_side=4096, most_bytes=2_400_000)
     # On its published curves, a similarity of 0.995 is the cosine of the local models' `duplicate`.
     # Its users report strangers at up to 0.98.
@@ -31,7 +36,7 @@ class CompreFace(HttpService, SheetService):
             "/api/v1/verification/verify",
             # One limit serves both pictures: 1 takes the largest face of each, and 0 takes all.
             params={"limit": 0 if is_sheet else 1, "status": "true"},
-            headers={"x-api-key": self.secrets["COMPREFACE_API_KEY"]},
+            headers={"x-api-key": self.keys["api_key"]},
             files={"source_image": source.file, "target_image": target.file},
         )
         if status != 200:
@@ -53,8 +58,8 @@ class CompreFace(HttpService, SheetService):
             return NoFace()
         if (status, code) == (400, 0):
             return TryAgain("compreface had an unhandled fault")
-        advice = ": COMPREFACE_API_KEY must be a verification service's key"
-        message = f"compreface answered {self.redacted(reply.get('message'))}"
+        advice = ": COMPREFACE_API_KEY or api_key must be a verification service's key"
+        message = f"compreface answered {self.quoted(reply.get('message'))}"
         return ProviderError(message + advice if code in _BAD_KEY else message)
 
 

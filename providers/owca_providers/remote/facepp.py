@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from cachetools import TTLCache
 
-from owca_plugin import Face, NoFace, ProviderError, Thresholds, Throttled, TryAgain
+from owca_plugin import Face, NoFace, Option, ProviderError, Thresholds, Throttled, TryAgain
 from owca_plugin.errors import Refused
 from owca_plugin.forks import Lock, PerProcess
-from owca_providers.remote.service import HttpService
+from owca_providers.remote.service import HttpService, key_option
 from owca_providers.remote.upload import Limits
 
 # The 2 MB limit is on the whole request, which may hold two pictures.
@@ -31,7 +31,11 @@ class FacePlusPlus(HttpService):
 
     name = "facepp"
     url_variable, default_url = "FACEPP_URL", "https://api-us.faceplusplus.com/facepp/v3"
-    secret_variables = ("FACEPP_API_KEY", "FACEPP_API_SECRET")
+    key_variables: ClassVar = {"api_key": "FACEPP_API_KEY", "api_secret": "FACEPP_API_SECRET"}
+    options: ClassVar[Mapping[str, Option]] = {
+        **HttpService.options,
+        **{name: key_option(f"in place of {variable}") for name, variable in key_variables.items()},
+    }
     # The OWCA paper's threshold, then the vendor's for 1e-4, 1e-5 and 1e-3 false accepts.
     thresholds = Thresholds(0.11, 0.309, max_duplicate=0.26, max_same_person=0.377)
 
@@ -48,8 +52,8 @@ class FacePlusPlus(HttpService):
 
     def compare(self, a: Face, b: Face) -> float:
         sides = {"1": a, "2": b}
-        key, secret = self.secrets.values()
-        fields, files = {"api_key": key, "api_secret": secret}, {}
+        fields: dict[str, str] = dict(self.keys)
+        files = {}
         for side, face in sides.items():
             if token := self._token(face):
                 fields[f"face_token{side}"] = token
@@ -90,4 +94,4 @@ class FacePlusPlus(HttpService):
         if code in _REFUSED_PICTURE and detail[-1:] in sides:
             return Refused(f"facepp refused the picture ({code})", faces=(sides[detail[-1]],))
         advice = f": {_ADVICE[code]}" if code in _ADVICE else ""
-        return ProviderError(f"facepp answered {self.redacted(message)}{advice}")
+        return ProviderError(f"facepp answered {self.quoted(message)}{advice}")

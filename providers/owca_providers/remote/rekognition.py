@@ -13,9 +13,9 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from owca_plugin import NoFace, NotReady, Option, ProviderError, Thresholds, Throttled, TryAgain
-from owca_plugin.errors import Refused, missing_extra
+from owca_plugin.errors import Refused, UsageError, missing_extra
 from owca_plugin.forks import PerProcess
-from owca_providers.remote.service import CONNECT_SECONDS
+from owca_providers.remote.service import CONNECT_SECONDS, key_option
 from owca_providers.remote.sheets import Found, Scores, SheetService
 from owca_providers.remote.upload import Limits, Upload
 
@@ -23,15 +23,17 @@ from owca_providers.remote.upload import Limits, Upload
 _NO_FACE = "InvalidParameterException"
 _REFUSED = ("InvalidImageFormatException", "ImageTooLargeException")
 _THROTTLED = ("ProvisionedThroughputExceededException", "ThrottlingException")
+_KEYS = ("aws_access_key_id", "aws_secret_access_key", "aws_session_token")
 
 
 class Rekognition(SheetService):
-    """Amazon Rekognition, paid for by the call. It uses boto3's usual credentials."""
+    """Amazon Rekognition, paid for by the call. By default on boto3's usual credentials."""
 
     name = "rekognition"
     options: ClassVar[Mapping[str, Option]] = {
         **SheetService.options,
         "region": Option(str, None, "the AWS region", changes_answers=False),
+        **{name: key_option("in place of boto3's usual credentials") for name in _KEYS},
     }
     limits = Limits(shortest_side=80, longest_side=4096, most_bytes=5_000_000)
     # The vendor advises a similarity of 99 to be sure of a person, and matches at 80 by default.
@@ -42,9 +44,10 @@ class Rekognition(SheetService):
 
     def __init__(self, options: Mapping[str, Any] | None = None, models: Path | None = None):
         super().__init__(options, models)
-        self._client = PerProcess(
-            partial(_connect, self.settings["region"], self.settings["timeout"])
-        )
+        given = {name for name in _KEYS if self.settings[name]}
+        if given and not given >= set(_KEYS[:2]):  # or boto3 might bill another account
+            raise UsageError(f"rekognition needs both {_KEYS[0]} and {_KEYS[1]}, or neither")
+        self._client = PerProcess(partial(_connect, self.settings))
 
     def version(self) -> str:
         """Another address may be a stand-in."""
@@ -53,7 +56,7 @@ class Rekognition(SheetService):
 
     def check(self) -> None:
         """Credentials aren't looked for here, since boto3 may ask the network for them."""
-        _session(self.settings["region"])
+        _session(self.settings)
 
     def prepare(self) -> None:
         self._client.get()
@@ -92,27 +95,27 @@ def _reading_settings() -> Iterator[None]:
         raise NotReady(f"rekognition can't use the AWS settings: {fault}") from None
 
 
-def _session(region: str | None) -> Any:
+def _session(settings: Mapping[str, Any]) -> Any:
     if not find_spec("boto3"):
         raise missing_extra("rekognition", "rekognition")
     import boto3
 
     with _reading_settings():
-        session = boto3.Session(region_name=region)
+        session = boto3.Session(region_name=settings["region"], **{k: settings[k] for k in _KEYS})
         if session.region_name:
             return session
     raise NotReady("rekognition needs a region: set AWS_DEFAULT_REGION, or the option region")
 
 
-def _connect(region: str | None, timeout: float) -> Any:
+def _connect(settings: Mapping[str, Any]) -> Any:
     """A client with a session of its own, since threads may share the one but not the other."""
-    session = _session(region)
+    session = _session(settings)
     from botocore.config import Config
 
     config = Config(
         retries={"total_max_attempts": 1},  # the oracle retries, so that the cap counts all
         connect_timeout=CONNECT_SECONDS,
-        read_timeout=timeout,
+        read_timeout=settings["timeout"],
         max_pool_connections=64,
     )
     with _reading_settings():

@@ -11,9 +11,22 @@ from urllib.parse import urlsplit
 
 from owca_plugin import Comparer, NotReady, Option, ProviderError, Throttled, TryAgain
 from owca_plugin.forks import PerProcess
-from owca_plugin.plugins.contracts import positive
+from owca_plugin.plugins.contracts import Secret, positive
 
 CONNECT_SECONDS = 10
+_LONGEST_QUOTE = 200
+
+
+def key_option(help: str) -> Option:
+    return Option(_key, None, help, secret=True)
+
+
+def _key(value: Any) -> str:
+    """An empty key is refused, since the environment's would be billed in its place."""
+    key = value.strip() if isinstance(value, str) else ""
+    if not (key and key.isascii() and key.isprintable()):
+        raise ValueError
+    return key
 
 
 class Service(Comparer):
@@ -34,33 +47,38 @@ class Service(Comparer):
 
 
 class HttpService(Service):
-    """A service that speaks plain HTTP, with its address and keys in the environment."""
+    """A service that speaks plain HTTP, with its address in the environment."""
 
     url_variable: ClassVar[str]
     default_url: ClassVar[str]
-    secret_variables: ClassVar[tuple[str, ...]]
+    key_variables: ClassVar[Mapping[str, str]]
+    """For each option that is a key, the environment variable that stands in for it."""
 
     def __init__(self, options: Mapping[str, Any] | None = None, models: Path | None = None):
         super().__init__(options, models)
         self.url = (os.environ.get(self.url_variable, "").strip() or self.default_url).rstrip("/")
-        self._read_secrets()
+        self._read_keys()
         self._threads = PerProcess(threading.local)
 
     def __getstate__(self) -> dict[str, Any]:
-        """A pickle may end up in a file or a queue, so each process reads the keys for itself."""
-        return vars(self) | {"secrets": {}}
+        """A pickle may end up in a file or a queue, so each process reads its own environment."""
+        return vars(self) | {"keys": {}}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        self._read_secrets()
+        self._read_keys()
 
     def version(self) -> str:
         """Another address may be another model, or a stand-in."""
         return self.url
 
     def check(self) -> None:
-        if missing := [name for name, value in self.secrets.items() if not value]:
-            raise NotReady(f"{self.name} needs {' and '.join(missing)} in the environment")
+        if missing := [option for option, key in self.keys.items() if not key]:
+            variables = " and ".join(self.key_variables[option] for option in missing)
+            raise NotReady(
+                f"{self.name} needs {variables} in the environment, or {' and '.join(missing)} "
+                "among its options"
+            )
         if not self.url.startswith(("http://", "https://")):
             raise NotReady(f"{self.url_variable} must start with http:// or https://")
 
@@ -107,15 +125,18 @@ class HttpService(Service):
         except (requests.RequestException, ValueError, TypeError):
             return {}
 
-    def redacted(self, text: object) -> str:
+    def quoted(self, text: object) -> str:
         """A service's own words, fit to show."""
-        words = " ".join(str(text).split())
-        for secret in filter(None, self.secrets.values()):
-            words = words.replace(secret, "***")
-        return words[:200]
+        return self.redacted(" ".join(str(text).split()))[:_LONGEST_QUOTE]
 
-    def _read_secrets(self) -> None:
-        self.secrets = {name: os.environ.get(name, "").strip() for name in self.secret_variables}
+    def _secrets(self) -> list[str]:
+        return list(self.keys.values())
+
+    def _read_keys(self) -> None:
+        self.keys = {
+            option: Secret(self.settings[option] or os.environ.get(variable, "").strip())
+            for option, variable in self.key_variables.items()
+        }
 
     def _session(self) -> Any:
         """This thread's own connections. Two processes on one socket get each other's replies."""

@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 _COLUMNS, _ROWS, _TILE = 5, 4, 256
 _SMALLEST_FACE = 0.25
 """As a share of the tile. A smaller face is a bystander, or too small to be scored on a sheet."""
+_RIM = 0.05
+"""As a share of the tile. A box that a service has cut back to the sheet has its centre here."""
 
 
 class Found(NamedTuple):
@@ -97,8 +99,11 @@ class SheetService(Service):
             scores = self.score(source, sheet, is_sheet=True)
         except NoFace:  # only asking pair by pair can tell which picture is at fault
             scores = Scores(None, [])
-        found = [] if _took_bystander(face, scores) else scores.targets
-        subjects = [_subject(other, _on_tile(place, found)) for place, other in enumerate(others)]
+        is_trusted = not _took_bystander(face, scores) and not _are_shifted(
+            scores.targets, len(others)
+        )
+        found = scores.targets if is_trusted else []
+        subjects = [_subject(other, _on_tile(index, found)) for index, other in enumerate(others)]
         return [subject.distance if subject else None for subject in subjects]
 
 
@@ -118,17 +123,32 @@ def _lay_out(faces: Sequence[Face]) -> Image.Image:
     from PIL import Image, ImageOps
 
     sheet = Image.new("RGB", (_COLUMNS * _TILE, _ROWS * _TILE))
-    for place, face in enumerate(faces):
-        row, column = divmod(place, _COLUMNS)
+    for index, face in enumerate(faces):
+        row, column = divmod(index, _COLUMNS)
         with contextlib.suppress(NoFace):  # its file is gone, which asking for it alone reports
             tile = ImageOps.pad(face.cutout().portrait(), (_TILE, _TILE))
             sheet.paste(tile, (column * _TILE, row * _TILE))
     return sheet
 
 
-def _on_tile(place: int, found: Iterable[Found]) -> Iterable[Found]:
+def _are_shifted(found: Iterable[Found], tiles: int) -> bool:
+    """Whether a box lies where no face was sent: on an empty tile, or off the sheet.
+
+    The other boxes may then lie on their neighbours' tiles, so none of them can be trusted.
+    """
+    for each in found:
+        width, height = each.width * _COLUMNS, each.height * _ROWS
+        x, y = each.left * _COLUMNS + width / 2, each.top * _ROWS + height / 2
+        if max(width, height) >= _SMALLEST_FACE and math.isfinite(x + y):
+            is_on_sheet = _RIM < x < _COLUMNS - _RIM and _RIM < y < _ROWS - _RIM
+            if not is_on_sheet or int(y) * _COLUMNS + int(x) >= tiles:
+                return True
+    return False
+
+
+def _on_tile(index: int, found: Iterable[Found]) -> Iterable[Found]:
     """The faces that lie on one tile and are large enough, with their boxes in shares of it."""
-    row, column = divmod(place, _COLUMNS)
+    row, column = divmod(index, _COLUMNS)
     for each in found:
         left, top = each.left * _COLUMNS - column, each.top * _ROWS - row
         moved = Found(left, top, each.width * _COLUMNS, each.height * _ROWS, each.distance)
