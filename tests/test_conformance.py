@@ -1,11 +1,12 @@
 """Every provider of ours keeps the contract, and the check fails those that don't."""
 
 import random
+import time
 
 import pytest
 
 import toys
-from owca_plugin import Comparer, UsageError, compares_many
+from owca_plugin import Comparer, Embedder, Thresholds, UsageError, compares_many
 from owca_plugin.testing import check_provider
 from support import blank, encoded
 
@@ -53,6 +54,54 @@ class Boastful(Comparer):
         return abs(a.vector[0] - b.vector[0])
 
 
+class Gap(Comparer):
+    name, max_distance, concurrency = "gap", 20, 4
+    thresholds = Thresholds(0.5, 2)
+
+    def compare(self, a, b):
+        return abs(a.vector[0] - b.vector[0])
+
+
+class Lax(Gap):
+    thresholds = Thresholds(0.5, 8.5)
+
+
+class Lopsided(Gap):
+    bias = 3
+
+    def compare(self, a, b):
+        return super().compare(a, b) + self.bias * (a.vector[0] < b.vector[0])
+
+
+class NearlySymmetric(Lopsided):
+    bias = 0.1
+
+
+class SharedPair(Gap):
+    def compare(self, a, b):
+        self.pair = a, b
+        time.sleep(0.02)
+        return super().compare(*self.pair)
+
+
+class SharedBuffer(Embedder):
+    name, metric, max_distance, concurrency, free = "buffer", "euclidean", 20, 2, True
+
+    def embed(self, face):
+        self.buffer = face.vector
+        time.sleep(0.005)
+        return self.buffer
+
+
+class OneAtATime(SharedBuffer):
+    concurrency = 1
+
+
+@pytest.mark.parametrize("provider", [Gap, NearlySymmetric, OneAtATime])
+def test_the_check_passes_a_sound_provider(provider):
+    check_provider(provider, **POINTS)
+
+
 def test_a_function_that_compares_many():
     check_provider(in_one_call(gaps), **POINTS)
     with pytest.raises(UsageError, match="1 or more"):
@@ -67,6 +116,10 @@ def test_a_function_that_compares_many():
         (in_one_call(lambda a, others: sorted(gaps(a, others))), "gave 1.0 where compare gave 9"),
         (in_one_call(lambda a, others: gaps(a, others)[:4]), "4 distances for 5 faces"),
         (Boastful, "NotImplementedError"),
+        (Lax, "8.5 matches the stranger, who is 8 away"),
+        (Lopsided, "depends on its order"),
+        (SharedPair, "concurrency of 4, the answers change"),
+        (SharedBuffer, "concurrency of 2, the answers change"),
     ],
 )
 def test_the_check_fails_a_bad_provider(provider, fault):
