@@ -154,7 +154,10 @@ class Provider(Component):
     detector: str = "yunet"
     """The detector to use unless the user names one."""
     concurrency: int = 1
-    """The most calls that it gets at once, unless the user sets `concurrency`."""
+    """The most calls that it gets at once, over all the threads of a process. Raise it only if
+    calls share no state. For a paid provider, the user's `concurrency` takes its place."""
+    run_concurrency: int | None = None
+    """How many of those calls one job makes at once, unless the user says. None means all."""
 
     @classmethod
     def all_options(cls) -> Mapping[str, Option]:

@@ -17,6 +17,7 @@ from owca_plugin.threads import awaited
 F = TypeVar("F", bound=Callable[..., Any])
 
 _FACES_PER_CALL = "owca_faces_per_call"
+_COROUTINES_AT_ONCE = 16
 
 
 def compares_many(*, faces_per_call: int) -> Callable[[F], F]:
@@ -109,6 +110,8 @@ def provider_class(
         "function": staticmethod(function),
         "given_fingerprint": fingerprint,
     }
+    if inspect.iscoroutinefunction(function):  # coroutines are written to overlap
+        members |= {"concurrency": _COROUTINES_AT_ONCE, "run_concurrency": 1}
     return type("Function", (_kind_of(function),), members)
 
 

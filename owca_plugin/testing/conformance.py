@@ -63,6 +63,7 @@ def check_provider(
         cache=False,
         replay=False,
         models=models,
+        concurrency=1,
         fingerprint=fingerprint,
     )
 

@@ -33,7 +33,7 @@ class Service(Comparer):
     """A provider whose service gives a score from 0 to 100%."""
 
     reads_tables = False
-    concurrency = 4
+    concurrency, run_concurrency = 16, 4
     options: ClassVar[Mapping[str, Option]] = {
         "timeout": Option(positive, 30.0, "seconds to wait for a reply", changes_answers=False)
     }
