@@ -121,3 +121,23 @@ def test_inputs_with_the_same_names_stay_apart(owca, tmp_path):
     document = owca("select", *inputs, inputs[0], *TOY, "--copy-to", out, "--json").json
     assert list(clusters_of(document)) == visible(out) == ["0/pics/1.jpg", "1/pics/1.jpg"]
     assert (out / "1/pics/1.jpg").read_bytes() == jpeg(1)
+
+
+def test_backups_and_previews_are_ignored(data, tmp_path):
+    faces = load_faces(data / "awkward/app_previews", Oracle("pixels", detector="none"))
+    assert ({face.folder.split("/")[-2] for face in faces}, len(faces)) == ({"originals"}, 6)
+    for name in ("a.jpg", "a.jpg_original", "Catalog Previews.lrdata/1", "b.c_original/1.jpg"):
+        put(tmp_path / name, jpeg(1))
+    faces = load_faces(tmp_path, "toy")
+    assert ([face.id for face in faces], faces.ignored) == (["a.jpg", "b.c_original/1.jpg"], 2)
+    assert len(load_faces(sorted(tmp_path.glob("a.*")), "toy")) == 1
+
+
+def test_no_raw_file_is_read_as_its_thumbnail_under_any_name(data, tmp_path):
+    for path in (data / "awkward/raw/photos").iterdir():
+        put(tmp_path / path.name, path.read_bytes())
+    for name in ("renamed.tif", "unknown.xyz"):
+        put(tmp_path / name, path.read_bytes())
+    faces = load_faces([tmp_path, path.read_bytes()], Oracle("pixels", detector="none"))
+    assert not faces
+    assert [entry.reason[:10] for entry in faces.skipped] == ["camera RAW"] * 7

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import json
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -14,22 +13,18 @@ from owca_plugin.errors import InputError
 from owca_plugin.face import Embedding, Face, Retention, Track
 from owca_plugin.inputs import origins
 from owca_plugin.inputs.analysis import Analyst, Findings, Job, Spot, WholePicture
+from owca_plugin.inputs.photo_store import PhotoKeys, PhotoStore
 from owca_plugin.inputs.pictures import tiff
 from owca_plugin.inputs.sources import Source
 from owca_plugin.inputs.video.samples import Moment
-from owca_plugin.oracle.stores.answer_store import AnswerStore
 from owca_plugin.oracle.stores.stores import Stores
-from owca_plugin.plugins.contracts import Embedder
+from owca_plugin.plugins.contracts import Embedder, Provider
 from owca_plugin.plugins.detection import Detector
 
 SMALLEST_FACE = 24
 """Pixels along the longer side of the box. Tiny and blurred strangers look alike."""
 LEAST_SHARPNESS = 0.075
 """About that of a face 20 pixels high, enlarged. Clear photos have 0.15 to 0.6."""
-
-# Stored detections that don't end with this mark come from a search in which one face could hide
-# another, in any photo longer than this. Such a photo is searched again; its faces keep their keys.
-_MARK, _LONGEST_UNMARKED = "\n", 320
 
 
 @dataclass(slots=True)
@@ -51,6 +46,16 @@ class Detections:
     """True for a photo or video that is one of many in a file of embeddings."""
     tracks: list[Track] | None = None
     """For a saved video, the tracks that were followed through it."""
+    is_withheld: Callable[[Face], bool] | None = None
+    """Tells the faces of which no embedding may be stored."""
+
+
+@dataclass
+class Seen:
+    """The photos that one run has read, so that a second copy costs nothing."""
+
+    detections: dict[str, Detections] = field(default_factory=dict)
+    first_files: dict[str, str] = field(default_factory=dict)
 
 
 class Embeddings(Protocol):
@@ -70,6 +75,7 @@ class FaceFinder:
 
     def __init__(
         self,
+        provider: Provider,
         detector: Detector,
         embeddings: Sequence[Embeddings],
         stores: Stores,
@@ -77,28 +83,28 @@ class FaceFinder:
     ) -> None:
         self.analyst = Analyst(detector, tuple(each.provider for each in embeddings))
         self._embeddings, self._stores, self._retention = embeddings, stores, retention
+        self.store = PhotoStore(stores, provider, detector, retention)
         self._is_prepared = False
 
     def begin_photo(
-        self, source: Source, photos: dict[str, Detections]
+        self, source: Source, seen: Seen, is_withheld: Callable[[Face], bool] | None
     ) -> Iterator[tuple[Detections, Job | None]]:
         """The photo's scene. A TIFF with several pages has one for each, and an empty one last."""
         path = source.content if isinstance(source.content, Path) else None
         content = origins.read_file(path) if path else origins.snapshot(source.content)
-        key = origins.key_of(content)
+        keys = self.keys_of(content, seen)
         starts = tiff.pages(content) if isinstance(content, bytes) else [None]
         for number, start in enumerate(starts, 1):
             page = number if len(starts) > 1 else None
-            scene = Detections(
-                source, key=key if start is None else f"{key}@page{number}", page=page
-            )
+            key = keys.first if start is None else f"{keys.first}@page{number}"
+            scene = Detections(source, key=key, page=page, is_withheld=is_withheld)
             opened = partial(tiff.opening_at, content, start)
             if path:
-                photo = origins.PhotoFile(path, key, start)
+                photo = origins.PhotoFile(path, keys.file, start, keys.pixels, keys.first, number)
                 scene.origin = origins.Page(photo) if page else photo
             else:
                 scene.origin = origins.InMemory(opened())
-            is_twin = path and photos.setdefault(str(scene.key), scene) is not scene
+            is_twin = path and seen.detections.setdefault(key, scene) is not scene
             try:
                 job = None if is_twin else self.job(scene, opened)
             except InputError as error:
@@ -107,13 +113,21 @@ class FaceFinder:
         if len(starts) > 1:
             yield Detections(source), None
 
+    def keys_of(self, content: Any, seen: Seen) -> PhotoKeys:
+        if isinstance(content, bytes):
+            return self.store.keys_of(content, seen.first_files)
+        return PhotoKeys(*[origins.key_of(content)] * 3)
+
     def job(self, scene: Detections, content: Callable[[], Any]) -> Job | None:
         """Fill the scene from the stores, and return the work that is left."""
         assert scene.key
-        stored = self.detections.get(scene.key)
-        if isinstance(stored, str) and not (scene.moment or stored.endswith(_MARK)):
-            stored = self._renewed(scene.key, stored, content())
-        spots = list(map(Spot.of, json.loads(stored))) if isinstance(stored, str) else None
+        if scene.moment:
+            stored = self.store.get(scene.key)
+        else:
+            stored = self.store.get_photo(
+                scene.key, lambda: origins.picture_of(content()).longer_side
+            )
+        spots = None if stored is None else list(map(Spot.of, stored))
         return self.job_for(scene, spots, content)
 
     def job_for(
@@ -122,7 +136,9 @@ class FaceFinder:
         """The same, given what is stored of its detections."""
         if spots is not None:
             scene.faces = self._faces(scene, spots)
-            if all(each.recall(face) for face in scene.faces for each in self._embeddings):
+            # A tracker needs every face of a frame, but nothing needs a photo's withheld one.
+            wanted = [f for f in scene.faces if scene.moment or f.retention is self._retention]
+            if all(each.recall(face) for face in wanted for each in self._embeddings):
                 return None
         if not self._stores.tape.replay:
             self.prepare()
@@ -131,15 +147,6 @@ class FaceFinder:
             raise self._stores.tape.replay.missing(f"the faces of {scene.source.name}")
         return Job(scene.source.name, content(), scene.moment is not None, spots)
 
-    def _renewed(self, key: str, stored: str, content: Any) -> str | None:
-        """A photo's unmarked detections, if they still hold. In a replay they always do."""
-        if self._stores.tape.replay:
-            return stored
-        if origins.picture_of(content).longer_side > _LONGEST_UNMARKED:
-            return None
-        self.detections.put(key, stored + _MARK)
-        return stored
-
     def adopt(self, scene: Detections, findings: Findings) -> None:
         """Give the scene the faces that a job found, and count and store their embeddings."""
         scene.faces = self._faces(scene, findings.spots)
@@ -147,7 +154,7 @@ class FaceFinder:
             for each, embedding in zip(self._embeddings, embeddings, strict=True):
                 each.keep(face, embedding)
 
-    def finish(self, scene: Detections, outcome: Any, photos: dict[str, Detections]) -> None:
+    def finish(self, scene: Detections, outcome: Any, seen: Seen) -> None:
         if finish := scene.finish:
             scene.finish = None
             finish(outcome)
@@ -157,10 +164,9 @@ class FaceFinder:
         if isinstance(outcome, InputError):
             scene.faces, scene.problem = [], str(outcome)
         elif outcome:
-            stored = json.dumps(outcome.spots, separators=(",", ":"))
-            self.detections.put(scene.key, stored + _MARK)
+            self.store.put_photo(scene.key, outcome.spots)
             self.adopt(scene, outcome)
-        elif (twin := photos.get(scene.key, scene)) is not scene and not scene.faces:
+        elif (twin := seen.detections.get(scene.key, scene)) is not scene and not scene.faces:
             scene.problem = twin.problem
             scene.faces = [
                 replace(
@@ -194,13 +200,9 @@ class FaceFinder:
                     retention=self._retention,
                 )
             )
-        return faces
-
-    @property
-    def detections(self) -> AnswerStore:
-        return self._stores.shelf(
-            self.analyst.detector, on_disk=self._retention is Retention.EVERYTHING
-        )
+        if not (is_withheld := scene.is_withheld):
+            return faces
+        return [replace(f, retention=Retention.NOTHING) if is_withheld(f) else f for f in faces]
 
     @property
     def is_replaying(self) -> bool:

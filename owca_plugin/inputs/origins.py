@@ -12,7 +12,8 @@ import numpy as np
 
 from owca_plugin.errors import InputError
 from owca_plugin.face import Box, Face, Landmarks, digest, file_digest
-from owca_plugin.inputs.pictures import tiff
+from owca_plugin.inputs.pictures import kinds, tiff
+from owca_plugin.inputs.pictures.identity import pixel_key
 from owca_plugin.inputs.pictures.limits import MAX_FILE_BYTES
 from owca_plugin.inputs.video.samples import Moment, VideoFile
 
@@ -64,6 +65,19 @@ def key_of_file(path: Path) -> str:
             return file_digest(file)
     except OSError as error:
         raise InputError(str(error.strerror)) from None
+
+
+def pixel_key_of_file(path: Path) -> str:
+    """The hash of a photo's pixels. A video or any other file gives its plain hash."""
+    try:
+        with path.open("rb") as file:
+            header = file.read(kinds.HEADER_BYTES)
+            is_small = os.fstat(file.fileno()).st_size <= MAX_FILE_BYTES
+            if is_small and kinds.may_be_picture(header) and not kinds.is_video(header):
+                return pixel_key(header + file.read())
+    except OSError as error:
+        raise InputError(str(error.strerror)) from None
+    return key_of_file(path)
 
 
 def face_key(scene_key: str, box: Box) -> str:
@@ -143,19 +157,26 @@ class InMemory(PictureOrigin):
 
 @dataclass(frozen=True, slots=True)
 class PhotoFile(PictureOrigin):
-    """A photo on disk. It is read again when needed, and refused if it has changed."""
+    """A photo on disk. It is read again when needed, and refused if its pixels have changed."""
 
     path: Path
     key: str
+    """The hash of the whole file, when it was read."""
     start: int | None = None
-    """Where the picture starts, in a TIFF that opens at another one."""
+    """Where the picture started then, in a TIFF that opens at another one."""
+    pixels: str = ""
+    """Its `pixel_key`, which no cache and no metadata changes."""
+    first_key: str = ""
+    """The hash that its faces' keys come from."""
+    page: int = 1
 
     def content(self) -> bytes:
-        return tiff.opening_at(self.file(), self.start)
+        data = self.file()
+        return tiff.opening_at(data, tiff.pages(data)[self.page - 1] if self.start else None)
 
     def file(self) -> bytes:
         data = read_file(self.path)
-        if digest(data) != self.key:
+        if digest(data) != self.key and pixel_key(data) != self.pixels:
             raise InputError("the file changed after it was read")
         return data
 
@@ -165,6 +186,10 @@ class Page(PictureOrigin):
     """One of a TIFF's several pages, for which the whole file can't stand."""
 
     photo: PhotoFile
+
+    @property
+    def number(self) -> int:
+        return self.photo.page
 
     def content(self) -> bytes:
         return self.photo.content()

@@ -14,7 +14,7 @@ from owca_plugin.face import Face, Loaded, Retention, Skipped, Track, renamings
 from owca_plugin.files import PathLike
 from owca_plugin.inputs import origins
 from owca_plugin.inputs.analysis import Work
-from owca_plugin.inputs.detections import Detections, Embeddings, FaceFinder
+from owca_plugin.inputs.detections import Detections, Embeddings, FaceFinder, Seen
 from owca_plugin.inputs.pictures import tiff
 from owca_plugin.inputs.pictures.subject import subject_of
 from owca_plugin.inputs.pipeline import core_count, run_in_order
@@ -46,6 +46,8 @@ class Reading:
     """For tracking: a face of a video that hasn't changed is given again, and not found anew."""
     progress: Callable[[int, int | None], None] | None = None
     """Called with the number of sources read, and their total if it is known."""
+    withheld: Callable[[Face], bool] | None = None
+    """Tells the faces of which no embedding may be stored. They come with `Retention.NOTHING`."""
 
     def __post_init__(self) -> None:
         require_at_least(1, workers=self.workers)
@@ -71,7 +73,7 @@ class Reader:
         retention: Retention,
     ) -> None:
         self._provider, self._retention = provider, retention
-        self.finder = FaceFinder(detector, embeddings, stores, retention)
+        self.finder = FaceFinder(provider, detector, embeddings, stores, retention)
 
     def faces(self, inputs: Any, reading: Reading) -> Loaded[Face]:
         faces: Loaded[Face] = Loaded()
@@ -129,14 +131,21 @@ class Reader:
                 return faces[_subject_place(scene)]
         raise NoFace(f"{NO_FACE} in {scene.source.name}")
 
+    def unopened(self, picture: Any, name: str) -> Face:
+        """A whole picture as one face, hashed but not decoded: a stored answer needs no more."""
+        face = unopened_face(picture, name, self._provider)
+        if face is picture or not isinstance(face.origin, origins.InMemory):
+            return face
+        return replace(face, key=self.finder.keys_of(face.origin.picture, Seen()).first)
+
     def _scenes_in(self, picture: Any, name: str, rename: bool) -> Iterator[Detections]:
         source = source_of(picture, name)
         if rename:
             source.name = as_text(name)
         if source.kind in ("video", "table", "ignored"):
             raise InputError(f"{source.name} is not a picture")
-        for scene, job in self._begin(source, Reading(), {}):
-            self.finder.finish(scene, self.finder.analyst([job])[0] if job else None, {})
+        for scene, job in self._begin(source, Reading(), Seen()):
+            self.finder.finish(scene, self.finder.analyst([job])[0] if job else None, Seen())
             if scene.problem:
                 raise InputError(f"{source.name}: {_problem_of(scene)}")
             yield scene
@@ -150,16 +159,16 @@ class Reader:
 
     def _analysed(self, sources: Iterable[Source], reading: Reading) -> Iterator[Detections]:
         workers = reading.workers or core_count()
-        photos: dict[str, Detections] = {}  # by key, so that a second copy costs nothing
-        started = (pair for source in sources for pair in self._begin(source, reading, photos))
+        seen = Seen()
+        started = (pair for source in sources for pair in self._begin(source, reading, seen))
         with ExitStack() as stack:
             executor = reading.executor or stack.enter_context(ThreadPoolExecutor(workers))
             for scene, outcome in run_in_order(self.finder.analyst, started, executor, workers):
-                self.finder.finish(scene, outcome, photos)
+                self.finder.finish(scene, outcome, seen)
                 yield scene
 
     def _begin(
-        self, source: Source, reading: Reading, photos: dict[str, Detections]
+        self, source: Source, reading: Reading, seen: Seen
     ) -> Iterator[tuple[Detections, Work | None]]:
         """A source's scenes. The last has no `moment` or `page`, and says what went wrong."""
         if source.kind in ("picture", "video") and not self._provider.reads_pixels:
@@ -174,11 +183,11 @@ class Reader:
             return
         try:
             if source.kind == "picture":
-                yield from self.finder.begin_photo(source, photos)
+                yield from self.finder.begin_photo(source, seen, reading.withheld)
             else:
                 from owca_plugin.inputs.video.scan import Footage
 
-                footage = Footage(self.finder, source, reading.fps)
+                footage = Footage(self.finder, source, reading.fps, reading.withheld)
                 yield from footage.changed_faces() if reading.follows else footage.every_face()
         except InputError as error:
             yield Detections(source, problem=str(error)), None

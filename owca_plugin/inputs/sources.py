@@ -36,7 +36,11 @@ _PICTURES = _suffixes("jpg jpeg jpe jfif png webp tif tiff bmp pgm ppm pnm avif 
 _VIDEOS = _suffixes("mp4 m4v mov mkv webm avi mpg mpeg ts mts m2ts wmv flv 3gp ogv vob mxf dv dav")
 """FFmpeg decides what is a video. Files named so are reported, not ignored, if it finds none."""
 _MOTION_JPEGS = _suffixes("mjpeg mjpg")
-_UNSUPPORTED = _suffixes("cr2 cr3 nef arw dng orf raf rw2 pef srw jxl psd")
+_CAMERA_RAW = _suffixes(
+    "3fr ari arq arw bay cr2 cr3 crw cs1 dcr dcs dng erf fff gpr iiq k25 kdc mdc mef mos mrw nef "
+    "nrw orf ori pef raf rw2 rwl rwz sr2 srf srw x3f"
+)
+_UNSUPPORTED = _suffixes("jxl psd")
 _SIDECARS = _suffixes("xmp aae json thm lrv xml ico")
 _CLUTTER = frozenset({".DS_Store", "Thumbs.db", "desktop.ini"})
 _TRASHED_FILES = (".trashed-", ".pending-")  # Android's deleted and half-written pictures
@@ -47,10 +51,14 @@ _SYSTEM_FOLDERS = re.compile(
     | (?-i: RECYCLE[RD]) | Recycle[ ]Bin([ ]-[ ].*)? | System[ ]Volume[ ]Information
     | Network[ ]Trash[ ]Folder | Backups\.backupdb | Recently[ ]Deleted | trashbox
     | files_trashbin | files_versions                     # Nextcloud
+    | .*\.lrdata                                          # Lightroom's previews
     """,
     re.IGNORECASE | re.VERBOSE | re.DOTALL,
 )
 """Trash, recycle bins, snapshots and thumbnails: read only if they are named as an input."""
+_PHOTO_LIBRARIES = _suffixes("photoslibrary photolibrary migratedphotolibrary aplibrary")
+_ORIGINALS = ("originals", "masters")
+"""Where Apple's libraries keep photos. Their other folders hold previews."""
 
 
 @dataclass(slots=True)
@@ -125,9 +133,14 @@ def natural(name: str) -> tuple[list[Any], str]:
 
 def is_clutter(name: str) -> bool:
     """Whether a system or a file server made this file or folder for itself, or as trash."""
-    return (
-        name in _CLUTTER or name.startswith(_TRASHED_FILES) or bool(_SYSTEM_FOLDERS.fullmatch(name))
-    )
+    is_left_over = name.startswith(_TRASHED_FILES) or _is_backup(name)
+    return name in _CLUTTER or is_left_over or bool(_SYSTEM_FOLDERS.fullmatch(name))
+
+
+def _is_backup(name: str) -> bool:
+    """exiftool keeps a file that it edits as a.jpg_original."""
+    suffix, _, mark = os.path.splitext(name.lower())[1].partition("_")  # noqa: PTH122
+    return mark in ("original", "exiftool_tmp") and suffix in _PICTURES | _VIDEOS | _CAMERA_RAW
 
 
 def _table_in_memory(inputs: Any, *, tables: bool) -> Source | None:
@@ -219,10 +232,15 @@ class _Walk:
         loops = folder.is_link and (real.is_relative_to(root) or root.is_relative_to(real))
         ours = real in self._exclude or os.path.lexists(folder.path / MANIFEST)
         clutter = folder.path.name.startswith(".") or is_clutter(folder.path.name)
-        if loops or ours or clutter or real in self._visited:
+        if loops or ours or clutter or _holds_previews(folder.path) or real in self._visited:
             return False
         self._visited.add(real)
         return True
+
+
+def _holds_previews(folder: Path) -> bool:
+    is_in_library = folder.parent.suffix.lower() in _PHOTO_LIBRARIES
+    return is_in_library and folder.name.lower() not in _ORIGINALS
 
 
 class _Folder(NamedTuple):
@@ -259,8 +277,10 @@ def _entry(entry: os.DirEntry[str], parent: _Folder, name: str) -> _Folder | Sou
 def _file(path: Path, name: str, *, named: bool) -> Source:
     suffix = path.suffix.lower()
     is_sidecar = suffix in _SIDECARS and not (named and suffix in TABLE_SUFFIXES)
-    if path.name in _CLUTTER or path.name.startswith("._") or is_sidecar:
+    if path.name in _CLUTTER or path.name.startswith("._") or is_sidecar or _is_backup(path.name):
         return Source(name, "ignored")
+    if suffix in _CAMERA_RAW:
+        return Source(name, "unreadable", kinds.RAW_IS_NOT_READ)
     if suffix in _UNSUPPORTED:
         return Source(name, "unreadable", f"{suffix} files aren't read: export it as a JPEG")
     if not os.path.isfile(path):  # noqa: PTH113

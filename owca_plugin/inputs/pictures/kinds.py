@@ -3,6 +3,7 @@
 import re
 
 HEADER_BYTES = 640
+RAW_IS_NOT_READ = "camera RAW files aren't read: export it as a JPEG"
 
 _AVIF_BRANDS = (b"avif", b"avis")
 _HEIC_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")

@@ -17,8 +17,8 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 from owca_plugin.errors import InputError, missing_extra
 from owca_plugin.face import Box, Floats
 from owca_plugin.forks import PerProcess
-from owca_plugin.inputs.pictures import jpeg, limits
-from owca_plugin.inputs.pictures.kinds import is_heic
+from owca_plugin.inputs.pictures import jpeg, limits, tiff
+from owca_plugin.inputs.pictures.kinds import RAW_IS_NOT_READ, is_heic
 
 T = TypeVar("T")
 
@@ -55,7 +55,7 @@ class Picture:
         """If set, only faces inside these boxes are wanted, and a detector may skip the rest."""
         self._content = content
         self._levels: dict[int, Image.Image] = {}
-        with _decoding():
+        with decoding():
             header = self._open()
             limits.check_size(*header.size)
             self._scalable = isinstance(content, bytes) and header.format in ("JPEG", "MPO")
@@ -120,10 +120,12 @@ class Picture:
             return self._content
         if not self._content:
             raise InputError("empty file")
+        if tiff.is_camera_raw(self._content):
+            raise InputError(RAW_IS_NOT_READ)
         return open_header(io.BytesIO(self._content), heic=is_heic(self._content))
 
     def _decode(self, factor: int) -> Image.Image:
-        with _decoding():
+        with decoding():
             try:
                 image = self._load(factor)
             except OSError:
@@ -216,7 +218,8 @@ def _heic_format() -> str:
 
 
 @contextmanager
-def _decoding() -> Iterator[None]:
+def decoding() -> Iterator[None]:
+    """Turn whatever Pillow raises for a file into an `InputError`."""
     try:
         yield
     except InputError:

@@ -4,11 +4,16 @@ from __future__ import annotations
 
 import io
 import struct
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+if TYPE_CHECKING:
+    from PIL.TiffImagePlugin import ImageFileDirectory_v2
+
+SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_HEADER_BYTES, _CANON = 16, b"CR\x02"
 _NEW_KIND, _OLD_KIND, _CHILDREN = 254, 255, 330  # NewSubfileType, SubfileType and SubIFDs
 _PREVIEW_OR_MASK, _OLD_PREVIEW = 0b101, 2
+_PHOTOMETRIC, _SENSOR_DATA = 262, (32803, 34892)  # a colour filter array, and DNG's linear RAW
 
 
 def pages(data: bytes) -> list[int | None]:
@@ -16,25 +21,35 @@ def pages(data: bytes) -> list[int | None]:
 
     Any other file has that one picture.
     """
-    if not data.startswith(_SIGNATURES):
-        return [None]
-    try:
-        (first,) = _pointer(data).unpack_from(data, _pointer(data).size)
-    except struct.error:
-        return [None]
+    return _full_size_pages(data) or [None]
+
+
+def is_camera_raw(data: bytes) -> bool:
+    """Most RAW files are TIFFs, in which a decoder finds nothing but previews."""
+    if not data.startswith(SIGNATURES) or len(data) < _HEADER_BYTES:
+        return False
+    tags, _ = _links(data, _first_start(data))
+    only_previews = bool(tags.get(_CHILDREN)) and not _full_size_pages(data)
+    return only_previews or tags.get(_PHOTOMETRIC) in _SENSOR_DATA or data[8:11] == _CANON
+
+
+def _full_size_pages(data: bytes) -> list[int | None]:
+    if not data.startswith(SIGNATURES) or len(data) < _HEADER_BYTES:
+        return []
+    first = _first_start(data)
     found: list[int | None] = []
     waiting, seen = [first], {0}
     while waiting:
         if (start := waiting.pop()) in seen:
             continue
         seen.add(start)
-        tags, following = _directory(data, start)
+        tags, following = _links(data, start)
         waiting.append(following)
         if tags.get(_NEW_KIND, 0) & _PREVIEW_OR_MASK or tags.get(_OLD_KIND) == _OLD_PREVIEW:
             waiting += reversed(tags.get(_CHILDREN, ()))
         else:
             found.append(None if start == first else start)
-    return found or [None]
+    return found
 
 
 def opening_at(data: bytes, page: int | None) -> bytes:
@@ -47,27 +62,36 @@ def opening_at(data: bytes, page: int | None) -> bytes:
     )
 
 
+def directory(data: bytes, page: int | None) -> ImageFileDirectory_v2:
+    """The tags of one of the file's `pages`."""
+    from PIL.TiffImagePlugin import ImageFileDirectory_v2
+
+    tags, file = ImageFileDirectory_v2(data[: 2 * _pointer(data).size]), io.BytesIO(data)
+    tags.next = 0
+    if file.seek(page or _first_start(data)) < len(data):
+        tags.load(file)
+    return tags
+
+
 def _pointer(data: bytes) -> struct.Struct:
     """The header ends with a pointer to the first page, which takes 8 bytes in a BigTIFF."""
     return struct.Struct(("<" if data[:2] == b"II" else ">") + ("Q" if b"+" in data[2:4] else "L"))
 
 
-def _directory(data: bytes, start: int) -> tuple[dict[int, Any], int]:
-    """A page's kind and children, and where the next page starts."""
-    from PIL.TiffImagePlugin import ImageFileDirectory_v2
+def _first_start(data: bytes) -> int:
+    return int(_pointer(data).unpack_from(data, _pointer(data).size)[0])
 
+
+def _links(data: bytes, start: int) -> tuple[dict[int, Any], int]:
+    """A page's kind and children, and where the next page starts."""
     try:
-        directory = ImageFileDirectory_v2(data[: 2 * _pointer(data).size])
-        file = io.BytesIO(data)
-        file.seek(start)
-        directory.next = 0
-        if start < len(data):
-            directory.load(file)
-        children = directory.get(_CHILDREN, ())
-        tags: dict[int, Any] = {tag: int(directory.get(tag, 0)) for tag in (_NEW_KIND, _OLD_KIND)}
+        found = directory(data, start)
+        children = found.get(_CHILDREN, ())
+        kinds = _NEW_KIND, _OLD_KIND, _PHOTOMETRIC
+        tags: dict[int, Any] = {tag: int(found.get(tag, 0)) for tag in kinds}
         tags[_CHILDREN] = [
             int(c) for c in (children if isinstance(children, tuple) else [children])
         ]
     except (SyntaxError, ValueError, TypeError, OverflowError, struct.error):
         return {}, 0  # it counts as a page, so that decoding it reports the damage
-    return tags, directory.next
+    return tags, found.next

@@ -26,10 +26,16 @@ Begun: TypeAlias = Iterator[tuple[Detections, Work | None]]
 class Footage:
     """One video's scenes, each with the work that is left. The last has no `moment`."""
 
-    def __init__(self, finder: FaceFinder, source: Source, fps: float) -> None:
+    def __init__(
+        self,
+        finder: FaceFinder,
+        source: Source,
+        fps: float,
+        is_withheld: Callable[[Face], bool] | None,
+    ) -> None:
         self._finder, self._source, self._fps = finder, source, fps
         self._video = VideoFile(source.content)
-        self._shelf = finder.detections
+        self._is_withheld = is_withheld
         self._key = f"{self._video.key}/fps={fps:g}/v{_READING_VERSION}"
         self._end = Detections(source)
         self._latest: list[Face] = []
@@ -122,7 +128,9 @@ class Footage:
 
     def _scene(self, moment: Moment) -> Detections:
         key, origin = _scene_key(self._video.key, moment), VideoFrame(self._video, moment)
-        return Detections(self._source, moment=moment, key=key, origin=origin)
+        return Detections(
+            self._source, moment=moment, key=key, origin=origin, is_withheld=self._is_withheld
+        )
 
     def _stored_scene(self, stored: list[Any]) -> tuple[Detections, Callable[[], Any]]:
         """The scene, and how to get its pixels if it turns out to need them."""
@@ -130,11 +138,10 @@ class Footage:
         return self._scene(moment), partial(self._video.frame_at, moment)
 
     def _stored(self, part: str | int) -> Any:
-        stored = self._shelf.get(f"{self._key}/{part}")
-        return json.loads(stored) if isinstance(stored, str) else None
+        return self._finder.store.get(f"{self._key}/{part}")
 
     def _store(self, part: str | int, value: Any) -> None:
-        self._shelf.put(f"{self._key}/{part}", json.dumps(value, separators=(",", ":")))
+        self._finder.store.put(f"{self._key}/{part}", value)
 
 
 def stored_detections(key: str, answer: object) -> Iterator[tuple[str, list[Spot]]]:

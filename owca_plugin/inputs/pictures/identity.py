@@ -1,0 +1,123 @@
+"""Knows a photo by its pixels, without decoding them, so that its metadata may change freely.
+
+What is hashed is the coded image, what a decoder needs to read it, and which way is up.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import io
+import struct
+import zlib
+from collections.abc import Callable, Iterator
+from typing import TypeAlias
+
+from owca_plugin.errors import InputError
+from owca_plugin.face import KEY_LENGTH, digest
+from owca_plugin.inputs.pictures import heif, jpeg, tiff
+
+Parts: TypeAlias = Iterator[bytes | memoryview]
+
+_PNG = b"\x89PNG\r\n\x1a\n"
+_PNG_PIXELS = (b"IHDR", b"PLTE", b"tRNS", b"IDAT", b"IEND")
+_PNG_METADATA = (b"eXIf", b"tEXt", b"zTXt", b"iTXt")
+_WEBP_PIXELS = (b"VP8 ", b"VP8L", b"ALPH", b"ANIM", b"ANMF")
+_JPEG_METADATA = {*range(0xE0, 0xF0), 0xFE}  # the applications' segments, and comments
+_TIFF_LAYOUT = (256, 257, 258, 259, 262, 266, 277, 284, 317, 320, 322, 323, 338, 339, 347, 530)
+"""The tags that say how a page's strips or tiles are to be decoded."""
+_TIFF_STRIPS, _TIFF_TILES = (273, 279), (324, 325)  # their offsets and their lengths
+
+
+def pixel_key(data: bytes) -> str:
+    """A hash that a rating, a date or a caption leaves as it is, but a new orientation doesn't.
+
+    A damaged file, or one that is no JPEG, PNG, TIFF, WebP, HEIC or AVIF, gives its plain hash.
+    """
+    if not (parts_of := _parser_for(data)):
+        return digest(data)
+    hashed = hashlib.sha256(parts_of.__name__.encode())
+    try:
+        for part in parts_of(data):
+            hashed.update(part)
+    except (InputError, ValueError, LookupError, TypeError, struct.error):
+        return digest(data)
+    return hashed.hexdigest()[:KEY_LENGTH]
+
+
+def _parser_for(data: bytes) -> Callable[[bytes], Parts] | None:
+    if data.startswith(jpeg.START):
+        return _jpeg
+    if data.startswith(_PNG):
+        return _png
+    if data.startswith(tiff.SIGNATURES):
+        return _tiff
+    if (data[:4], data[8:12]) == (b"RIFF", b"WEBP"):
+        return _webp
+    return heif.coded_image if data[4:8] == b"ftyp" else None
+
+
+def _jpeg(data: bytes) -> Parts:
+    """What follows the end marker, such as a phone's depth map or film, is left out too."""
+    yield _orientation(data)
+    for kind, start, end in jpeg.segments(data):
+        if kind == jpeg.START_OF_SCAN:
+            last = data.find(jpeg.END, end)
+            yield memoryview(data)[start : last if last > 0 else None]
+            return
+        if kind not in _JPEG_METADATA:
+            yield data[start:end]
+        elif data[start + 4 : start + 9] == b"Adobe":
+            yield data[start + 15 : start + 16]  # its colour transform
+    raise ValueError("the file has no scan")
+
+
+def _png(data: bytes) -> Parts:
+    metadata, position = [], len(_PNG)
+    while True:
+        length, kind = struct.unpack_from(">I4s", data, position)
+        chunk = memoryview(data)[position : position + length + 12]
+        position += length + 12
+        if kind in _PNG_PIXELS:
+            # Only the data of the IDATs counts, since a program may divide it up anew.
+            yield chunk[8:-4] if kind == b"IDAT" else chunk
+        elif kind in _PNG_METADATA:
+            metadata.append(chunk)
+        if kind == b"IEND":
+            break
+    # Pillow decodes a PNG to reach its metadata, so that is given to it around a single pixel.
+    header = _png_chunk(b"IHDR", struct.pack(">IIB4x", 1, 1, 8))
+    pixel = _png_chunk(b"IDAT", zlib.compress(bytes(2))) + _png_chunk(b"IEND", b"")
+    yield _orientation(b"".join([_PNG, header, *metadata, pixel]))
+
+
+def _png_chunk(kind: bytes, body: bytes) -> bytes:
+    return struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
+
+
+def _webp(data: bytes) -> Parts:
+    yield _orientation(data)
+    position, end = 12, 8 + int.from_bytes(data[4:8], "little")
+    while position < end:
+        kind, length = struct.unpack_from("<4sI", data, position)
+        if kind in _WEBP_PIXELS:
+            yield memoryview(data)[position : position + 8 + length]
+        position += 8 + length + length % 2
+
+
+def _tiff(data: bytes) -> Parts:
+    for page in tiff.pages(data):
+        tags = tiff.directory(data, page)
+        yield _orientation(tiff.opening_at(data, page))
+        yield repr([tags.get(tag) for tag in _TIFF_LAYOUT]).encode()
+        starts, lengths = (tags[tag] for tag in (_TIFF_TILES if 324 in tags else _TIFF_STRIPS))
+        if sum(lengths) > len(data):
+            raise ValueError("the strips overlap, or some are missing")
+        for start, length in zip(starts, lengths, strict=True):
+            yield memoryview(data)[start : start + length]
+
+
+def _orientation(data: bytes) -> bytes:
+    from owca_plugin.inputs.pictures.picture import decoding, open_header, orientation
+
+    with decoding():
+        return bytes([orientation(open_header(io.BytesIO(data)))])
