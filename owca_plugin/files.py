@@ -1,16 +1,38 @@
-"""Writing a file so that a crash leaves the old one or the new one, never half of either."""
+"""Telling paths apart, and writing a file so that a crash never leaves half of one."""
 
 import errno
 import os
+import re
 import stat
 import uuid
 from pathlib import Path
 from typing import TypeAlias
 
+from owca_plugin.errors import UsageError
+
 PathLike: TypeAlias = str | os.PathLike[str]
 
 DRAFTS = f".{'[0-9a-f]' * 32}.part"
 """Matches the file that `write_atomically` leaves if its process is killed."""
+
+# A URL, also one whose slashes `Path` has merged; a host and port; or libpq's keywords.
+_ADDRESS = re.compile(
+    r"(?P<scheme>[a-z][a-z\d+.-]+):(\w+:)?[/\\]|[\w.-]{2,}:\d+(/\d*)?$"
+    r"|(host|dbname|user|password|port|service)\s*=\s*\S+\s+\w+\s*=",
+    re.IGNORECASE,
+)
+
+
+def is_database_address(name: object) -> bool:
+    return isinstance(name, str) and name.startswith(("postgresql://", "postgres://"))
+
+
+def local_path(name: PathLike, rule: str) -> Path:
+    """An absolute path. An address is refused with `rule`, and never shown or made a folder."""
+    if found := _ADDRESS.match(os.fspath(name).strip()):
+        kind = f"a {found['scheme']}: address" if found["scheme"] else "a server's address"
+        raise UsageError(f"{rule}, not {kind}{'' if isinstance(name, str) else ' in a Path'}")
+    return Path(name).expanduser().absolute()
 
 
 def real_path(path: PathLike) -> Path:

@@ -87,7 +87,13 @@ def test_a_recording_is_sorted_stable_and_private(facepp, owca, tmp_path):
     assert text == (tmp_path / "b").read_text()
     assert header == {"owca_recording": 1}
     assert [a[:2] for a in answers] == sorted(a[:2] for a in answers)
-    assert {label for label, _, _ in answers} == {"facepp", "toy", "toy rankings"}
+    assert {label for label, _, _ in answers} == {
+        "facepp",
+        "facepp calls",
+        "photos",
+        "toy",
+        "toy rankings",
+    }
     assert not any(secret in text for secret in facepp.environment.values())
 
 

@@ -25,10 +25,10 @@ class Budget:
         self._spent = 0
         self._spent_month: str | None = None
         self._lock = Lock()
-        if monthly_calls is not None and not stores.tape.replay:
+        if monthly_calls is not None and stores.may_compute:
             if not stores.cache:
                 raise UsageError("`monthly_calls` keeps its count in the cache, so it needs one")
-            stores.cache.open(paid=True)
+            stores.cache.check()
 
     def check(self) -> None:
         """Raise if a cap has been met, so that nobody waits their turn only to be refused."""
@@ -49,7 +49,7 @@ class Budget:
         cache = self._stores.cache
         with self._lock:
             self.check()
-            while cache and not cache.spend(self._name, self.monthly_calls):
+            while cache and cache.spend(this_month(), {self._name: self.monthly_calls}):
                 self._spent_month = this_month()
                 self.check()
             self._spent += 1
@@ -59,7 +59,7 @@ class Budget:
         with self._lock:
             self._spent, self._spent_month = self._spent - 1, None
             if self._stores.cache:
-                self._stores.cache.spend(self._name, None, -1)
+                self._stores.cache.spend(this_month(), {self._name: None}, -1)
 
 
 def _whole(cap: float | None) -> int | None:

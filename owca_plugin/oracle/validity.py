@@ -9,6 +9,7 @@ from contextlib import AbstractContextManager
 from owca_plugin.face import digest
 from owca_plugin.forks import Lock
 from owca_plugin.oracle.stores.answer_store import Answer, AnswerStore
+from owca_plugin.oracle.stores.legacy import MISTOOK_NO_FACE
 from owca_plugin.plugins.answers import blaming
 from owca_plugin.plugins.contracts import Comparer
 
@@ -18,7 +19,7 @@ _FIRST_MODEL, _LATEST_MODEL = "#first model", "#latest model"
 _SECONDS_BETWEEN_LOOKS = 600
 
 
-class ValidStore:
+class ValidStore(AnswerStore):
     """Gives only the answers of the service's present model, and no verdict that is in doubt.
 
     The answers of the first model that is heard of stay under their plain keys, with those that
@@ -31,46 +32,47 @@ class ValidStore:
 
     def __init__(
         self,
-        shelf: AnswerStore,
+        store: AnswerStore,
         provider: Comparer,
         *,
         is_replay: bool,
         may_call: Callable[[], bool],
     ) -> None:
-        self._shelf, self._provider = shelf, provider
+        self._store, self._provider = store, provider
         self._is_replay, self._may_call = is_replay, may_call
+        self._is_in_doubt = provider.name in MISTOOK_NO_FACE
         self._lock = Lock()
-        self._model = shelf.get(_LATEST_MODEL)
+        self._model = store.get(_LATEST_MODEL)
         self._suffix = self._suffix_of(self._model)
         self._has_looked, self._next_look = False, time.monotonic() + _SECONDS_BETWEEN_LOOKS
 
     def get(self, key: str) -> Answer | None:
-        answer = self._shelf.get(self._key(key))
+        answer = self._store.get(self._key(key))
         if answer is not None and self._finds_a_new_model():
-            answer = self._shelf.get(self._key(key))
-        if answer == NO_FACE and self._provider.once_mistook_no_face and not self._is_replay:
+            answer = self._store.get(self._key(key))
+        if answer == NO_FACE and self._is_in_doubt and not self._is_replay:
             return None
         return NO_FACE if answer == _SURELY_NO_FACE else answer
 
     def put(self, key: str, answer: Answer) -> None:
-        is_marked = answer == NO_FACE and self._provider.once_mistook_no_face
-        self._shelf.put(self._key(key), _SURELY_NO_FACE if is_marked else answer)
+        is_marked = answer == NO_FACE and self._is_in_doubt
+        self._store.put(self._key(key), _SURELY_NO_FACE if is_marked else answer)
 
-    def claim(self, *keys: str) -> AbstractContextManager[None]:
-        return self._shelf.claim(*keys)
+    def lock(self, *keys: str) -> AbstractContextManager[object]:
+        return self._store.lock(*keys)
 
     def _key(self, key: str) -> str:
         with self._lock:
             model = self._provider.model
             if model and model != self._model and not self._is_replay:
-                if self._shelf.get(_FIRST_MODEL) is None:
-                    self._shelf.put(_FIRST_MODEL, model)
-                self._shelf.put(_LATEST_MODEL, model)
+                if self._store.get(_FIRST_MODEL) is None:
+                    self._store.put(_FIRST_MODEL, model)
+                self._store.put(_LATEST_MODEL, model)
                 self._model, self._suffix = model, self._suffix_of(model)
             return key + self._suffix
 
     def _suffix_of(self, model: Answer | None) -> str:
-        if model is None or model == self._shelf.get(_FIRST_MODEL):
+        if model is None or model == self._store.get(_FIRST_MODEL):
             return ""
         return f"/{digest(str(model).encode())[:8]}"
 

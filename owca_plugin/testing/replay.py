@@ -29,7 +29,7 @@ def recording_path(module: Path, node_id: str) -> Path:
 
 class _Watched(NamedTuple):
     oracle: Oracle
-    tape: Recorder
+    recorder: Recorder
     before: Ledger
 
 
@@ -66,8 +66,8 @@ class Replay:
 
     @hookimpl
     def owca_oracle_opened(self, oracle: Oracle) -> None:
-        if oracle.stores.tape.is_on:
-            self._watched.append(_Watched(oracle, oracle.stores.tape, replace(oracle.ledger)))
+        if oracle.stores.recorder.is_on:
+            self._watched.append(_Watched(oracle, oracle.stores.recorder, replace(oracle.ledger)))
 
     @hookimpl
     def owca_block_finished(self, block: Block) -> None:
@@ -78,8 +78,8 @@ class Replay:
         """Take in the oracles that exist, such as one built on import, and those to come."""
         with ExitStack() as stack:
             for oracle in list(following_the_environment):
-                tape = Recorder(self._draft, None if self._draft else self.path)
-                stack.enter_context(oracle.stores.playing(tape))
+                recorder = Recorder(self._draft, None if self._draft else self.path)
+                stack.enter_context(oracle.stores.using(recorder))
                 self.owca_oracle_opened(oracle)
             earlier = len(self._watched)
             registry().manager.register(self)
@@ -98,12 +98,12 @@ class Replay:
         """Oracles that share a cache pay once for an answer, as when each request makes its own."""
         cached: dict[object, set[str]] = {}
         calls = 0
-        for oracle, tape, _ in self._watched:
-            folder, fingerprint = oracle.stores.cache_folder, oracle.provider.fingerprint()
+        for oracle, recorder, _ in self._watched:
+            cache, fingerprint = oracle.stores.settings["cache"], oracle.provider.fingerprint()
             known = (
-                cached.setdefault((folder, fingerprint), set()) if folder and fingerprint else set()
+                cached.setdefault((cache, fingerprint), set()) if cache and fingerprint else set()
             )
-            for keys in tape.paid_calls:
+            for keys in recorder.paid_calls:
                 calls += not known.issuperset(keys)
                 known.update(keys)
         return calls

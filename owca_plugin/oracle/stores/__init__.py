@@ -1,1 +1,1 @@
-"""Where answers are kept: the cache and recordings."""
+"""Where answers are kept: in memory, in a cache on disk or in PostgreSQL, or in a recording."""

@@ -1,13 +1,12 @@
-"""The cache on disk: private, never evicting and never unpickling."""
+"""The cache: paid and free answers and the month's counts, in a folder or in PostgreSQL."""
 
 from __future__ import annotations
 
+import itertools
 import logging
 import os
-import re
-import sqlite3
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -15,20 +14,54 @@ from typing import Any
 import platformdirs
 
 from owca_plugin.errors import StoreError
-from owca_plugin.oracle.stores.answer_store import Answer
-from owca_plugin.oracle.stores.database import FORMAT, Database, is_locked
-from owca_plugin.oracle.stores.purchase_lock import claim
+from owca_plugin.face import KEY_LENGTH
+from owca_plugin.files import PathLike, is_database_address, local_path
+from owca_plugin.oracle.stores.answer_store import Answer, AnswerStore
+from owca_plugin.oracle.stores.embeddings import is_embedding
+from owca_plugin.oracle.stores.table import FORMAT, Row, Table
 
 logger = logging.getLogger(__name__)
 
-_SPEND_PREFIX = "#spend/"
-_FINGERPRINT = re.compile(r"^.*?-[0-9a-f]{16}/")
-_FAULTS = (OSError, sqlite3.Error)
+# Seconds to wait for a lock or a server. A paid answer is worth the longer wait.
+_FREE_PATIENCE, _PAID_PATIENCE = 2, 15
+_ROWS_AT_ONCE = 1000
+_PHOTO_KEYS = "photos-"
+"""Under this fingerprint lie the keys by which photos are known, which answer no question."""
 
 
-def default_folder() -> Path:
+def default_folder() -> Any:
+    return cache_address(None)
+
+
+def cache_address(given: PathLike | None) -> Path | str:
+    """The absolute folder or the database that is meant. It may have a password in it."""
     # Not the user's cache folder: cleaners empty that, and answers here were paid for.
-    return Path(os.environ.get("OWCA_CACHE") or platformdirs.user_data_path("owca") / "cache")
+    name = given or os.environ.get("OWCA_CACHE") or platformdirs.user_data_path("owca") / "cache"
+    if is_database_address(name):
+        return str(name)
+    return local_path(name, "`cache` must be a folder or a postgresql:// address")
+
+
+def open_cache(given: PathLike | None = None) -> Cache:
+    """The cache at this folder or address, or the default one. Nothing is touched before use."""
+    address = cache_address(given)
+    if isinstance(address, Path):
+        from owca_plugin.oracle.stores.disk import DiskTable
+
+        return Cache(
+            str(address),
+            free=DiskTable(address / "free", _FREE_PATIENCE, is_expendable=True),
+            paid=DiskTable(address / "paid", _PAID_PATIENCE, is_expendable=False),
+        )
+    from owca_plugin.oracle.stores.postgres import PostgresTable
+    from owca_plugin.postgres import Database
+
+    database = Database(address)
+    return Cache(
+        database.location,
+        free=PostgresTable(database, _FREE_PATIENCE, paid=False),
+        paid=PostgresTable(database, _PAID_PATIENCE, paid=True),
+    )
 
 
 def this_month() -> str:
@@ -36,136 +69,202 @@ def this_month() -> str:
 
 
 class Cache:
-    """Two databases in one folder, so that free answers can go without touching paid ones."""
+    """Two tables, so that free answers can go without touching paid ones."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        # Our own writes take under a millisecond. A paid answer is worth a longer wait.
-        self._free = Database(folder / "free", patience=2)
-        self._paid = Database(folder / "paid", patience=15)
-        self._warned = False
+    def __init__(self, location: str, *, free: Table, paid: Table) -> None:
+        self.location = location
+        """The folder, or the database's address without its password."""
+        self._free, self._paid = free, paid
+        self._unsaved: dict[tuple[str, str], Answer] = {}
+        """Paid answers that arrived while the cache couldn't be written."""
+        self._has_warned = False
 
-    def open(self, *, paid: bool) -> None:
-        """Raise `StoreError` now if the database can't be used."""
-        with self._explaining_faults():
-            self._database(paid).open()
+    @property
+    def folder(self) -> Path:
+        return Path(self.location)
 
-    def shelf(self, fingerprint: str, *, paid: bool) -> CacheStore | None:
-        """None if free answers can't be kept, which needn't stop a run."""
-        try:
-            self._database(paid).open()
-        except _FAULTS as error:
-            self.meet(error, paid=paid)
-            return None
-        return CacheStore(self, self._database(paid), fingerprint, paid)
+    def free_answers(self, is_wanted: Any) -> list[tuple[str, Answer]]:
+        return [(row.key, row.answer) for row in self._free.rows() if is_wanted(row.key)]
 
-    def spend(self, provider: str, limit: int | None, attempts: int = 1) -> bool:
-        """Count attempts against this UTC month, unless `limit` is already reached."""
-        with self._explaining_faults():
-            key = f"{_SPEND_PREFIX}{this_month()}/{provider}"
-            return self._paid.add_up_to(key, attempts, limit)
+    def erase(self, is_doomed: Any) -> int:
+        count = 0
+        for table in (self._free, self._paid):
+            table.erase(rows := [row for row in table.rows() if is_doomed(row.key, row.answer)])
+            count += len(rows)
+        return count
+
+    def answers(self, fingerprint: str, *, paid: bool) -> AnswerStore:
+        if paid:
+            return _PaidAnswers(self._paid, fingerprint, self._unsaved)
+        return _FreeAnswers(self._free, fingerprint, self)
+
+    shelf = answers
+
+    def check(self) -> None:
+        """Raise `StoreError` now if paid answers and counts can't be kept."""
+        self._paid.open()
+
+    def spend(self, month: str, caps: Mapping[str, int | None], calls: int = 1) -> str | None:
+        """Add to each of these counters, or else name one that has reached its cap."""
+        _save(self._unsaved, self._paid)
+        full: list[str] = []
+
+        def add(notes: list[int | None], now: float) -> list[int] | None:
+            counts = dict(zip(caps, (note or 0 for note in notes), strict=True))
+            full[:] = [
+                name for name, cap in caps.items() if cap is not None and counts[name] >= cap
+            ]
+            return None if full else [max(0, count + calls) for count in counts.values()]
+
+        self._paid.update_notes([f"spend/{month}/{name}" for name in caps], add)
+        return full[0] if full else None
+
+    def spent(self, month: str, counter: str) -> int:
+        return int(self._paid.notes(f"spend/{month}/{counter}").get("", 0))
+
+    def counter_of(self, month: str, name: str, variant: str, *, reserve: bool) -> str:
+        """The name under which one of the providers that share `name` is counted.
+
+        The month's first to spend keeps the plain name, and with it what an earlier release
+        counted there.
+        """
+        first = [variant]
+
+        def note_first(notes: list[str | None], now: float) -> list[str] | None:
+            first[0] = variant if notes[0] is None else notes[0]
+            return first if reserve and notes[0] is None else None
+
+        self._paid.update_notes([f"first/{month}/{name}"], note_first)
+        return name if first[0] == variant else f"{name} ({variant or 'no fingerprint'})"
+
+    def take_turn(self, name: str, gap: float) -> float:
+        """Note a request's start and give 0, or else the seconds until `gap` after the last one."""
+        wait = [0.0]
+
+        def note_start(notes: list[float | None], now: float) -> list[float] | None:
+            since = now - (notes[0] or 0)
+            wait[0] = gap - since if 0 <= since < gap else 0  # a clock may be set back
+            return None if wait[0] else [now]
+
+        self._paid.update_notes([f"last start/{name}"], note_start)
+        return wait[0]
 
     def summary(self) -> dict[str, Any]:
         month = this_month()
-        with self._explaining_faults():
-            return {
-                "folder": str(self.folder),
-                "format": FORMAT,
-                "bytes": self._paid.size() + self._free.size(),
-                "paid_answers": self._paid.count_answers(),
-                "free_answers": self._free.count_answers(),
-                "month": month,
-                "spent": self._paid.counters(f"{_SPEND_PREFIX}{month}/"),
-            }
+        spent: dict[str, int] = {}
+        accounts: dict[str, dict[str, int]] = {}
+        for counter, calls in self._paid.notes(f"spend/{month}/").items():
+            provider, _, account = counter.partition("\n")
+            (accounts.setdefault(account, {}) if account else spent)[provider] = calls
+        return {
+            "folder": self.location,
+            "format": FORMAT,
+            "bytes": self._paid.size() + self._free.size(),
+            "paid_answers": self._paid.count(_PHOTO_KEYS),
+            "free_answers": self._free.count(_PHOTO_KEYS),
+            "month": month,
+            "spent": spent,
+            "accounts": accounts,
+        }
 
     def clear(self, *, paid: bool) -> int:
-        """Delete one database's answers for good, and count them. The month's spend stays."""
-        with self._explaining_faults():
-            try:
-                return self._database(paid).erase(lambda key, answer: True)
-            except sqlite3.DatabaseError as error:
-                if paid or not _is_damage(error):
-                    raise
-            self._free.discard()  # damaged, and it holds nothing to spare
-            return 0
+        """Delete one table's answers for good, and count them. The month's counts stay."""
+        table, count = self._paid if paid else self._free, 0
+        with suppress(StoreError):  # a damaged table may yet be cleared
+            count = table.count(_PHOTO_KEYS)
+        table.clear()
+        return count
 
-    def free_answers(self, is_wanted: Callable[[str], bool]) -> list[tuple[str, Answer]]:
-        """The keys that are wanted, from every free shelf, with their answers."""
-        with self._explaining_faults():
-            rows = self._free.find(lambda key: is_wanted(_key_on_shelf(key)))
-        return [(_key_on_shelf(key), answer) for key, answer in rows]
+    def answers_about(self, hashes: Collection[str]) -> list[tuple[str, Answer]]:
+        """Every free answer whose key starts with one of these content hashes, with that key."""
+        return [(row.key, row.answer) for row in self._free.rows(set(hashes))]
 
-    def erase(self, is_doomed: Callable[[str, Answer], bool]) -> int:
-        """Delete such keys and answers from every shelf for good, and count them."""
-        with self._explaining_faults():
-            return sum(
-                database.erase(lambda key, answer: is_doomed(_key_on_shelf(key), answer))
-                for database in (self._free, self._paid)
-            )
+    def erase_embeddings(self, face_keys: Collection[str]) -> int:
+        """Delete every model's embeddings of these faces for good, and count them."""
+        faces, erased = set(face_keys), 0
+        for table in (self._free, self._paid):
+            found = table.rows({key[:KEY_LENGTH] for key in faces})
+            rows = [r for r in found if is_embedding(r.answer) and r.key.partition("/")[0] in faces]
+            table.erase(rows)
+            erased += len(rows)
+        return erased
+
+    def copy_paid_answers(self, source: Cache) -> int:
+        """Add the paid answers of `source` that this cache lacks, and count them."""
+        rows, copied = source._paid.rows(), 0
+        while batch := list(itertools.islice(rows, _ROWS_AT_ONCE)):
+            if new := [row for row in batch if self._paid.get(*row[:2]) is None]:
+                self._paid.put(new)
+                copied += sum(not row.fingerprint.startswith(_PHOTO_KEYS) for row in new)
+        return copied
 
     def close(self) -> None:
         self._free.close()
         self._paid.close()
 
-    def meet(self, error: Exception, *, paid: bool) -> None:
+    def do_without(self, fault: StoreError) -> None:
         """Free answers can be computed again, so a fault with them is only worth one line."""
-        if paid:
-            raise self._fault(error) from None
-        if not self._warned:
-            logger.warning("%s, and this run goes on without it", self._fault(error))
-        self._warned = True
-
-    def _database(self, paid: bool) -> Database:
-        return self._paid if paid else self._free
-
-    @contextmanager
-    def _explaining_faults(self) -> Iterator[None]:
-        try:
-            yield
-        except _FAULTS as error:
-            raise self._fault(error) from None
-
-    def _fault(self, error: Exception) -> StoreError:
-        mend = "move it aside" if _is_damage(error) else "free some space, mend its permissions"
-        if is_locked(error):
-            mend = "close the program that has locked it"
-        return StoreError(
-            f"can't use the cache in {self.folder} ({error}): {mend}, or name another cache; "
-            "the answers in it are untouched"
-        )
+        if not self._has_warned:
+            logger.warning("%s, and this run goes on without it", fault)
+        self._has_warned = True
 
 
-class CacheStore:
-    """The answers in a cache that have one fingerprint."""
+class _PaidAnswers(AnswerStore):
+    """A fault stops the run. An answer that couldn't be written is tried again before any call."""
 
-    def __init__(self, cache: Cache, database: Database, fingerprint: str, paid: bool) -> None:
-        self._cache, self._database, self._paid = cache, database, paid
-        self._prefix = f"{fingerprint}/"
-        self._claims = database.file.parent.resolve() / "claims.lock"
+    def __init__(
+        self, table: Table, fingerprint: str, unsaved: dict[tuple[str, str], Answer]
+    ) -> None:
+        self._table, self._fingerprint, self._unsaved = table, fingerprint, unsaved
 
     def get(self, key: str) -> Answer | None:
-        try:
-            answer: Answer | None = self._database.get(self._prefix + key)
-        except _FAULTS as error:
-            self._cache.meet(error, paid=self._paid)
-            return None
-        return answer
+        _save(self._unsaved, self._table)
+        return self._table.get(self._fingerprint, key)
 
     def put(self, key: str, answer: Answer) -> None:
         try:
-            self._database.put(self._prefix + key, answer)
-        except _FAULTS as error:
-            self._cache.meet(error, paid=self._paid)
+            self._table.put([Row(self._fingerprint, key, answer)])
+        except StoreError:
+            self._unsaved[self._fingerprint, key] = answer
+            raise
 
-    def claim(self, *keys: str) -> AbstractContextManager[None]:
-        return claim(self._claims, [self._prefix + key for key in keys])
-
-
-def _key_on_shelf(key: str) -> str:
-    """What follows the fingerprint, whose name may have a slash in it, but which ends in a hash."""
-    return _FINGERPRINT.sub("", key, count=1)
+    @contextmanager
+    def lock(self, *keys: str) -> Iterator[None]:
+        with self._table.lock(f"{self._fingerprint}/{key}" for key in keys):
+            yield
 
 
-def _is_damage(error: Exception) -> bool:
-    """Every other fault has a subclass of its own."""
-    return type(error) is sqlite3.DatabaseError
+class _FreeAnswers(AnswerStore):
+    """After a fault, the run goes on as if nothing were stored."""
+
+    def __init__(self, table: Table, fingerprint: str, cache: Cache) -> None:
+        self._table, self._fingerprint, self._cache = table, fingerprint, cache
+
+    def get(self, key: str) -> Answer | None:
+        try:
+            return self._table.get(self._fingerprint, key)
+        except StoreError as fault:
+            self._cache.do_without(fault)
+            return None
+
+    def put(self, key: str, answer: Answer) -> None:
+        try:
+            self._table.put([Row(self._fingerprint, key, answer)])
+        except StoreError as fault:
+            self._cache.do_without(fault)
+
+    @contextmanager
+    def lock(self, *keys: str) -> Iterator[None]:
+        with ExitStack() as held:
+            try:
+                held.enter_context(self._table.lock(f"{self._fingerprint}/{key}" for key in keys))
+            except StoreError as fault:
+                self._cache.do_without(fault)
+            yield
+
+
+def _save(unsaved: dict[tuple[str, str], Answer], table: Table) -> None:
+    if unsaved and (rows := [Row(*where, answer) for where, answer in unsaved.copy().items()]):
+        table.put(rows)
+        for row in rows:
+            unsaved.pop(row[:2], None)

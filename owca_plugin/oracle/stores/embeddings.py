@@ -1,4 +1,4 @@
-"""How an embedding is written on a shelf."""
+"""How an embedding is written in a store."""
 
 from __future__ import annotations
 
@@ -17,14 +17,23 @@ def embedding_key(face: Face) -> str:
     return f"{face.key}/{digest(np.array(face.landmarks, '<f8').tobytes())[:8]}"
 
 
-def stored_embedding(shelf: AnswerStore, face: Face) -> Embedding | None:
-    """Older caches and recordings tell a face's looks apart by the sum of the landmarks."""
-    text = shelf.get(embedding_key(face))
+def is_embedding(answer: object) -> bool:
+    return isinstance(answer, str) and answer.startswith(("+", "-"))
+
+
+def stored_embedding(store: AnswerStore, face: Face) -> Embedding | None:
+    """None if it is missing or damaged, so that it is computed again."""
+    text = store.get(embedding_key(face))
     if text is None and face.landmarks:
-        text = shelf.get(f"{face.key}/{sum(face.landmarks):.2f}")
-    if not isinstance(text, str):
+        # Older caches and recordings tell a face's looks apart by the sum of the landmarks.
+        text = store.get(f"{face.key}/{sum(face.landmarks):.2f}")
+    if not (isinstance(text, str) and is_embedding(text)):
         return None
-    return Embedding(np.frombuffer(base64.b64decode(text[1:]), "<f4"), trusted=text[0] == "+")
+    try:
+        vector = np.frombuffer(base64.b64decode(text[1:], validate=True), "<f4")
+    except ValueError:
+        return None
+    return Embedding(vector, trusted=text[0] == "+") if np.isfinite(vector).all() else None
 
 
 def encoded(embedding: Embedding) -> str:

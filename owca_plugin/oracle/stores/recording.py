@@ -13,17 +13,18 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from pathlib import Path
-from typing import BinaryIO, TypeAlias
+from typing import TypeAlias
 
 from owca_plugin.errors import MissingAnswer, StoreError
 from owca_plugin.face import digest
 from owca_plugin.files import mode_of_plain_file, real_path, write_atomically
 from owca_plugin.forks import Lock, PerProcess
+from owca_plugin.locks import file_lock
 from owca_plugin.oracle.stores.answer_store import Answer, AnswerStore, NoStore
-from owca_plugin.oracle.stores.purchase_lock import claim
 
 FORMAT = 1
 _FINGERPRINT = "#fingerprint"
+_BYTES_COMPARED = 4096
 _HOW_TO_RECORD = "with the record setting (--record, or pytest --owca-record)"
 
 Page: TypeAlias = dict[str, Answer]
@@ -81,41 +82,45 @@ class _Contents:
 
 
 class _Log:
-    """One process's view of a recording that others append to, and replace when they sort it."""
+    """One process's view of a recording that others append to, and replace when they sort it.
+
+    It never keeps the file open, since Windows refuses to replace an open file.
+    """
 
     def __init__(self, path: Path) -> None:
-        self.contents = _Contents(path)
+        self._path = path
+        self.forget()
+
+    def forget(self) -> None:
+        self.contents = _Contents(self._path)
         self.is_appendable = False
         """Whether the file has its header, and ends with a whole line."""
-        self._path, self._position = path, 0
-        # Held open, so that the system can't give its identity to the file that replaces it.
-        self._file: BinaryIO | None = None
+        self._position, self._last_read = 0, b""
+        self._stamp: tuple[int, int, int] | None = None
+
+    @property
+    def is_behind(self) -> bool:
+        return self._stamp != _stamp_of(self._path)
 
     def catch_up(self) -> None:
-        try:
-            status = self._path.stat()
-        except FileNotFoundError:
-            return self.close()
-        is_same = self._file and os.path.samestat(status, os.fstat(self._file.fileno()))
-        if not (self._file and is_same) or status.st_size < self._position:
-            self.close()
-            mode_of_plain_file(self._path)
-            self._file = self._path.open("rb", buffering=0)
-        if status.st_size > self._position:
-            self._file.seek(self._position)
-            data = self._file.read()
-            taken = self.contents.take(data)
-            self._position += taken
-            self.is_appendable = self.contents.has_header and taken == len(data)
-
-    def close(self) -> None:
-        if self._file:
-            self._file.close()
-        self._file, self._position, self.is_appendable = None, 0, False
-        self.contents = _Contents(self._path)
-
-    def __del__(self) -> None:
-        self.close()
+        """Read what was appended, or everything if the file was replaced."""
+        if (stamp := _stamp_of(self._path)) == self._stamp:
+            return
+        if stamp is None:
+            return self.forget()
+        mode_of_plain_file(self._path)
+        with self._path.open("rb") as file:
+            # A new file may get the number of the one that it replaces, so its text has to tell.
+            file.seek(self._position - len(self._last_read))
+            is_same = self._stamp and self._stamp[0] == stamp[0]
+            if not is_same or file.read(len(self._last_read)) != self._last_read:
+                self.forget()
+                file.seek(0)
+            data = file.read()
+        taken = self.contents.take(data)
+        self._position, self._stamp = self._position + taken, stamp
+        self._last_read = (self._last_read + data[:taken])[-_BYTES_COMPARED:]
+        self.is_appendable = self.contents.has_header and taken == len(data)
 
 
 class Recording:
@@ -127,7 +132,7 @@ class Recording:
         """By label: all the answers of a replay, or those that this run has recorded."""
         self._log, self._lock = PerProcess(partial(_Log, path)), Lock()
         real = real_path(path)
-        self._claims = real.parent / f".owca-{digest(os.fsencode(real.name))[:16]}.lock"
+        self._lock_file = real.parent / f".owca-{digest(os.fsencode(real.name))[:16]}.lock"
 
     @classmethod
     def read(cls, path: Path) -> Recording:
@@ -167,6 +172,8 @@ class Recording:
     def save(self) -> None:
         """Sort the file, with this run's answers and everybody else's."""
         with self._writing() as log:
+            log.forget()
+            log.catch_up()
             for label, page in list(self.pages.items()):
                 for key, answer in list(page.items()):
                     log.contents.note(label, key, answer)
@@ -174,8 +181,8 @@ class Recording:
             if not log.is_appendable or data != self.path.read_bytes():
                 write_atomically(self.path, data)
 
-    def claim(self, label: str, keys: tuple[str, ...]) -> AbstractContextManager[None]:
-        return claim(self._claims, [f"{label}/{key}" for key in keys])
+    def lock(self, label: str, keys: tuple[str, ...]) -> AbstractContextManager[object]:
+        return file_lock(self._lock_file, [f"{label}/{key}" for key in keys])
 
     def missing(self, what: str) -> MissingAnswer:
         return MissingAnswer(
@@ -192,8 +199,8 @@ class Recording:
     @contextmanager
     def _writing(self) -> Iterator[_Log]:
         with self._explaining_faults():
-            self._claims.parent.mkdir(parents=True, exist_ok=True)
-        with self._looking() as log, claim(self._claims, ["the file"]):
+            self._lock_file.parent.mkdir(parents=True, exist_ok=True)
+        with self._looking() as log, self._file_to_itself():
             log.catch_up()
             yield log
 
@@ -201,8 +208,14 @@ class Recording:
     def _looking(self) -> Iterator[_Log]:
         with self._lock, self._explaining_faults():
             log = self._log.get()
-            log.catch_up()
+            if log.is_behind:
+                with self._file_to_itself():
+                    log.catch_up()
             yield log
+
+    def _file_to_itself(self) -> AbstractContextManager[object]:
+        """Readers take it too, so that nobody has the file open while it is replaced."""
+        return file_lock(self._lock_file, ["the file"])
 
     @contextmanager
     def _explaining_faults(self) -> Iterator[None]:
@@ -212,8 +225,8 @@ class Recording:
             raise StoreError(f"can't write the recording {self.path}: {error.strerror}") from None
 
 
-class RecordingStore:
-    """Notes each answer that passes, also those that the shelf behind it already had.
+class RecordingStore(AnswerStore):
+    """Notes each answer that passes, also those that the store behind it already had.
 
     It gives the recording's earlier answers too, unless there is no fingerprint to vouch for them.
     """
@@ -239,8 +252,8 @@ class RecordingStore:
             self._recording.add(self._label, self._fingerprint, key, answer)
 
     @contextmanager
-    def claim(self, *keys: str) -> Iterator[None]:
-        with self._behind.claim(*keys), self._recording.claim(self._label, keys):
+    def lock(self, *keys: str) -> Iterator[None]:
+        with self._behind.lock(*keys), self._recording.lock(self._label, keys):
             yield
 
 
@@ -252,6 +265,14 @@ class ReplayStore(NoStore):
 
     def get(self, key: str) -> Answer | None:
         return self._page.get(key)
+
+
+def _stamp_of(path: Path) -> tuple[int, int, int] | None:
+    try:
+        status = path.stat()
+    except FileNotFoundError:
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns
 
 
 def _line(label: str, key: str, answer: Answer) -> bytes:

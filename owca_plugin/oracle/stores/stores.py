@@ -1,18 +1,32 @@
-"""Decides which shelf each component gets, from the cache, recording and replay settings."""
+"""Gives each component its store, from the cache, record and replay settings.
+
+The rest of owca sees only this class and `AnswerStore`, and can't tell which kind answers.
+"""
 
 from __future__ import annotations
 
+import json
+import os
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import asdict
 from pathlib import Path
+from typing import Any, Literal, TypeAlias
 
 from owca_plugin.errors import UsageError
+from owca_plugin.files import PathLike, local_path
 from owca_plugin.forks import Lock
-from owca_plugin.oracle.stores.answer_store import AnswerStore, MemoryStore, NoStore
-from owca_plugin.oracle.stores.cache import Cache
+from owca_plugin.oracle.ledger import Ledger
+from owca_plugin.oracle.stores import legacy
+from owca_plugin.oracle.stores.answer_store import AnswerStore, MemoryStore, NoStore, ReadThrough
+from owca_plugin.oracle.stores.cache import Cache, cache_address, open_cache
 from owca_plugin.oracle.stores.recording import Recording, RecordingStore, ReplayStore
 from owca_plugin.plugins.contracts import Comparer, Component, Provider
+from owca_plugin.thresholds import Thresholds
+
+Cached: TypeAlias = bool | Literal["read"]
+RecordingPath: TypeAlias = PathLike | Literal[False] | None
 
 
 class Recorder:
@@ -26,7 +40,7 @@ class Recorder:
         self.is_on = bool(record or replay)
         self.paid_calls: list[list[str]] = []
         """The keys of each call that an empty cache would pay for, recorded or replayed alike."""
-        self.shelves: dict[tuple[Component, bool], AnswerStore] = {}
+        self.stores: dict[tuple[Component, Cached], AnswerStore] = {}
         self._used: set[str] = set()
         self._lock = Lock()
         if self.recording:  # for callers who never close their oracle
@@ -42,7 +56,6 @@ class Recorder:
         return is_new
 
     def notes(self, component: Component, subject: str) -> AnswerStore | None:
-        """A shelf for what belongs in a recording but in no cache, such as a guide's rankings."""
         label = f"{component.label} {subject}"
         if self.replay:
             return ReplayStore(self.replay, label)
@@ -64,60 +77,153 @@ class Recorder:
 
 
 class Stores:
-    """The cache and the tape of one oracle."""
+    """Every store of one oracle. The arguments are those of `Oracle`; by default there is none."""
 
     def __init__(
-        self, cache: Path | None = None, record: Path | None = None, replay: Path | None = None
+        self,
+        cache: PathLike | bool | None = False,
+        record: RecordingPath = False,
+        replay: RecordingPath = False,
     ) -> None:
-        self.tape = Recorder(record, replay)
-        self._cache = Cache(cache) if cache else None
+        self.follows_the_environment = False
+        if self.follows_the_environment:
+            record, replay = os.environ.get("OWCA_RECORD"), os.environ.get("OWCA_REPLAY")
+        record = local_path(record, "`record` must be a file") if record else None
+        replay = local_path(replay, "`replay` must be a file") if replay else None
+        if cache:
+            cache = cache_address(None if cache is True else cache)
+        self.settings: dict[str, Any] = {
+            "cache": cache or False,
+            "record": record or False,
+            "replay": replay or False,
+        }
+        """The arguments that give another process these same stores."""
+        self._cache = open_cache(cache) if cache else None
+        self.recorder = Recorder(record, replay)
         self._lock = Lock()
 
     @property
-    def cache(self) -> Cache | None:
-        """A replay never touches the cache."""
-        return None if self.tape.replay else self._cache
+    def tape(self) -> Recorder:
+        return self.recorder
 
     @property
-    def cache_folder(self) -> Path | None:
-        """Where the cache is, even in a replay."""
-        return self._cache.folder if self._cache else None
+    def cache_folder(self) -> object:
+        return self.settings["cache"]
 
     def shelf(
         self, component: Component, *, on_disk: bool = True, recorded: bool = True
     ) -> AnswerStore:
-        """The same shelf each time. Without `on_disk`, the cache is neither read nor written."""
-        shelves = self.tape.shelves
-        if (component, on_disk) not in shelves:
+        return self.answers(component, cached=on_disk, recorded=recorded)
+
+    def answers(
+        self, component: Component, *, cached: Cached = True, recorded: bool = True
+    ) -> AnswerStore:
+        """The component's store, the same one each time.
+
+        Args:
+            cached: With "read", nothing is written to the cache. With False, it isn't read either.
+            recorded: False for answers that a repeat of the run has no need of.
+        """
+        stores = self.recorder.stores
+        if (component, cached) not in stores:
             with self._lock:
-                if (component, on_disk) not in shelves:
-                    shelves[component, on_disk] = self._new_shelf(component, on_disk, recorded)
-        return shelves[component, on_disk]
+                if (component, cached) not in stores:
+                    stores[component, cached] = self._new_store(component, cached, recorded)
+        return stores[component, cached]
+
+    def notes(self, component: Component, subject: str) -> AnswerStore | None:
+        """A store for what only a repeat of this run needs, such as a guide's rankings, if any."""
+        return self.recorder.notes(component, subject)
+
+    @property
+    def cache(self) -> Cache | None:
+        """None also in a replay, which never touches the cache."""
+        return self._cache if self.may_compute else None
+
+    @property
+    def may_compute(self) -> bool:
+        """False if every answer must come from the stores, with no model or service behind them."""
+        return not self.recorder.replay
+
+    def check_may_compute(self, what: str) -> None:
+        """Call this before computing an answer that is missing. It may raise `MissingAnswer`."""
+        self.recorder.refuse_if_replaying(what)
+
+    @property
+    def is_transcribing(self) -> bool:
+        """True if each answer that a run rests on must pass through its store, with no shortcut."""
+        return self.recorder.is_on
+
+    def count_calls(
+        self, provider: Provider, calls: Iterable[tuple[list[str], Ledger]]
+    ) -> set[str]:
+        """Learn of the calls that a run would make with empty stores, by their answers' keys.
+
+        A replay counts each as a call, the first time. It gives the keys that it has counted so,
+        which are no cache hits. Where it has no use for `calls`, it doesn't go through them.
+        """
+        counted: set[str] = set()
+        for keys, ledger in calls if self.recorder.is_on else ():
+            if self.recorder.note_call(provider, keys) and self.recorder.replay:
+                ledger.add(calls=1, replayed_calls=1)
+                counted.update(keys)
+        return counted
+
+    def faces_per_call(self, provider: Comparer) -> int:
+        """It decides what is asked, so a replay has the number that its recording was made with."""
+        if not (notes := self.notes(provider, "calls")):
+            return provider.faces_per_call
+        noted = int(notes.get("faces per call") or 1)
+        if noted != provider.faces_per_call:
+            notes.put("faces per call", provider.faces_per_call)
+        return provider.faces_per_call if self.may_compute else noted
+
+    def thresholds(self, provider: Comparer) -> Thresholds | None:
+        """The provider's defaults, or in a replay those that its recording was made with."""
+        if not (provider.thresholds and (notes := self.notes(provider, "calls"))):
+            return provider.thresholds
+        if self.may_compute:
+            notes.put("thresholds", json.dumps(asdict(provider.thresholds)))
+            return provider.thresholds
+        if isinstance(noted := notes.get("thresholds"), str):
+            return Thresholds(**json.loads(noted))
+        edition = int(notes.get(legacy.EDITION_NOTE) or 1)
+        return legacy.THRESHOLDS_BY_EDITION.get((provider.name, edition), provider.thresholds)
+
+    @property
+    def epoch(self) -> object:
+        """Changes when the stores are swapped. What was learnt from the earlier ones must go."""
+        return self.recorder
 
     @contextmanager
-    def playing(self, tape: Recorder) -> Iterator[None]:
-        """Record or replay for a while, as a test does with an oracle that was made before it."""
-        before, self.tape = self.tape, tape
+    def using(self, recorder: Recorder) -> Iterator[None]:
+        """Record or replay for a while, though the oracle was made without."""
+        before, self.recorder = self.recorder, recorder
         try:
             yield
         finally:
-            self.tape = before
-            tape.close()
+            self.recorder = before
+            recorder.close()
+
+    def flush(self) -> None:
+        """Call this when a job ends. It leaves a recording sorted."""
+        self.recorder.save()
 
     def close(self) -> None:
-        self.tape.close()
+        self.recorder.close()
         if self._cache:
             self._cache.close()
 
-    def _new_shelf(self, component: Component, on_disk: bool, recorded: bool) -> AnswerStore:
-        if self.tape.replay:
-            return ReplayStore(self.tape.replay, component.label)
+    def _new_store(self, component: Component, cached: Cached, recorded: bool) -> AnswerStore:
+        if self.recorder.replay:
+            return ReplayStore(self.recorder.replay, component.label)
         paid = isinstance(component, Provider) and not component.free
         fingerprint = component.fingerprint()
-        shelf: AnswerStore | None = None
-        if self._cache and fingerprint and on_disk:
-            shelf = self._cache.shelf(fingerprint, paid=paid)
-        shelf = shelf or (MemoryStore() if paid or isinstance(component, Comparer) else NoStore())
-        if self.tape.recording and recorded:
-            return RecordingStore(self.tape.recording, component.label, fingerprint, shelf)
-        return shelf
+        is_worth_holding = paid or isinstance(component, Comparer)
+        store: AnswerStore = MemoryStore() if is_worth_holding else NoStore()
+        if self._cache and fingerprint and cached:
+            in_cache = self._cache.answers(fingerprint, paid=paid)
+            store = ReadThrough(store, in_cache) if cached == "read" else in_cache
+        if self.recorder.recording and recorded:
+            return RecordingStore(self.recorder.recording, component.label, fingerprint, store)
+        return store

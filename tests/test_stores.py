@@ -14,22 +14,29 @@ import pytest
 
 from owca_plugin import StoreError
 from owca_plugin.oracle.stores.answer_store import MemoryStore
-from owca_plugin.oracle.stores.cache import Cache
+from owca_plugin.oracle.stores.cache import open_cache
 from owca_plugin.oracle.stores.recording import Recording, RecordingStore
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+FINGERPRINT = "toy-0123456789abcdef"
 FORK = multiprocessing.get_context("fork")
 
 
-def cache_shelf(folder):
-    return Cache(folder).shelf("toy-1", paid=True)
+def cache_store(address):
+    return open_cache(address).answers(FINGERPRINT, paid=True)
 
 
-def recording_shelf(folder, fingerprint="toy-1"):
+def recording_store(folder, fingerprint="toy-1"):
     return RecordingStore(Recording.start(folder / "run.jsonl"), "toy", fingerprint, MemoryStore())
 
 
-on_each_store = pytest.mark.parametrize("open_shelf", [cache_shelf, recording_shelf])
+@pytest.fixture(params=["folder", "postgres", "recording"])
+def open_store(request, tmp_path):
+    """It opens the same store anew, as another process would."""
+    if request.param == "recording":
+        return lambda: recording_store(tmp_path)
+    address = tmp_path if request.param == "folder" else request.getfixturevalue("postgres")
+    return lambda: cache_store(address)
 
 
 def in_children(*jobs):
@@ -42,17 +49,16 @@ def in_children(*jobs):
     assert [child.exitcode for child in children] == [0] * len(jobs)
 
 
-@on_each_store
-def test_threads_of_several_processes_buy_each_answer_once(open_shelf, tmp_path):
-    shelf, bought = open_shelf(tmp_path), FORK.Value("i")
+def test_threads_of_several_processes_buy_each_answer_once(open_store, tmp_path):
+    store, bought = open_store(), FORK.Value("i")
 
     def buy(first):
         keys = [str((first + n) % 150) for n in range(100 if first % 50 == 0 else 1)]
-        with shelf.claim(*keys):
-            missing = [key for key in keys if shelf.get(key) is None]
+        with store.lock(*keys):
+            missing = [key for key in keys if store.get(key) is None]
             time.sleep(0.001)
             for key in missing:
-                shelf.put(key, float(key))
+                store.put(key, float(key))
         with bought.get_lock():
             bought.value += len(missing)
 
@@ -62,47 +68,45 @@ def test_threads_of_several_processes_buy_each_answer_once(open_shelf, tmp_path)
 
     in_children(work, work, work)
     assert bought.value == 150
-    assert [open_shelf(tmp_path).get(str(n)) for n in range(150)] == list(range(150))
+    assert [open_store().get(str(n)) for n in range(150)] == list(range(150))
     assert not list(tmp_path.rglob("*.lock"))
 
 
-@on_each_store
-def test_a_claim_holds_until_its_process_dies_and_its_answers_survive(open_shelf, tmp_path):
-    claimed, mine = FORK.Event(), threading.Event()
+def test_a_lock_holds_until_its_process_dies_and_its_answers_survive(open_store, tmp_path):
+    locked, mine = FORK.Event(), threading.Event()
 
     def hold():
-        shelf = open_shelf(tmp_path)
-        shelf.put("paid", 0.25)
-        with shelf.claim("pair"):
-            claimed.set()
+        store = open_store()
+        store.put("paid", 0.25)
+        with store.lock("pair"):
+            locked.set()
             time.sleep(300)
 
     def wait():
-        with shelf.claim("pair"):
+        with store.lock("pair"):
             mine.set()
 
     (child := FORK.Process(target=hold, daemon=True)).start()
-    assert claimed.wait(120)
-    shelf = open_shelf(tmp_path)
+    assert locked.wait(120)
+    store = open_store()
     threading.Thread(target=wait, daemon=True).start()
-    with shelf.claim("another pair"):
+    with store.lock("another pair"):
         assert not mine.wait(0.1)
     os.kill(child.pid, signal.SIGKILL)
     assert mine.wait(40)
-    assert shelf.get("paid") == 0.25
+    assert store.get("paid") == 0.25
 
 
-@pytest.mark.parametrize("open_shelf", [cache_shelf, recording_shelf, lambda _: MemoryStore(50)])
-def test_a_child_forked_while_threads_write_can_write(open_shelf, tmp_path):
-    shelf, done = open_shelf(tmp_path), threading.Event()
+def test_a_child_forked_while_threads_write_can_write(open_store, tmp_path):
+    store, done = open_store(), threading.Event()
 
     def write():
         while not done.wait(0.0001):
-            shelf.put(os.urandom(8).hex(), 1.0)
+            store.put(os.urandom(8).hex(), 1.0)
 
     def child():
-        shelf.put("child", 0.5)
-        assert shelf.get("child") == 0.5
+        store.put("child", 0.5)
+        assert store.get("child") == 0.5
 
     with ThreadPoolExecutor(2) as pool:
         writers = [pool.submit(write) for _ in range(2)]
@@ -114,49 +118,49 @@ def test_a_child_forked_while_threads_write_can_write(open_shelf, tmp_path):
 
 
 def test_a_child_keeps_its_answers_when_its_parent_closes_the_cache(tmp_path):
-    cache, started, closed = Cache(tmp_path), FORK.Event(), FORK.Event()
-    shelf = cache.shelf("toy-1", paid=True)
-    shelf.put("parent", 0.1)
+    cache, started, closed = open_cache(tmp_path), FORK.Event(), FORK.Event()
+    store = cache.answers(FINGERPRINT, paid=True)
+    store.put("parent", 0.1)
 
     def child():
-        shelf.put("before", 0.2)
+        store.put("before", 0.2)
         started.set()
         closed.wait(120)
-        shelf.put("after", 0.3)
+        store.put("after", 0.3)
 
     (process := FORK.Process(target=child)).start()
     assert started.wait(120)
     cache.close()
     closed.set()
     process.join()
-    again = cache_shelf(tmp_path)
+    again = cache_store(tmp_path)
     assert [again.get(key) for key in ("parent", "before", "after")] == [0.1, 0.2, 0.3]
 
 
 @pytest.mark.parametrize("mode", ["NORMAL", "EXCLUSIVE"])
 def test_a_locked_cache_is_waited_for_once_and_then_done_without(tmp_path, caplog, mode):
-    cache = Cache(tmp_path)
-    cache.shelf("toy-1", paid=False).put("old", 0.1)
+    cache = open_cache(tmp_path)
+    store = cache.answers(FINGERPRINT, paid=False)
+    store.put("old", 0.1)
     cache.close()
     other = sqlite3.connect(tmp_path / "free/cache.db", isolation_level=None)
     other.executescript(f"PRAGMA locking_mode = {mode}; BEGIN EXCLUSIVE")
     for number in range(500):  # a wait for each would never end
-        if shelf := cache.shelf("toy-1", paid=False):
-            shelf.put(str(number), 0.2)
-            assert shelf.get("old") == 0.1
+        store.put(str(number), 0.2)
+        assert store.get("old") is None
     (warning,) = caplog.messages
     assert "locked" in warning
     other.close()
-    cache.shelf("toy-1", paid=False).put("new", 0.3)
-    assert cache.summary()["free_answers"] == 2
+    store.put("new", 0.3)
+    assert (store.get("old"), cache.summary()["free_answers"]) == (0.1, 2)
 
 
 def test_runs_that_share_a_recording_lose_nothing_and_leave_it_sorted(tmp_path):
     def run(name):
         recording = Recording.start(tmp_path / "run.jsonl")
-        shelf = RecordingStore(recording, "toy", "toy-1", MemoryStore())
+        store = RecordingStore(recording, "toy", "toy-1", MemoryStore())
         for number in range(60):
-            shelf.put(f"{number:02} {name}", number)
+            store.put(f"{number:02} {name}", number)
             if number % 20 == 19:
                 recording.save()
 
@@ -167,19 +171,19 @@ def test_runs_that_share_a_recording_lose_nothing_and_leave_it_sorted(tmp_path):
 
 
 def test_a_recording_answers_only_for_the_fingerprint_that_made_it(tmp_path):
-    recording_shelf(tmp_path).put("pair", 0.1)
-    found = [recording_shelf(tmp_path, each).get("pair") for each in ("toy-2", None, "toy-1")]
+    recording_store(tmp_path).put("pair", 0.1)
+    found = [recording_store(tmp_path, each).get("pair") for each in ("toy-2", None, "toy-1")]
     assert found == [None, None, 0.1]
-    recording_shelf(tmp_path, None).put("other", 0.2)
-    assert recording_shelf(tmp_path, None).get("other") is None
+    recording_store(tmp_path, None).put("other", 0.2)
+    assert recording_store(tmp_path, None).get("other") is None
     assert Recording.read(tmp_path / "run.jsonl").pages["toy"] == {"#fingerprint": "", "other": 0.2}
 
 
 def test_a_line_that_a_crash_cut_short_is_dropped(tmp_path):
-    recording_shelf(tmp_path).put("first", 0.1)
+    recording_store(tmp_path).put("first", 0.1)
     with (tmp_path / "run.jsonl").open("a") as file:
         file.write('["toy", "second", 0.2')
-    recording_shelf(tmp_path).put("third", 0.3)
+    recording_store(tmp_path).put("third", 0.3)
     page = Recording.read(tmp_path / "run.jsonl").pages["toy"]
     assert page == {"#fingerprint": "toy-1", "first": 0.1, "third": 0.3}
 
@@ -187,7 +191,7 @@ def test_a_line_that_a_crash_cut_short_is_dropped(tmp_path):
 def test_a_recording_keeps_its_link_and_its_mode(tmp_path):
     (tmp_path / "real").touch(0o600)
     (tmp_path / "run.jsonl").symlink_to("real")
-    recording_shelf(tmp_path).put("pair", 0.1)
+    recording_store(tmp_path).put("pair", 0.1)
     Recording.start(tmp_path / "run.jsonl").save()
     assert (tmp_path / "run.jsonl").is_symlink()
     assert stat.S_IMODE((tmp_path / "real").stat().st_mode) == 0o600
@@ -197,5 +201,5 @@ def test_a_recording_keeps_its_link_and_its_mode(tmp_path):
 def test_a_pipe_is_no_place_for_a_recording(tmp_path):
     os.mkfifo(tmp_path / "run.jsonl")
     with pytest.raises(StoreError, match="not a plain file"):
-        recording_shelf(tmp_path)
+        recording_store(tmp_path)
     assert (tmp_path / "run.jsonl").is_fifo()
