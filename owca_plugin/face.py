@@ -75,7 +75,7 @@ class Retention(Enum):
     NOTHING = "nothing"
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, slots=True, weakref_slot=True, eq=False)
 class Face:
     """A face in a picture or video frame, or a row of a table. It holds no pixels itself."""
 
@@ -167,18 +167,29 @@ class Track:
         self.length = self.length or len(self.faces)
 
 
+def faces_of(items: Iterable[Face | Track]) -> list[Face]:
+    """The faces, with each track's own in its place."""
+    faces: list[Face] = []
+    for item in items:
+        if isinstance(item, Track):
+            faces += item.faces
+        else:
+            faces.append(item)
+    return faces
+
+
 def renamings(names: Sequence[str]) -> Iterator[tuple[int, str]]:
-    """The place of each name that an earlier one repeats, with a suffixed name that is free."""
+    """The index of each name that an earlier one repeats, with a suffixed name that is free."""
     taken = set(names)
     if len(taken) == len(names):
         return
     uses: Counter[str] = Counter()
-    for place, name in enumerate(names):
+    for index, name in enumerate(names):
         uses[name] += 1
         if uses[name] > 1:
             while (renamed := f"{name}~{uses[name]}") in taken:
                 uses[name] += 1
-            yield place, renamed
+            yield index, renamed
 
 
 class Skipped(NamedTuple):

@@ -1,17 +1,18 @@
-"""What the results of `select` and `group` share: settings, costs, and the JSON document."""
+"""What the results of all jobs share: settings, costs, and the JSON document."""
 
 from __future__ import annotations
 
 import io
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import IO, Any, ClassVar, NamedTuple
 
+import numpy as np
 import orjson
 
-from owca_plugin.face import Face, Loaded, Skipped
+from owca_plugin.face import Face, Ints, Skipped
 from owca_plugin.oracle.ledger import Ledger
 
 FORMAT = 1
@@ -48,6 +49,8 @@ class Result(Tabular):
     threshold: float
     block_size: int
     blocks: list[Ledger] = field(repr=False)
+    faces: list[Face] = field(repr=False)
+    """The inputs' faces, in their order."""
     skipped: list[Skipped] = field(repr=False)
     ignored: int = 0
     """Files and folders that aren't pictures or videos, and weren't read."""
@@ -61,18 +64,6 @@ class Result(Tabular):
     @cached_property
     def ledger(self) -> Ledger:
         return Ledger.total(self.blocks)
-
-    def add_reading(self, loaded: Loaded[Any], *, is_own: bool) -> None:
-        """Add what the reader left out. If this run did the reading, the first block counts it."""
-        self.skipped[:0] = loaded.skipped
-        self.ignored += loaded.ignored
-        if is_own:
-            self.add_work(loaded.ledger)
-
-    def add_work(self, ledger: Ledger) -> None:
-        """Count work that belongs to no block with the first one."""
-        if self.blocks:
-            self.blocks[0] = Ledger.total([ledger, self.blocks[0]])
 
     def to_dict(self) -> dict[str, Any]:
         """The JSON document, as plain values."""
@@ -96,8 +87,8 @@ class Result(Tabular):
             "ignored": self.ignored,
             "ledger": {**self.ledger.to_dict(), "blocks": [b.to_dict() for b in self.blocks]},
         }
-        for place, (name, value) in enumerate(fields.items()):
-            stream.write(b'%s"%s": ' % (b",\n " if place else b"{", name.encode()))
+        for index, (name, value) in enumerate(fields.items()):
+            stream.write(b'%s"%s": ' % (b",\n " if index else b"{", name.encode()))
             if isinstance(value, Iterator):
                 stream.write(b"[")
                 for count, item in enumerate(value):
@@ -106,6 +97,11 @@ class Result(Tabular):
             else:
                 stream.write(orjson.dumps(value))
         stream.write(b"}\n")
+
+    def _labels(self, groups: Iterable[Iterable[Face]]) -> Ints:
+        """For each of `faces`, the index of the group that has it, or -1 if none has."""
+        indices = {face: index for index, faces in enumerate(groups) for face in faces}
+        return np.fromiter((indices.get(face, -1) for face in self.faces), int, len(self.faces))
 
     @abstractmethod
     def _fields(self) -> dict[str, Any]:

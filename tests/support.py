@@ -10,7 +10,10 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 from PIL import Image
+from owca_plugin.guide.metrics import METRICS
+from owca_plugin.guide.vectors import DistanceCount, Vectors
 
 from owca_plugin.cli import main
 
@@ -73,6 +76,11 @@ def point_at(server, monkeypatch):
     """Send a provider to this stand-in, and leave the cache as it is."""
     for name, value in server.environment.items():
         monkeypatch.setenv(name, value)
+
+
+def vectors_of(rows, metric="euclidean", count=None):
+    """Rows as the guide hands them to an algorithm."""
+    return Vectors(np.asarray(rows), METRICS[metric], count or DistanceCount()).prepared()
 
 
 def clusters_of(document):

@@ -105,7 +105,8 @@ def test_every_call_and_embedding_is_counted(inputs, job, kind, provider, is_gui
     assert ledger.calls == ledger.paid_calls == ledger.attempts == len(counter.calls) > 0
     assert ledger.cost == 0.5 * ledger.calls
     assert ledger.guide_embeddings == len(counter.guide_calls)
-    assert max(ledger.asked, ledger.paid_calls) <= ledger.bound <= 10.45 * 30
+    if job != "calibrate":
+        assert max(ledger.asked, ledger.paid_calls) <= ledger.bound <= 10.45 * 30
     assert ledger.to_dict() == pytest.approx(oracle.ledger.to_dict(), abs=1e-3)
     if not is_guided:
         assert ledger.guide_distances == 0
@@ -155,10 +156,9 @@ def test_asking_a_grouper_again_adds_no_bound():
     assert ledger.bound == grouper.result().ledger.bound == grouper.oracle.ledger.bound == 209 + 104
 
 
-def test_calibrate_reports_the_bound_of_its_faces():
-    few, many = (calibrate(ORL_EMBEDDINGS, "cosine", pairs=pairs) for pairs in (400, 6000))
-    assert (few.ledger.asked, few.ledger.bound, few.block_size) == (400, 4180, 20)
-    assert (many.ledger.asked, many.ledger.bound, many.block_size) == (6000, 8190, 40)
+def test_calibrate_asks_for_its_sample_outside_any_block():
+    ledger = calibrate(ORL_EMBEDDINGS, "cosine", pairs=6000).ledger
+    assert (ledger.asked, ledger.bound) == (6000, 0)
 
 
 @pytest.mark.parametrize("job", [select, group, calibrate])

@@ -19,34 +19,11 @@ from owca_plugin import (
     load_faces,
     select,
 )
-from owca_plugin.oracle.eq5_bound import Block
-from owca_plugin.oracle.requests import Compare
 from support import blank
 
 
 def gap(a, b):
     return float(abs(a - b).sum())
-
-
-def block_of(oracle, count, size=20):
-    faces = load_faces(range(count), oracle)
-    return Block(oracle.distances.traits(faces[0], size), faces)
-
-
-def test_a_greedy_algorithm_is_stopped_at_one_distance_too_many():
-    def greedy(block):
-        while True:
-            yield Compare(block, [block.faces[:2]])
-
-    oracle = Oracle(gap)
-    with pytest.raises(BoundExceeded, match="210 distances"):
-        oracle.distances.run(greedy(block_of(oracle, 20)))
-    assert (oracle.ledger.asked, oracle.ledger.calls, oracle.ledger.cache_hits) == (209, 1, 208)
-
-
-@pytest.mark.parametrize(("faces", "size", "bound"), [(20, 20, 209), (7, 20, 73), (1, 2, 1)])
-def test_a_short_block_gets_its_share_of_the_bound(faces, size, bound):
-    assert block_of(Oracle(gap), faces, size).remaining == bound
 
 
 @pytest.mark.parametrize("answer", [math.nan, -0.1, math.inf, None, "near"])

@@ -19,8 +19,7 @@ from owca_plugin.grouping.vq_faces import (
     mahalanobis,
     memberships,
 )
-from owca_plugin.guide.metrics import Euclidean
-from support import peak_megabytes
+from support import peak_megabytes, vectors_of
 
 GUIDES = pytest.mark.parametrize("guide", [None, "none"])
 points = st.lists(st.tuples(*2 * [st.integers(-6, 6)]), min_size=1, max_size=200)
@@ -39,19 +38,19 @@ def clouds(people, each, seed=0, dimensions=2):
 @given(points, st.floats(0.5, 6))
 def test_tessellation_ends_with_every_point_within_r_of_its_centroid(coordinates, radius):
     rows = np.array(coordinates, float)
-    tessellation = Tessellation(Euclidean(), rows, radius)
+    tessellation = Tessellation(vectors_of(rows), radius)
     assert sorted(point for area in tessellation.areas for point in area) == list(range(len(rows)))
     for area in tessellation.areas:
         assert np.linalg.norm(rows[area] - rows[area].mean(axis=0), axis=1).max() <= radius + 1e-9
 
 
 def test_a_drifting_centroid_evicts_its_farthest_point():
-    tessellation = Tessellation(Euclidean(), np.array([[0.0], [1.0], [1.5], [1.8]]), 1.0)
+    tessellation = Tessellation(vectors_of([[0.0], [1.0], [1.5], [1.8]]), 1.0)
     assert tessellation.areas == [[1, 2, 3], [0]]
 
 
 def test_matrix_a_follows_eq_1_and_drops_one_track_areas():
-    tessellation = Tessellation(Euclidean(), np.array([[0.0], [9.0], [9.1], [2.0]]), 2.0)
+    tessellation = Tessellation(vectors_of([[0.0], [9.0], [9.1], [2.0]]), 2.0)
     depths, owners = tessellation.depths(), np.array([0, 0, 0, 1])
     matrix = memberships(shared_areas(tessellation.areas, depths, owners), depths, owners)
     assert matrix == pytest.approx(np.full((2, 1), 0.01 ** (1 / 4)))

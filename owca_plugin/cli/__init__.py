@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import re
 import signal
 import sys
 
@@ -83,18 +82,7 @@ def _interrupt(number: int, frame: object) -> None:
     raise KeyboardInterrupt
 
 
-def with_flags(message: str) -> str:
-    """The library names a setting by its Python keyword, and here it is a flag."""
-    return re.sub(r"`([a-z_]+)`", _as_flag, message)
-
-
-def _as_flag(keyword: re.Match[str]) -> str:
-    flag = "--" + keyword[1].replace("_", "-")
-    known = (parameter.opts for command in owca.commands.values() for parameter in command.params)
-    return flag if any(flag in names for names in known) else keyword[0]
-
-
 def _say(message: str) -> None:
-    from owca_plugin.cli.terminal import printable
+    from owca_plugin.cli.terminal import printable, with_flags
 
-    print(f"owca: {printable(' '.join(with_flags(message).split()))}", file=sys.stderr)
+    print(f"owca: {printable(' '.join(with_flags(message, owca).split()))}", file=sys.stderr)

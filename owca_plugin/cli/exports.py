@@ -28,15 +28,10 @@ def embed(inputs: tuple[Path, ...], out: Path, **given: Any) -> None:
     """
     from owca_plugin.cli.session import open_session, refuse_nothing
     from owca_plugin.inputs import embed as api
-    from owca_plugin.inputs.load import load_faces
     from owca_plugin.output.embeddings import check_embeddings, write_embeddings
 
     check_embeddings(out, _files_in_use(given, inputs, "report", "csv"))
     with open_session(given, inputs) as session:
-        session.oracle.distances.embedder()
-        if session.is_dry:
-            faces = len(session.load(load_faces, inputs))
-            return session.estimate(faces, faces)
         result = session.run(api.embed, inputs)
     if not result.pictures:
         refuse_nothing(result.skipped)

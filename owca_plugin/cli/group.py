@@ -93,25 +93,11 @@ def group(inputs: tuple[Path, ...], folder_tracks: bool, **given: Any) -> None:
     """
     from owca_plugin.cli.session import open_session
     from owca_plugin.grouping import group as api
-    from owca_plugin.inputs.load import load_tracks
-    from owca_plugin.oracle.eq5_bound import run_bound
 
     names = "threshold people best mirrors block_size proximity solver radius sigma seed"
     settings = {name: given[name] for name in names.split()}
     gallery = _gallery(given)
     with open_session(given, inputs) as session:
-        if session.is_dry:
-            api.Grouper(session.oracle, **settings)  # refuses wrong settings
-            tracks = session.load(load_tracks, inputs, folder_tracks=folder_tracks)
-            if gallery:
-                from owca_plugin.gallery.regroup import extra_tracks
-
-                tracks += extra_tracks(gallery, tracks, session.oracle)
-            faces = sum(len(track.faces) for track in tracks)
-            slots = (
-                len(tracks) if session.oracle.distances.traits(tracks[0].faces[0]).guide else faces
-            )
-            return session.estimate(faces, run_bound(slots, given["block_size"]))
         result = session.run(
             api.group, inputs, folder_tracks=folder_tracks, gallery=gallery, **settings
         )

@@ -10,11 +10,10 @@ import click
 
 from owca_plugin.cli import options, summary
 from owca_plugin.cli.help import Command
-from owca_plugin.cli.terminal import say
+from owca_plugin.cli.terminal import say, with_flags
 from owca_plugin.output.words import count, what_was_read
 
 if TYPE_CHECKING:
-    from owca_plugin.cli.session import Session
     from owca_plugin.gallery.result import Audit, GalleryResult, Identification, Match
 
 _MOST_LINES = 20
@@ -47,10 +46,6 @@ def identify(inputs: tuple[Path, ...], **given: Any) -> None:
     settings = {name: given[name] for name in ("threshold", "block_size")}
     gallery = given["gallery"]
     with open_session(given, (*inputs, gallery)) as session:
-        if session.is_dry:
-            return _estimate(
-                session, session.run(api.identify, [], gallery=gallery, **settings), inputs
-            )
         result = session.run(api.identify, inputs, gallery=gallery, **settings)
         session.deliver(result, partial(_of_identification, is_free=session.oracle.provider.free))
 
@@ -69,35 +64,15 @@ def audit(gallery: Path, **given: Any) -> None:
     """
     from owca_plugin.cli.session import open_session
     from owca_plugin.gallery import audit as api
-    from owca_plugin.inputs.load import load_faces
-    from owca_plugin.oracle.eq5_bound import check_block_size, run_bound
 
     settings = {name: given[name] for name in ("threshold", "block_size")}
     with open_session(given, (gallery,)) as session:
-        if session.is_dry:
-            check_block_size(given["block_size"])
-            faces = len(session.load(load_faces, gallery))
-            return session.estimate(faces, run_bound(faces, given["block_size"]))
         result = session.run(api.audit, gallery, **settings)
         session.deliver(result, partial(_of_audit, is_free=session.oracle.provider.free))
 
 
-def _estimate(session: Session, empty: Identification, inputs: tuple[Path, ...]) -> None:
-    """`empty` is the result for no input, which has checked the settings and read the gallery."""
-    from owca_plugin.gallery.identify import read_queries
-    from owca_plugin.inputs.reader import Reading
-    from owca_plugin.oracle.eq5_bound import run_bound
-
-    tracks = session.load(
-        lambda each, oracle, **how: read_queries(each, oracle, Reading(**how)), inputs
-    )
-    sizes = [len(tracks), empty.gallery_faces if session.oracle.distances.pays_per_face else 0]
-    session.estimate(sum(sizes), sum(run_bound(size, empty.block_size) for size in sizes))
-
-
 def _of_identification(result: Identification, is_free: bool) -> None:
-    from owca_plugin.cli import with_flags
-
+    owca = click.get_current_context().find_root().command
     counts, people = result.counts, result.by_name()
     read = what_was_read(match.face for match in result.matches)
     say(
@@ -112,7 +87,7 @@ def _of_identification(result: Identification, is_free: bool) -> None:
             others.setdefault(match.reason, []).append(match)
     if strangers := others.pop(None, None):
         say(f"Strangers: {_some(strangers)}")
-    lines = [f"{_some(own)}: {with_flags(why or '')}" for why, own in others.items()]
+    lines = [f"{_some(own)}: {with_flags(why or '', owca)}" for why, own in others.items()]
     _section(f"Undecided {counts['undecided']:,}", lines)
     lines = [f"{source}: {reason}" for source, reason in result.not_enrolled]
     _section(f"Left out of the gallery {len(lines):,}", lines)

@@ -41,18 +41,10 @@ def select(inputs: tuple[Path, ...], per_folder: bool, **given: Any) -> None:
     INPUT is a folder, picture or video, or a table of points or embeddings.
     """
     from owca_plugin.cli.session import open_session
-    from owca_plugin.inputs.load import load_faces
-    from owca_plugin.oracle.eq5_bound import run_bound
     from owca_plugin.selection import select as api
 
     settings = {name: given[name] for name in ("threshold", "strategy", "block_size", "remember")}
     with open_session(given, inputs) as session:
-        if session.is_dry:
-            api.select([], session.oracle, **settings)  # refuses wrong settings
-            faces = session.load(load_faces, inputs, keep_folders=per_folder)
-            collections = api.by_folder(faces) if per_folder else [faces]
-            bound = sum(run_bound(len(each), given["block_size"]) for each in collections)
-            return session.estimate(len(faces), bound)
         with terminal.progress("Selecting") as advance:
             result = session.run(
                 api.select, inputs, per_folder=per_folder, on_decided=advance, **settings

@@ -7,8 +7,11 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
+
+import click
 
 from owca_plugin.cli import exports, terminal
 from owca_plugin.errors import BudgetSpent, InputError, UsageError
@@ -17,6 +20,7 @@ from owca_plugin.inputs.reader import Reading
 from owca_plugin.inputs.tables.saved_model import saved_model
 from owca_plugin.oracle.oracle import Oracle
 from owca_plugin.oracle.parts import DEFAULT_PROVIDER
+from owca_plugin.run import Estimate, dry_run
 
 T = TypeVar("T")
 
@@ -43,9 +47,14 @@ class Session:
         self._given, self._reading = given, reading
 
     def run(self, job: Callable[..., T], inputs: Any, **settings: Any) -> T:
-        """Call a public function that reads inputs, with a progress bar."""
+        """Call a public function that reads inputs. A dry run prints its estimate, and exits."""
         with terminal.progress("Reading") as advance:
-            return job(inputs, self.oracle, progress=advance, **self._reading, **settings)
+            call = partial(job, inputs, self.oracle, progress=advance, **self._reading, **settings)
+            outcome = dry_run(call) if self.is_dry else call()
+        if isinstance(outcome, Estimate):
+            self.estimate(outcome)
+            raise click.exceptions.Exit
+        return outcome
 
     def load(self, loader: Callable[..., Loaded[T]], inputs: Any, **settings: Any) -> Loaded[T]:
         loaded = self.run(loader, inputs, **settings)
@@ -53,12 +62,10 @@ class Session:
             refuse_nothing(loaded.skipped)
         return loaded
 
-    def estimate(self, faces: int, bound: int) -> None:
+    def estimate(self, estimate: Estimate) -> None:
         """What `--dry-run` prints."""
-        from owca_plugin.plugins.contracts import Embedder
-
+        faces, bound, calls = estimate
         provider, budget = self.oracle.provider, self.oracle.budget
-        calls = min(faces, bound) if isinstance(provider, Embedder) else bound
         caps = (calls, budget.max_calls, budget.monthly_calls)
         paid = 0 if provider.free else min(cap for cap in caps if cap is not None)
         price = provider.settings.get("price")

@@ -13,6 +13,9 @@ from owca_plugin.cli.terminal import say, say_json
 from owca_plugin.errors import BudgetSpent, UsageError
 
 if TYPE_CHECKING:
+    from owca_plugin.cli.session import Session
+
+if TYPE_CHECKING:
     from owca_plugin.output.charts import Svg
 
 _data = click.argument("data", type=options.ANY_PATH)
@@ -60,14 +63,9 @@ def evaluate(result: str, labels: str, special: Path | None, as_json: bool) -> N
 def calibrate(folder: Path, pairs: int | None, seed: int, **given: Any) -> None:
     """Find thresholds from a FOLDER that has a subfolder for each person."""
     from owca_plugin.cli.session import open_session
-    from owca_plugin.inputs.load import load_faces
     from owca_plugin.studies import calibration
 
     with open_session(_reading_tables(given, folder), (folder,)) as session:
-        if session.is_dry:
-            faces = session.load(load_faces, folder)
-            planned = pairs or calibration.planned_pairs(session.oracle)
-            return session.estimate(len(faces), min(planned, len(faces) * (len(faces) - 1) // 2))
         result = session.run(calibration.calibrate, folder, pairs=pairs, seed=seed)
         (say_json if session.as_json else tables.calibration)(result.to_dict())
         notes = exports.write_exports(result, given)
@@ -119,9 +117,8 @@ def owca_table(data: Path, plot: Path | None, **given: Any) -> None:
         faces = session.load(load_faces, data)
         if session.is_dry:
             each = sum(2 * run_bound(len(faces), size) for size in given["block_sizes"])
-            return session.estimate(
-                len(faces), each * len(given["thresholds"]) or each + THRESHOLD_PAIRS
-            )
+            bound = each * len(given["thresholds"]) or each + THRESHOLD_PAIRS
+            return _estimate(session, len(faces), bound)
         found = reproduce_owca(faces, session.oracle, **settings)
     is_sweep = len(found["runs"]) > 2
     (say_json if given["as_json"] else tables.sweep if is_sweep else tables.table_4)(found)
@@ -143,9 +140,8 @@ def vq_faces_table(data: Path, **given: Any) -> None:
     with open_session(_reading_tables(given, data), (data,)) as session:
         tracks = session.load(load_tracks, data, folder_tracks=True)
         if session.is_dry:
-            return session.estimate(
-                sum(len(t.faces) for t in tracks), 3 * run_bound(len(tracks), 20)
-            )
+            faces = sum(len(track.faces) for track in tracks)
+            return _estimate(session, faces, 3 * run_bound(len(tracks), 20))
         found = reproduce_vq_faces(
             tracks, session.oracle, Oracle("pixels", cache=False, replay=False)
         )
@@ -168,6 +164,14 @@ def points(plot: Path | None, as_json: bool) -> None:
             plot or Path("owca-points.svg"),
             as_json,
         )
+
+
+def _estimate(session: Session, faces: int, bound: int) -> None:
+    """A sweep is many runs on the same faces, so it adds their bounds up itself."""
+    from owca_plugin.run import Estimate
+
+    calls = min(faces, bound) if session.oracle.distances.pays_per_face else bound
+    session.estimate(Estimate(faces, bound, calls))
 
 
 def _reading_tables(given: dict[str, Any], data: Path) -> dict[str, Any]:

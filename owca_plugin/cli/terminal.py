@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -63,3 +64,15 @@ def progress(description: str) -> Iterator[Callable[..., None]]:
     with Progress(*columns, console=Console(stderr=True), transient=True) as bars:
         task = bars.add_task(description, total=None)
         yield lambda done, total: bars.update(task, completed=done, total=total)
+
+
+def with_flags(message: str, owca: click.Command) -> str:
+    """The library names a setting by its Python keyword, and here it is a flag."""
+    commands = owca.commands.values() if isinstance(owca, click.Group) else [owca]
+    flags = {flag for command in commands for each in command.params for flag in each.opts}
+
+    def as_flag(keyword: re.Match[str]) -> str:
+        flag = "--" + keyword[1].replace("_", "-")
+        return flag if flag in flags else keyword[0]
+
+    return re.sub(r"`([a-z_]+)`", as_flag, message)

@@ -9,11 +9,11 @@ from dataclasses import replace
 
 from owca_plugin.face import Face
 from owca_plugin.gallery.limits import CLOSE_CALL, measured_threshold
-from owca_plugin.gallery.matching import unusable
 from owca_plugin.gallery.result import Misfiled, SamePerson
 from owca_plugin.gallery.suspicions import Survey, Suspect, Twins
-from owca_plugin.oracle.eq5_bound import Block, OracleTraits
-from owca_plugin.oracle.requests import Asking, Compare, Embed, Faceless, Rank, Space
+from owca_plugin.guide.vectors import Space
+from owca_plugin.oracle.eq5_bound import Block
+from owca_plugin.oracle.requests import Asking, Compare, Embed, Rank, together
 
 
 class Check:
@@ -23,29 +23,28 @@ class Check:
         self.face, self.others, self._block = face, others, block
         self.distances: dict[Face, float] = {}
         """It lacks the faces that the provider can't see, and all of them until it has run."""
-        self._is_answered = False
 
     def confirm(self) -> Asking[None]:
         pairs = [(self.face, other) for other in self.others]
-        if not self._is_answered and self._block.affordable(pairs) == len(pairs):
+        if self._block.affordable(pairs) == len(pairs):
             answers = zip(self.others, (yield Compare(self._block, pairs)), strict=True)
-            self.distances = {f: each for f, each in answers if not isinstance(each, Faceless)}
-            self._is_answered = True
+            self.distances = {f: each for f, each in answers if isinstance(each, float)}
 
 
 class Auditing:
-    """Holds an audit's progress, so that a spent cap costs only the checks that it stopped.
+    """One audit's suspicions, and what the provider's answers make of them.
 
     Args:
+        blocks: Those in which the faces have their places.
         owners: The name of each face's folder. The faces of a folder come one after another.
         threshold: The user's own, if they gave one.
     """
 
     def __init__(
-        self, traits: OracleTraits, owners: Mapping[Face, str], threshold: float | None
+        self, blocks: list[Block], owners: Mapping[Face, str], threshold: float | None
     ) -> None:
         self._threshold = threshold
-        self.blocks = traits.cut(list(owners))
+        self.blocks = blocks
         self.owners = dict(owners)
         self.left_out: dict[Face, str] = {}
         """The faces that can't be trusted, each with the reason."""
@@ -53,26 +52,26 @@ class Auditing:
         self._twins: dict[Check, int] = {}
         self._is_planned = False
 
-    @property
-    def checks(self) -> list[Check]:
-        return [*self._suspects, *self._twins]
-
-    def plan(self) -> Asking[None]:
+    def check(self) -> Asking[None]:
         for block in self.blocks:
-            self.left_out |= unusable((yield Embed(block, block.faces)))
+            self.left_out |= (yield Embed(block, block.faces)).unusable()
+        if self.blocks[0].unanswered.cap:  # the guide can't survey faces that it hasn't seen
+            return
         self.owners = {f: name for f, name in self.owners.items() if f not in self.left_out}
         if faces := list(self.owners):
             blocks = {face: block for block in self.blocks for face in block.faces}
 
-            def check(face: int, others: list[int]) -> Check:
+            def new_check(face: int, others: list[int]) -> Check:
                 return Check(blocks[faces[face]], faces[face], [faces[each] for each in others])
 
             suspects, twins = yield from self._survey(self.blocks[0], faces)
             for suspect in (Suspect(*fields) for fields in suspects):
                 rivals = [] if suspect.rival is None else [suspect.rival]
-                self._suspects[check(suspect.face, suspect.own + rivals)] = suspect
-            self._twins = {check(face, others): chances for face, others, chances in twins}
+                self._suspects[new_check(suspect.face, suspect.own + rivals)] = suspect
+            self._twins = {new_check(face, others): chances for face, others, chances in twins}
         self._is_planned = True
+        checks = [*self._suspects, *self._twins]
+        yield from together((check.confirm() for check in checks), len(checks))
 
     def same_person(self, threshold_among: Callable[[int], float]) -> list[SamePerson]:
         """Closest first. Each pair has its folders in the gallery's order."""

@@ -13,11 +13,10 @@ from owca_plugin.files import PathLike
 from owca_plugin.gallery.folder.index import Places
 from owca_plugin.gallery.folder.layout import files_in, is_person_name, person_folders
 from owca_plugin.gallery.folder.managed import ManagedFolder
-from owca_plugin.inputs.load import free_block, read_faces
 from owca_plugin.inputs.photo_tracks import subjects_of
 from owca_plugin.inputs.reader import Reading
 from owca_plugin.inputs.sources import source_within
-from owca_plugin.oracle.oracle import Oracle
+from owca_plugin.run import Run
 
 _LOOSE = "it is in no person's folder"
 _VIDEO = "a gallery enrols pictures, not videos"
@@ -36,11 +35,11 @@ class Enrolment:
     """Every face that was found, with what was skipped and what the reading took."""
 
 
-def read_gallery(root: Path, oracle: Oracle, reading: Reading) -> Enrolment:
+def read_gallery(root: Path, run: Run, reading: Reading) -> Enrolment:
     """A folder with a subfolder for each person, or a table with ids like `ann/1.jpg`."""
     if root.is_file():
-        return _read_table(root, oracle, reading)
-    enrolment = read_people(root, list_people(root), oracle, reading)
+        return _read_table(root, run, reading)
+    enrolment = read_people(root, list_people(root), run, reading)
     enrolment.read.skipped += loose_pictures(root)
     return enrolment
 
@@ -65,12 +64,12 @@ def loose_pictures(root: Path) -> list[Skipped]:
 
 
 def read_people(
-    root: Path, files: Mapping[str, list[Path]], oracle: Oracle, reading: Reading
+    root: Path, files: Mapping[str, list[Path]], run: Run, reading: Reading
 ) -> Enrolment:
     """Some of a gallery's people, from their files. It makes no paid call."""
     sources = {name: [source_within(root, path) for path in own] for name, own in files.items()}
     everyones = [source for own in sources.values() for source in own]
-    read = read_faces([each for each in everyones if each.kind != "video"], oracle, reading)
+    read = run.read_faces([each for each in everyones if each.kind != "video"], reading)
     read.skipped += [Skipped(each.name, _VIDEO) for each in everyones if each.kind == "video"]
     by_source: dict[str, list[Face]] = {}
     for face in read:
@@ -79,21 +78,21 @@ def read_people(
     for name, own in sources.items():
         photos = [notes.narrowed(by_source[s.name], name) for s in own if s.name in by_source]
         enrolment.photos[name] = photos
-        enrolment.people[name] = subjects(photos, oracle, read)
+        enrolment.people[name] = subjects(photos, run, read)
     return enrolment
 
 
-def subjects(photos: list[list[Face]], oracle: Oracle, read: Loaded[Face]) -> list[Face]:
+def subjects(photos: list[list[Face]], run: Run, read: Loaded[Face]) -> list[Face]:
     """From each of one person's pictures, the face that the other pictures show."""
     photos = [[face for face in faces if not face.poor] or faces[:1] for faces in photos]
     plain = [faces[0] for faces in photos if len(faces) == 1]
     if len(plain) == len(photos):
         return plain
-    block = free_block(oracle, photos[0][0], read.ledger)
+    block = run.reading_block(photos[0][0])
     if plain and not block.traits.guide:  # a guess could give a bystander this person's name
         read.skipped += [Skipped(faces[0].source, _AMBIGUOUS) for faces in photos if faces[1:]]
         return plain
-    return oracle.distances.run(subjects_of(block, photos))
+    return run.drive(subjects_of(block, photos))
 
 
 class _Notes:
@@ -115,8 +114,8 @@ class _Notes:
         return Places(folder) if folder.exists else None
 
 
-def _read_table(path: Path, oracle: Oracle, reading: Reading) -> Enrolment:
-    enrolment = Enrolment(read=read_faces(path, oracle, reading))
+def _read_table(path: Path, run: Run, reading: Reading) -> Enrolment:
+    enrolment = Enrolment(read=run.read_faces(path, reading))
     if not enrolment.read or enrolment.read[0].vector is None:
         why = f": {enrolment.read.skipped[0].reason}" if enrolment.read.skipped else ""
         raise UsageError(f"the gallery {path} is neither a folder nor a table of embeddings{why}")
@@ -130,6 +129,6 @@ def _read_table(path: Path, oracle: Oracle, reading: Reading) -> Enrolment:
         else:
             enrolment.read.skipped.append(Skipped(faces[0].source, _LOOSE))
     enrolment.people = {
-        n: subjects(own, oracle, enrolment.read) for n, own in enrolment.photos.items()
+        n: subjects(own, run, enrolment.read) for n, own in enrolment.photos.items()
     }
     return enrolment

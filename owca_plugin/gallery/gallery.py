@@ -5,11 +5,10 @@ from __future__ import annotations
 import logging
 import math
 import time
-from concurrent.futures import Executor
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 from owca_plugin.errors import NoFace, OwcaError, UsageError, require_at_least
 from owca_plugin.face import Face, Loaded, Retention, Skipped, Track, digest
@@ -19,12 +18,12 @@ from owca_plugin.gallery import enrolment
 from owca_plugin.gallery.folder.enrolled import GalleryFolder, check_name, file_content
 from owca_plugin.gallery.lookup import Lookup
 from owca_plugin.gallery.result import Match
-from owca_plugin.inputs.load import Progress
 from owca_plugin.inputs.origins import PhotoFile
 from owca_plugin.inputs.reader import NO_FACE, Reading
 from owca_plugin.inputs.tables.saved_model import oracle_for
 from owca_plugin.oracle.eq5_bound import DEFAULT_BLOCK_SIZE
 from owca_plugin.oracle.oracle import Oracle, ProviderLike
+from owca_plugin.run import ReadingOptions, Run
 from owca_plugin.threads import in_thread
 
 logger = logging.getLogger(__name__)
@@ -51,7 +50,7 @@ class Gallery:
             tightens as the gallery grows beyond 2,000 faces, since chance matches do too.
         block_size: It sets how many distances one face may ask for: about half of it.
         refresh_every: The seconds between looks for edits to the folder, or None for no looks.
-        vector_column, id_column, workers, executor, progress: As for `load_faces`, to open it.
+        reading: As for `load_faces`, to open it.
     """
 
     def __init__(
@@ -62,11 +61,7 @@ class Gallery:
         threshold: float | None = None,
         block_size: int = DEFAULT_BLOCK_SIZE,
         refresh_every: float | None = 5.0,
-        vector_column: str | None = None,
-        id_column: str | None = None,
-        workers: int | None = None,
-        executor: Executor | None = None,
-        progress: Progress | None = None,
+        **reading: Unpack[ReadingOptions],
     ) -> None:
         require_at_least(0, refresh_every=refresh_every)
         self.oracle = oracle_for(folder, oracle)
@@ -75,7 +70,8 @@ class Gallery:
         """What this gallery's queries and additions have asked and cost."""
         self.opening: Loaded[Face] = Loaded()
         """What the first reading took, and what it left out."""
-        self._reading = Reading(vector_column=vector_column, id_column=id_column, workers=workers)
+        first_reading = Reading(**reading)
+        self._reading = replace(first_reading, executor=None, progress=None)
         self._folder: GalleryFolder | None = None
         self._photos: dict[str, list[list[Face]]] = {}
         self._skipped: dict[str, list[Skipped]] = {}
@@ -83,7 +79,6 @@ class Gallery:
         self._next_look = math.inf
         self._changing = Lock()
         if folder is not None:
-            first_reading = replace(self._reading, executor=executor, progress=progress)
             self._open(Path(folder).expanduser().absolute(), first_reading)
 
     @property
@@ -110,14 +105,14 @@ class Gallery:
         Raises:
             NoFace: The picture shows no face.
         """
+        run = self.lookup.new_run()
         if not isinstance(picture, Face | Track):
-            reader = self.oracle.new_reader(self.ledger, retention=Retention.DISTANCES)
-            picture = reader.subject(picture, "the picture")
+            picture = run.reader(Retention.DISTANCES).subject(picture, "the picture")
         self.refresh_if_due()
-        outcome = self.lookup.search([picture])
-        if outcome.searches[0].met_a_missing_file and self._refresh_every < math.inf:
+        (search,) = self.lookup.search(run, [picture])
+        if search.met_a_missing_file and self._refresh_every < math.inf:
             self._next_look = 0
-        return outcome.matches()[0]
+        return search.match()
 
     async def aidentify(self, picture: Any) -> Match:
         """As `identify`, for asyncio. It never blocks the event loop."""
@@ -137,8 +132,9 @@ class Gallery:
         content = file_content(picture) if self._folder or _is_a_file(picture) else None
         if self._folder and not content:
             raise UsageError("a folder holds pictures: add vectors to `Gallery(None, ...)`")
-        faces = self.oracle.new_reader(self.ledger).faces_in(content or picture, "the picture")
-        faults = self.lookup.unusable(faces, self.ledger)
+        run = self.lookup.new_run()
+        faces = run.reader().faces_in(content or picture, "the picture")
+        faults = self.lookup.unusable(faces, run)
         if not (faces := [face for face in faces if face not in faults]):
             raise NoFace(f"nothing was added for {name}: {next(iter(faults.values()), NO_FACE)}")
         path = self._folder.place_for(name, content) if self._folder and content else None
@@ -148,14 +144,13 @@ class Gallery:
         with self._changing:
             photos = [*(p for p in self._photos.get(name, ()) if p[0].source != source), faces]
             notes: Loaded[Face] = Loaded()
-            notes.ledger = self.ledger
-            chosen = enrolment.subjects(photos, self.oracle, notes)
+            chosen = enrolment.subjects(photos, run, notes)
             if not chosen or chosen[-1] not in faces:
                 raise NoFace(f"nothing was added for {name}: {notes.skipped[-1].reason}")
             if self._folder and path and content:
                 self._folder.write(path, content)
             self._photos[name] = photos
-            self._enrol({name: chosen}, notes)
+            self._enrol({name: chosen}, notes, run)
         return chosen[-1]
 
     def remove(self, name: str) -> list[Path]:
@@ -186,8 +181,9 @@ class Gallery:
 
     def _open(self, path: Path, reading: Reading) -> None:
         if path.is_file():
-            found = enrolment.read_gallery(path, self.oracle, reading)
-            self._take(found)
+            run = Run(self.oracle)
+            found = enrolment.read_gallery(path, run, reading)
+            self._take(found, run)
             self.opening = found.read
             return
         self._folder = GalleryFolder(path)
@@ -205,8 +201,9 @@ class Gallery:
             changes = self._folder.changes()
             rest = max(self._refresh_every, _REST * (time.monotonic() - started))
             files = {name: list(versions) for name, versions in changes.items()}
-            found = enrolment.read_people(self._folder.path, files, self.oracle, reading)
-            self._take(found)
+            run = Run(self.oracle)
+            found = enrolment.read_people(self._folder.path, files, run, reading)
+            self._take(found, run)
             for name in (name for name in files if not files[name]):
                 del self._photos[name]
             self._folder.accept(changes)
@@ -223,17 +220,17 @@ class Gallery:
         except (OSError, OwcaError) as error:
             logger.warning("the gallery can't be read now, and stays as it was: %s", error)
 
-    def _take(self, found: enrolment.Enrolment) -> None:
-        self._enrol(found.people, found.read)
+    def _take(self, found: enrolment.Enrolment, run: Run) -> None:
+        self._enrol(found.people, found.read, run)
         self._photos |= found.photos
         for name in found.people:
             self._skipped.pop(name, None)
         for entry in found.read.skipped:
             self._skipped.setdefault(entry.source.partition("/")[0], []).append(entry)
 
-    def _enrol(self, people: dict[str, list[Face]], notes: Loaded[Face]) -> None:
+    def _enrol(self, people: dict[str, list[Face]], notes: Loaded[Face], run: Run) -> None:
         everyones = [face for faces in people.values() for face in faces]
-        faults = self.lookup.unusable(everyones, notes.ledger)
+        faults = self.lookup.unusable(everyones, run)
         notes.skipped += [Skipped(face.source, why) for face, why in faults.items()]
         self.lookup.enrol({n: [f for f in own if f not in faults] for n, own in people.items()})
 

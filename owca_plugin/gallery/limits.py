@@ -8,8 +8,9 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from owca_plugin.face import Face
+from owca_plugin.guide.vectors import Space
 from owca_plugin.oracle.eq5_bound import Block
-from owca_plugin.oracle.requests import Asking, Rank, Space
+from owca_plugin.oracle.requests import Asking, Rank
 
 _USUAL_CHANCES = 2000
 """A provider's default threshold is taken to suit a search among this many faces."""

@@ -4,39 +4,19 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
 from functools import partial
-from typing import Protocol
 
-from owca_plugin.errors import BudgetSpent, UsageError
+from owca_plugin.errors import UsageError
 from owca_plugin.face import Face, Track
 from owca_plugin.forks import Lock
 from owca_plugin.gallery.limits import default_threshold
-from owca_plugin.gallery.matching import Search, in_blocks, sift, unusable
-from owca_plugin.gallery.result import Match
+from owca_plugin.gallery.matching import Search, best_first, sift
 from owca_plugin.gallery.roster import Roster
-from owca_plugin.inputs.load import free_block
-from owca_plugin.oracle.eq5_bound import Block, OracleTraits, check_block_size
-from owca_plugin.oracle.ledger import Ledger
+from owca_plugin.oracle.eq5_bound import check_block_size
 from owca_plugin.oracle.oracle import Oracle
-from owca_plugin.oracle.requests import Asking, Embed, Embedded, ask, together
-
-_AT_ONCE = 32
-"""Searches in one round, for each face that a call takes. More would share more calls, but would
-also spread a cap's last calls over more searches, and so finish fewer."""
-
-
-@dataclass
-class Outcome:
-    """The searches of one run, with its terms and the blocks that they were charged to."""
-
-    traits: OracleTraits
-    searches: list[Search] = field(default_factory=list)
-    blocks: list[Block] = field(default_factory=list)
-    stopped: str | None = None
-
-    def matches(self) -> list[Match]:
-        return [search.match(self.stopped) for search in self.searches]
+from owca_plugin.oracle.requests import Embed, Embedded, ask, together
+from owca_plugin.oracle.traits import OracleTraits
+from owca_plugin.run import Run
 
 
 class Lookup:
@@ -59,72 +39,72 @@ class Lookup:
         with self._lock:
             return dict(self.roster.people)
 
-    def unusable(self, faces: Sequence[Face], ledger: Ledger) -> dict[Face, str]:
+    def new_run(self) -> Run:
+        return Run(self.oracle, self.block_size, ledger=self.ledger)
+
+    def unusable(self, faces: Sequence[Face], run: Run) -> dict[Face, str]:
         """Those that can't be enrolled, and why. It makes no paid call."""
         self._check_kinds(faces)
         if not faces:
             return {}
-        block = free_block(self.oracle, faces[0], ledger)
-        return unusable(self.oracle.distances.run(ask(Embed(block, faces))))
+        embedded: Embedded = run.drive(ask(Embed(run.reading_block(faces[0]), faces)))
+        return embedded.unusable()
 
     def enrol(self, people: dict[str, list[Face]]) -> None:
         """Set these people's faces, all in one step, so that no search sees half of a rename."""
         with self._lock:
             for name, faces in people.items():
                 new = self.roster.enrol(name, faces)
-                if new and self.traits(new[0], self.ledger).pays_to_rank:
+                if new and self.oracle.distances.traits(new[0]).pays_to_rank:
                     self._unbought |= dict.fromkeys(new)
 
-    def traits(self, face: Face, ledger: Ledger) -> OracleTraits:
-        return self.oracle.distances.traits(face, self.block_size, ledger=ledger)
-
-    def search(self, queries: Sequence[Face | Track]) -> Outcome:
-        """A spent cap leaves searches undecided, and raises nothing."""
-        firsts = [query.faces[0] if isinstance(query, Track) else query for query in queries]
+    def search(self, run: Run, queries: Sequence[Face | Track]) -> list[Search]:
+        """A face or a whole track fills one place. A spent cap leaves searches undecided."""
+        firsts, size = [best_first(query)[0] for query in queries], self.block_size
         self._check_kinds(firsts)
-        outcome = Outcome(self.traits(firsts[0], self.ledger))
-        blocks = in_blocks(outcome.traits, queries)
-        outcome.searches = [search for searches in blocks for search in searches]
-        outcome.blocks = [searches[0].block for searches in blocks]
-        try:
-            for searches in blocks:
-                self._shortlist(searches, outcome)
-        except BudgetSpent as spent:
-            outcome.stopped = str(spent)
-        outcome.stopped = (
-            confirm_all(self.oracle, outcome.traits, outcome.searches) or outcome.stopped
-        )
-        for block in outcome.blocks:
-            block.finish()
-        return outcome
+        by_block = [
+            [Search(block, query) for query in queries[number * size : (number + 1) * size]]
+            for number, block in enumerate(run.place(firsts))
+        ]
+        run.known_faces = len(self.roster.owners)
+        for searches in by_block:
+            self._shortlist(run, searches)
+        searches = [search for each in by_block for search in each]
+        run.drive(together((search.confirm() for search in searches), len(searches)))
+        run.finish_blocks()
+        return searches
 
-    def _shortlist(self, searches: list[Search], outcome: Outcome) -> None:
-        run, block = self.oracle.distances.run, searches[0].block
-        run(sift(searches))
-        while searches := [search for search in searches if search.faces]:
-            self._buy_embeddings(outcome)
+    def _shortlist(self, run: Run, searches: list[Search]) -> None:
+        block = searches[0].block
+        if not (run.stopped or all(face.poor for face in block.faces)):
+            self._buy_embeddings(run)
+        run.drive(sift(searches))
+        while searches := [search for search in searches if search.faces and not search.stopped]:
             with self._lock:
-                if not self._unbought:  # else a face was enrolled just now
-                    lists = run(self.roster.shortlists(block, [each.faces for each in searches]))
-                    for search, shortlist in zip(searches, lists, strict=True):
+                if not self._unbought:
+                    asking = self.roster.shortlists(block, [each.faces for each in searches])
+                    for search, shortlist in zip(searches, run.drive(asking), strict=True):
                         search.begin(shortlist, self.threshold)
                     return
+            for search in searches:
+                search.stopped = run.stopped
+            if not run.stopped:  # a face was enrolled just now
+                self._buy_embeddings(run)
 
-    def _buy_embeddings(self, outcome: Outcome) -> None:
+    def _buy_embeddings(self, run: Run) -> None:
         """They are bought once, in blocks of their own."""
         with self._buying:
             with self._lock:
                 self._unbought = {f: None for f in self._unbought if f in self.roster.owners}
                 faces = list(self._unbought)
-            for start in range(0, len(faces), self.block_size):
-                block = Block(outcome.traits, faces[start : start + self.block_size])
-                outcome.blocks.append(block)
-                embedded: Embedded = self.oracle.distances.run(ask(Embed(block, block.faces)))
+            for block in run.place(faces):
+                embedded: Embedded = run.drive(ask(Embed(block, block.faces)))
                 with self._lock:
-                    for face in unusable(embedded):
+                    for face in embedded.unusable():
                         self.roster.drop(face)
                     for face in block.faces:
-                        del self._unbought[face]
+                        if face not in embedded.stopped:
+                            del self._unbought[face]
 
     def _check_kinds(self, faces: Sequence[Face]) -> None:
         with self._lock:
@@ -147,21 +127,6 @@ def exhaustive_calls(traits: OracleTraits, faces: int, others: Iterable[int]) ->
     if traits.pays_per_face:
         return faces
     return sum(math.ceil(count / traits.faces_per_call) for count in others)
-
-
-class Confirming(Protocol):
-    """Work that asks the provider, and can go on from where a spent cap stopped it."""
-
-    def confirm(self) -> Asking[None]: ...
-
-
-def confirm_all(oracle: Oracle, traits: OracleTraits, works: Sequence[Confirming]) -> str | None:
-    """Run them side by side. If a cap stops them, say so, and finish those that need no call."""
-    side_by_side = together((work.confirm() for work in works), _AT_ONCE * traits.faces_per_call)
-    if (stopped := oracle.distances.run_within_caps(side_by_side)) is not None:
-        for work in works:
-            oracle.distances.run_within_caps(work.confirm())
-    return stopped
 
 
 def _kind(face: Face) -> str:

@@ -7,21 +7,20 @@ from collections.abc import Sequence
 from owca_plugin.face import Face, Track
 from owca_plugin.gallery.result import Match
 from owca_plugin.gallery.roster import Candidate, Shortlist
-from owca_plugin.oracle.eq5_bound import Block, OracleTraits
-from owca_plugin.oracle.requests import Answer, Asking, Compare, Embed, Embedded, Faceless
+from owca_plugin.oracle.eq5_bound import Block
+from owca_plugin.oracle.requests import Answer, Asking, CapSpent, Compare, Embed, Embedded, Faceless
 
-_POOR = "the face is too small or blurred to trust"
 _TOO_MANY = "the gallery is too large to search in full: use a `guide`, or raise `block_size`"
 _FACES_OF_A_TRACK = 3
 
 
 class Search:
-    """It keeps all that it has learnt, so that it can go on after a cap has stopped a round."""
+    """One query's way from its shortlist to its `Match`."""
 
     def __init__(self, block: Block, query: Face | Track) -> None:
         self.block = block
         self._track = query if isinstance(query, Track) else None
-        self._all = _best_first(query.faces) if isinstance(query, Track) else [query]
+        self._all = best_first(query)
         self.faces = self._all[:1] if block.traits.pays_per_face else self._all
         """The faces that stand for the query."""
         self.met_a_missing_file = False
@@ -32,7 +31,8 @@ class Search:
         self._unseen: dict[str, str] = {}
         """The people with a photo that the provider couldn't use, and why."""
         self._threshold = 0.0
-        block.admit(self.faces[:1], 1)
+        self.stopped: str | None = None
+        """The cap that left it unfinished."""
 
     def keep_sound(self, faults: dict[Face, str]) -> None:
         if not (usable := [face for face in self.faces if face not in faults]):
@@ -44,20 +44,19 @@ class Search:
         self._untried = list(shortlist.candidates)
 
     def confirm(self) -> Asking[None]:
-        while turn := self._next_turn():
+        while not self.stopped and (turn := self._next_turn()):
             pairs = [(candidate.face, candidate.enrolled) for candidate in turn]
-            if self.block.affordable(pairs) < len(pairs):  # a cap has wasted a round
+            if self.block.affordable(pairs) < len(pairs):
                 return
             answers = yield Compare(self.block, pairs)
             self._untried = [candidate for candidate in self._untried if candidate not in turn]
             for candidate, answer in zip(turn, answers, strict=True):
                 self._note(candidate, answer)
 
-    def match(self, stopped: str | None) -> Match:
-        """`stopped` says which cap ended the run early, if one did."""
+    def match(self) -> Match:
         nearest, face = self._nearest, (self.faces or self._all)[0]
-        if self.faces and (self._shortlist is None or self._next_turn()):
-            return Match(face, reason=stopped or _TOO_MANY, track=self._track)
+        if self.faces and (self.stopped or self._next_turn()):
+            return Match(face, reason=self.stopped or _TOO_MANY, track=self._track)
         distance = self._distances[nearest] if nearest else None
         if nearest and self._is_match(nearest):
             return Match(nearest.face, nearest.name, distance, nearest.enrolled, track=self._track)
@@ -94,7 +93,9 @@ class Search:
         ][:1]
 
     def _note(self, candidate: Candidate, answer: Answer) -> None:
-        if not isinstance(answer, Faceless):
+        if isinstance(answer, CapSpent):
+            self.stopped = answer.reason
+        elif not isinstance(answer, Faceless):
             self._distances[candidate] = answer
         elif any(face.key == candidate.face.key for face in answer.faces):
             self._doubt = answer.reason
@@ -104,28 +105,16 @@ class Search:
             self.met_a_missing_file |= answer.is_unreadable
 
 
-def in_blocks(traits: OracleTraits, queries: Sequence[Face | Track]) -> list[list[Search]]:
-    """The searches of each block. A face or a whole track fills one place."""
-    starts = range(0, len(queries), traits.block_size)
-    return [
-        [Search(block, query) for query in queries[start : start + traits.block_size]]
-        for start, block in ((start, Block(traits)) for start in starts)
-    ]
-
-
 def sift(searches: Sequence[Search]) -> Asking[None]:
     """Leave each search of one block with the faces that can be trusted."""
     faces = [face for search in searches for face in search.faces]
-    faults = unusable((yield Embed(searches[0].block, faces)))
+    embedded: Embedded = yield Embed(searches[0].block, faces)
+    faults = embedded.unusable() | {face: cap.reason for face, cap in embedded.stopped.items()}
     for search in searches:
         search.keep_sound(faults)
 
 
-def unusable(embedded: Embedded) -> dict[Face, str]:
-    """The faces that can't be trusted, each with the reason."""
-    faceless = {face: answer.reason for answer in embedded.faceless for face in answer.faces}
-    return dict.fromkeys(embedded.poor, _POOR) | faceless
-
-
-def _best_first(faces: Sequence[Face]) -> list[Face]:
-    return sorted(faces, key=lambda face: -face.quality)
+def best_first(query: Face | Track) -> list[Face]:
+    if isinstance(query, Face):
+        return [query]
+    return sorted(query.faces, key=lambda face: -face.quality)

@@ -13,8 +13,9 @@ import numpy as np
 from owca_plugin.face import Face, Floats
 from owca_plugin.gallery import limits
 from owca_plugin.guide.memory import Memory
+from owca_plugin.guide.vectors import Space
 from owca_plugin.oracle.eq5_bound import Block, eq5_bound
-from owca_plugin.oracle.requests import Asking, Rank, Space
+from owca_plugin.oracle.requests import Asking, Rank
 
 _NEIGHBOURS = 10
 _MOST_CANDIDATES, _MOST_OF_A_PERSON = 5, 3
@@ -105,10 +106,9 @@ class Roster:
             return near
 
         def to_averages(space: Space) -> Floats:
-            rows = [space.rows(group) for group in groups]
-            averages = space.metric.prepare(np.array([own[1:].mean(axis=0) for own in rows]))
-            space.metric.computed += len(rows)
-            return space.rounded(space.metric.along(np.array([own[0] for own in rows]), averages))
+            rows = [space.vectors(group) for group in groups]
+            distances = [own[:1].along(own[1:].mean().prepared()) for own in rows]
+            return space.rounded(np.concatenate(distances))
 
         topic = f"averages {[len(group) for group in groups]}"
         guide_distances = yield Rank(block, topic, list(itertools.chain(*groups)), to_averages)

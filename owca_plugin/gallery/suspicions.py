@@ -11,7 +11,7 @@ import numpy as np
 
 from owca_plugin.face import Face, Floats, Ints
 from owca_plugin.gallery.limits import CLOSE_CALL, default_threshold, reach
-from owca_plugin.oracle.requests import Space
+from owca_plugin.guide.vectors import Space
 
 _FAR = 1.25
 """Times the threshold. Hardly any picture is this far from all of its person's others."""
@@ -58,7 +58,7 @@ class Survey:
     def __init__(
         self, space: Space, faces: Sequence[Face], sizes: Sequence[int], threshold: float
     ) -> None:
-        self._metric, self._rows, self._threshold = space.metric, space.rows(faces), threshold
+        self._rows, self._threshold = space.vectors(faces), threshold
         self._folder = np.repeat(np.arange(len(sizes)), sizes)
         self._is_core = np.zeros(len(faces), bool)
         self._factions = np.full(len(faces), -1)
@@ -81,7 +81,7 @@ class Survey:
         return [each for each in suspects if each.is_far or each.rival is not None], twins
 
     def _look_within(self, places: Ints) -> None:
-        guide_distances = self._metric.between(self._rows[places], self._rows[places])
+        guide_distances = self._rows[places].between(self._rows[places])
         parts, largest = _largest_parts(guide_distances <= self._threshold)
         if len(largest) > 1:  # two hard pictures of one person are no reason to doubt either
             parts, largest = _largest_parts(guide_distances <= _FAR * self._threshold)
@@ -106,7 +106,7 @@ class Survey:
         step = max(1, _CELLS // len(self._rows))
         for start in range(0, len(faces), step):
             some = faces[start : start + step]
-            guide_distances = self._metric.between(self._rows[some], self._rows)
+            guide_distances = self._rows[some].between(self._rows)
             guide_distances[self._folder[some][:, None] == self._folder] = np.inf
             yield from zip(some, guide_distances, strict=True)
 
@@ -121,7 +121,7 @@ class Survey:
                 continue
             ours, theirs = self._core(own), self._core(folder)
             # Look-alikes have a few close pairs, but on average theirs are far apart.
-            guide_distance = self._metric.between(self._rows[ours], self._rows[theirs]).mean()
+            guide_distance = self._rows[ours].between(self._rows[theirs]).mean()
             chances = math.comb(len(sizes), 2) // (_LENIENCE * len(ours) * len(theirs))
             if guide_distance <= _SLACK * default_threshold(self._threshold, chances):
                 nearest = theirs[

@@ -13,7 +13,8 @@ import numpy as np
 from owca_plugin.face import Ints
 from owca_plugin.grouping.plan import Plan
 from owca_plugin.grouping.prototypes import Members, Tracks
-from owca_plugin.oracle.eq5_bound import OracleTraits, eq5_bound
+from owca_plugin.oracle.eq5_bound import eq5_bound
+from owca_plugin.oracle.traits import OracleTraits
 
 _FACES_A_PIECE = 6
 """More gain little, and give a stranger whom the guide misplaced more chances to pass."""

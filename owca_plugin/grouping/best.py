@@ -24,7 +24,7 @@ def choose_best(
     groups, qualities = labels[owners], np.array([face.quality for face in faces])
     is_stray = np.zeros(len(faces), bool)
     if tracks:
-        is_stray = Prototypes.of_rows(tracks.metric, tracks.rows).to_the_rest(groups) > threshold
+        is_stray = Prototypes.of_rows(tracks.rows).to_the_rest(groups) > threshold
     is_new = np.array([not entry.is_enrolled for entry in roster.entries])[owners]
     if roster.faceless:
         is_new &= [face.key not in roster.faceless for face in faces]
@@ -44,7 +44,7 @@ def choose_best(
             shortlist = [number for number in shortlist if distinct[faces[number].key] == number]
         if tracks and len(shortlist) > count:
             rows = tracks.rows[shortlist := shortlist[: max(_SHORTLIST, count)]]
-            varied = _varied(tracks.metric.between(rows, rows), qualities[shortlist], count)
+            varied = _varied(rows.between(rows), qualities[shortlist], count)
             shortlist = [shortlist[place] for place in varied]
         best.append(shortlist[:count])
     return best

@@ -16,16 +16,14 @@ from owca_plugin.grouping.batched_links import Progress
 from owca_plugin.grouping.merging import components, spanning_forest
 from owca_plugin.grouping.plan import Plan
 from owca_plugin.grouping.roster import TrackRoster
-from owca_plugin.oracle.eq5_bound import Block, OracleTraits
-from owca_plugin.oracle.requests import Asking, Compare, Faceless, Rank
+from owca_plugin.oracle.eq5_bound import Block
+from owca_plugin.oracle.requests import Asking, CapSpent, Compare, Rank
 
 _TRIES = 3
 """Rounds of links. Tracks that have failed this often are more likely two people."""
 _NEAR_MISS_SHARE = 0.75
 """Where the guide sees two people, the provider must find them this much within the threshold.
 Such links are picked for being the most alike, and two models are fooled by the same faces."""
-_CALLS_A_ROUND = 32
-"""A spent cap ends a round with no answer, so paid rounds are kept short."""
 
 
 class Measured(NamedTuple):
@@ -41,10 +39,12 @@ class Measured(NamedTuple):
 class Proof:
     """It remembers every answer, so that no pair is asked twice, however often people are found."""
 
-    def __init__(self, traits: OracleTraits, roster: TrackRoster) -> None:
-        self._terms, self._roster = traits, roster
+    def __init__(self, roster: TrackRoster) -> None:
+        self._roster = roster
         self._answers: dict[tuple[int, int], float] = {}
         self._hubs = np.empty(0, int)
+        self.stopped: set[tuple[int, int]] = set()
+        """The pairs that a spent cap left unanswered. They wait for the next `find`."""
 
     @property
     def measured(self) -> Measured:
@@ -71,10 +71,10 @@ class Proof:
             requests.append(Compare(block, shown[: block.affordable(shown)]))
         for pairs, answers in zip(wanted.values(), (yield list(requests)), strict=True):
             for (a, b), answer in zip(pairs, answers, strict=False):
-                if isinstance(answer, Faceless):
-                    self._roster.note_faceless([answer])
-                else:
+                if isinstance(answer, float):
                     self._answers[(a, b) if a < b else (b, a)] = answer
+                elif isinstance(answer, CapSpent):
+                    self.stopped.add((a, b) if a < b else (b, a))
 
     def prove(self, plan: Plan, starts: Ints, threshold: float) -> Asking[None]:
         """Ask for the fewest links that would tie each group together, then for spares."""
@@ -86,7 +86,7 @@ class Proof:
                 return
             faceless = len(roster.faceless)
             payers = _children(nodes[np.vstack([held, wanted])], len(starts))[len(held) :]
-            yield from self._ask_in_rounds(wanted, payers)
+            yield from self._ask_links(wanted, payers)
             tries += len(roster.faceless) == faceless
 
     def prove_in_fans(
@@ -99,12 +99,12 @@ class Proof:
             if not len(wanted):
                 return
             pieces = components(nodes[held], len(starts))[starts]
-            progress = Progress(pieces, wanted, self._hubs, self.measured.faces, self._faceless())
+            progress = Progress(pieces, wanted, self._hubs, self._asked(), self._faceless())
             fans = np.asarray((yield spread(progress, done > 0)), int)
             if not len(fans):
                 return
             links, payers = fans[:, :2], fans[:, 2]
-            yield from self._ask_in_rounds(links, payers)
+            yield from self._ask_links(links, payers)
             # A fan that met a face which the provider can't see was no fair try.
             spoilt = links[np.isin(links, self._faceless()).any(axis=1), 1]
             self._hubs = np.union1d(self._hubs, np.setdiff1d(links[:, 1], spoilt))
@@ -121,6 +121,9 @@ class Proof:
         links = np.vstack([held, self._unasked(plan.links)])
         chosen = spanning_forest(starts[self._roster.owners[links]], len(starts))
         return links[chosen[chosen < len(held)]], links[chosen[chosen >= len(held)]]
+
+    def _asked(self) -> Ints:
+        return np.array([*self._answers, *self.stopped], int).reshape(-1, 2)
 
     def _faceless(self) -> Ints:
         roster = self._roster
@@ -145,21 +148,14 @@ class Proof:
             best = np.minimum.reduceat(numbers, roster.firsts[:-1])[roster.owners]
             links = np.where(is_seen, numbers, best)[links]
             links = links[(links < count).all(axis=1)]
-        is_asked = np.isin(np.sort(links) @ [count, 1], self.measured.faces @ [count, 1])
+        is_asked = np.isin(np.sort(links) @ [count, 1], self._asked() @ [count, 1])
         return links.compress(~is_asked, axis=0)
 
-    def _ask_in_rounds(self, links: Ints, payers: Ints) -> Asking[None]:
-        traits, roster = self._terms, self._roster
-        step = len(links)
-        if traits.pays_per_face or not traits.is_own_guide:
-            step = _CALLS_A_ROUND * traits.faces_per_call
-            order = links[:, 1].argsort(kind="stable")  # links that share a face stay together
-            links, payers = links[order], payers[order]
-        for start in range(0, len(links), step):
-            wanted, part = defaultdict(list), slice(start, start + step)
-            for a, b, payer in zip(*links[part].T.tolist(), payers[part].tolist(), strict=True):
-                wanted[roster.block_at(roster.entries[payer].place)].append((a, b))
-            yield from self.ask(wanted)
+    def _ask_links(self, links: Ints, payers: Ints) -> Asking[None]:
+        roster, wanted = self._roster, defaultdict(list)
+        for a, b, payer in zip(*links.T.tolist(), payers.tolist(), strict=True):
+            wanted[roster.block_at(roster.entries[payer].place)].append((a, b))
+        yield from self.ask(wanted)
 
 
 def _children(edges: Ints, count: int) -> Ints:

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import logging
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from owca_plugin.errors import UsageError
-from owca_plugin.face import Face, Floats, Ints, Track, digest
+from owca_plugin.face import Floats, Ints, digest
 from owca_plugin.grouping import vq_faces
 from owca_plugin.grouping.batched_links import Fans, Progress
 from owca_plugin.grouping.best import choose_best
@@ -25,9 +24,8 @@ from owca_plugin.grouping.roster import TrackRoster, best_first
 from owca_plugin.grouping.settings import RADIUS_SHARE, Settings
 from owca_plugin.grouping.threshold import LOOSEST, fit_threshold
 from owca_plugin.grouping.unguided import Codebook
-from owca_plugin.oracle.eq5_bound import OracleTraits
-from owca_plugin.oracle.ledger import Ledger
-from owca_plugin.oracle.requests import Asking, Rank, Space
+from owca_plugin.guide.vectors import Space
+from owca_plugin.oracle.requests import Asking, Rank
 
 logger = logging.getLogger(__name__)
 
@@ -40,18 +38,17 @@ class PeopleFinder:
     Args:
         threshold: The provider's: the one that the user gave, or else its default.
         is_measured: Whether that default was measured on the provider's own model.
-        known: The people who have a name, with their enrolled faces and any tracks of theirs.
     """
 
     def __init__(
         self,
-        traits: OracleTraits,
+        roster: TrackRoster,
         settings: Settings,
         threshold: float,
         *,
         is_measured: bool,
-        known: Mapping[str, Sequence[Face | Track]],
     ) -> None:
+        traits = roster.free_block.traits
         self.traits, self._settings, self._threshold = traits, settings, threshold
         self._is_measured = is_measured
         self._defaults = traits.guide.thresholds if traits.guide else None
@@ -59,54 +56,46 @@ class PeopleFinder:
             self._defaults = None
         self._scale = self._defaults.same_person if self._defaults else threshold
         self._radius = RADIUS_SHARE * self._scale if settings.radius is None else settings.radius
-        self._roster = TrackRoster(traits, settings)
-        self._proof = Proof(traits, self._roster)
+        self._roster = roster
+        self._proof = Proof(roster)
         self._codebook = Codebook(self._roster, self._proof, settings, threshold, self._radius)
-        self._plan: Plan | None = None
         if settings.radius is not None and traits.guide and settings.proximity != "paper":
             logger.warning("`radius` has no effect here: the default method needs no codebook")
-        for name, own in known.items():
-            enrolled = (
-                Track(each.id, each.source, [each]) for each in own if isinstance(each, Face)
-            )
-            self._roster.add(enrolled, name, is_enrolled=True)
-            self._roster.add((each for each in own if isinstance(each, Track)), name)
 
-    def add(self, tracks: Iterable[Track]) -> None:
-        self._roster.add(tracks)
-
-    def find(self) -> Asking[None]:
-        """Do all that may cost a call. If a cap ends it early, `outcome` still has everyone."""
-        self._plan = None
+    def find(self) -> Asking[Found]:
+        """The people, as far as the provider's answers prove them."""
+        self._proof.stopped.clear()
         yield from self._roster.look()
-        if not self._roster.entries:
-            return
+        rules = self._roster.rules()
+        plan = (yield from self._proven(rules)) if len(rules.starts) else self._codebook.plan(rules)
+        return (yield from self._outcome(plan, rules))
+
+    def _proven(self, rules: Rules) -> Asking[Plan]:
+        """Make a plan, and have its links measured."""
         if self._settings.is_literal and len(self._roster.entries) > vq_faces.MOST_TRACKS:
             raise UsageError(
                 f"the paper's proximity and solver take at most {vq_faces.MOST_TRACKS:,} tracks"
             )
-        rules = self._roster.rules()
         if self.traits.guide:
             topic = f"plan {self._settings} {self._scale} {self._as_stars} {_mark(*rules)}"
             values = yield self._rank(topic, lambda tracks: vars(self._propose(tracks, rules)))
-            self._plan = Plan.restored(values)
+            plan = Plan.restored(values)
         else:
             yield from self._codebook.extend()
-            self._plan = self._codebook.plan(rules)
-            if cut_short := len(self._codebook.cut_short):
+            plan = self._codebook.plan(rules)
+            if (cut_short := len(self._codebook.cut_short)) and not self._proof.stopped:
                 message = "%d tracks met the bound on calls before meeting everyone, so a person "
                 logger.warning(message + "may be split: use a guide or larger blocks", cut_short)
-        plan, longest = self._plan, self._longest_link(self._plan)
+        longest = self._longest_link(plan)
         if self.traits.guide and self.traits.faces_per_call > 1:
             spread = partial(self._spread, plan)
             yield from self._proof.prove_in_fans(plan, rules.starts, longest, spread)
         else:
             yield from self._proof.prove(plan, rules.starts, longest)
+        return plan
 
-    def outcome(self) -> Asking[Found]:
-        """The people, as far as they are proven. It costs no call."""
-        roster, rules = self._roster, self._roster.rules()
-        plan = self._plan or self._codebook.plan(rules)
+    def _outcome(self, plan: Plan, rules: Rules) -> Asking[Found]:
+        roster = self._roster
         found = Found(self._proving_threshold(plan), self._radius, plan.sigma, plan.cost)
         people = {}
         if roster.entries:
@@ -139,14 +128,6 @@ class PeopleFinder:
             found.codebook.append(Area([roster.faces[face] for face in faces], tracks))
         return found
 
-    def finish_blocks(self) -> list[Ledger]:
-        """A copy of each block's counts. The first also has the free work on all the tracks."""
-        first, *others = self._roster.blocks
-        for block in self._roster.blocks:
-            block.finish()
-        total = Ledger.total([first.ledger, self._roster.free_block.ledger])
-        return [total, *(replace(block.ledger, parent=None) for block in others)]
-
     @property
     def _as_stars(self) -> bool:
         return self.traits.faces_per_call > 1 or self.traits.pays_per_face
@@ -155,7 +136,7 @@ class PeopleFinder:
         roster = self._roster
 
         def on_tracks(space: Space) -> Any:
-            return compute(Tracks(space.metric, space.rows(roster.faces), roster.lengths))
+            return compute(Tracks(space.vectors(roster.faces), roster.lengths))
 
         return Rank(roster.free_block, f"{topic} {_mark(roster.lengths)}", roster.faces, on_tracks)
 

@@ -5,24 +5,22 @@ from __future__ import annotations
 import logging
 import os
 from collections.abc import Iterable, Mapping
-from concurrent.futures import Executor
-from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 from owca_plugin.errors import UsageError
-from owca_plugin.face import Face, Loaded, Track
-from owca_plugin.files import PathLike
+from owca_plugin.face import Face, Track
+from owca_plugin.files import PathLike, real_path
 from owca_plugin.grouping.result import Found, Grouping
 from owca_plugin.grouping.settings import Settings
-from owca_plugin.inputs.load import Folders, Progress, is_loaded, read_tracks
-from owca_plugin.inputs.reader import DEFAULT_FPS, Reading
+from owca_plugin.inputs.reader import Reading
 from owca_plugin.inputs.tables.saved_model import oracle_for
 from owca_plugin.oracle.eq5_bound import DEFAULT_BLOCK_SIZE
 from owca_plugin.oracle.oracle import Oracle, ProviderLike, as_oracle
+from owca_plugin.run import ReadingOptions, Run
 
 if TYPE_CHECKING:
-    from owca_plugin.grouping.finder import PeopleFinder
+    from owca_plugin.grouping.job import GroupingJob
 
 logger = logging.getLogger(__name__)
 
@@ -83,76 +81,29 @@ class Grouper:
         self.oracle = as_oracle(oracle)
         self.threshold = self.oracle.threshold("same_person", threshold)
         """The one given, or else the provider's default. A result shows the one that it used."""
-        self._read = Loaded[Track]()
-        self._read.ledger = self.oracle.new_ledger()
-        self._known = {name: self._own(own, name) for name, own in _listed(known).items()}
-        self._finder: PeopleFinder | None = None
-        self._new: list[Track] = []
-        self._named = [t for own in self._known.values() for t in own if isinstance(t, Track)]
-        self._count = len(self._named)
+        self._run = Run(self.oracle, block_size)
+        self._job = _new_job(self.oracle, self._run, self._settings, self.threshold)
+        for name, own in _known_people(known, self._run).items():
+            self._job.add_known(name, own)
+            self._run.inputs += [each for each in own if isinstance(each, Track)]
+        self._added = len(self._run.inputs)
 
     def add(self, track: Track | Any) -> None:
         """Take a `Track`, or a list of faces, pictures or vectors that all show one person."""
         if not isinstance(track, Track):
-            name = str(self._count + 1)
-            track = Track(
-                name, name, self._faces(track if isinstance(track, list) else [track], name)
+            name, items = (
+                str(len(self._run.inputs) + 1),
+                track if isinstance(track, list) else [track],
             )
-        self._new.append(track)
-        self._count += 1
+            track = Track(name, name, _faces(items, name, self._run))
+        self._run.inputs.append(track)
 
     def result(self) -> Grouping:
         """Group the tracks so far. Asking again repeats no call, and adds nothing to the bound."""
-        settings, stopped = self._settings, None
-        if settings.people and 0 < self._count < settings.people - len(self._known):
-            raise UsageError(f"{self._count} tracks can't be {settings.people} people")
-        found, blocks, guide = Found(self.threshold, settings.radius or 0.0, None, None), [], None
-        if self._count:
-            finder = self._finder or self._new_finder((self._named or self._new)[0].faces[0])
-            self._finder = finder
-            finder.add(self._new)
-            self._new = []
-            stopped = self.oracle.distances.run_within_caps(finder.find())
-            found = self.oracle.distances.run(finder.outcome())
-            blocks, guide = finder.finish_blocks(), finder.traits.guide
-        if settings.people and len(found.people) > settings.people and not stopped:
-            logger.warning("these tracks can't be fewer than %d people", len(found.people))
-        result = Grouping(
-            **vars(found),
-            provider=self.oracle.provider.name,
-            guide=guide.name if guide else None,
-            block_size=settings.block_size,
-            proximity=settings.proximity,
-            solver=settings.solver,
-            blocks=blocks,
-            stopped=stopped,
-        )
-        result.add_reading(self._read, is_own=True)
-        return result
-
-    def _own(self, items: list[Any], name: str) -> list[Face | Track]:
-        tracks = [item for item in items if isinstance(item, Track)]
-        return [
-            *self._faces([item for item in items if not isinstance(item, Track)], name),
-            *tracks,
-        ]
-
-    def _faces(self, items: list[Any], name: str) -> list[Face]:
-        reader = self.oracle.new_reader(self._read.ledger)
-        return [
-            item if isinstance(item, Face) else reader.subject(item, f"{name}.{number}")
-            for number, item in enumerate(items, 1)
-        ]
-
-    def _new_finder(self, first: Face) -> PeopleFinder:
-        """The first face shows whether the oracle has a guide for this kind of input."""
-        from owca_plugin.grouping.finder import PeopleFinder
-
-        traits = self.oracle.distances.traits(first, self._settings.block_size)
-        is_measured = not self.oracle.provider.caveat()
-        return PeopleFinder(
-            traits, self._settings, self.threshold, is_measured=is_measured, known=self._known
-        )
+        run = self._run
+        self._job.add(run.inputs[self._added :])
+        self._added, run.unanswered.cap = len(run.inputs), None
+        return _grouping(run, self._job.find(), self._settings)
 
 
 def group(
@@ -173,13 +124,7 @@ def group(
     sigma: float | None = None,
     seed: int = 0,
     repulsion: bool = True,
-    fps: float = DEFAULT_FPS,
-    exclude: Folders = (),
-    vector_column: str | None = None,
-    id_column: str | None = None,
-    workers: int | None = None,
-    executor: Executor | None = None,
-    progress: Progress | None = None,
+    **reading: Unpack[ReadingOptions],
 ) -> Grouping:
     """The people in the inputs, each with their tracks and their best faces.
 
@@ -193,9 +138,7 @@ def group(
     folders' names, and a track that is filed there stays where it is. Nothing is written.
     """
     oracle = oracle_for(inputs, oracle)
-    new_grouper = partial(
-        Grouper,
-        oracle,
+    settings = Settings(
         threshold=threshold,
         people=people,
         best=best,
@@ -208,38 +151,40 @@ def group(
         seed=seed,
         repulsion=repulsion,
     )
-    grouper = new_grouper(known=None if gallery else known)  # refuses wrong settings before reading
+    default = oracle.threshold("same_person", threshold)
     root = _root_of(gallery) if gallery else None
-    reading = Reading(
-        fps=fps,
-        exclude=exclude,
-        vector_column=vector_column,
-        id_column=id_column,
-        workers=workers,
-        executor=executor,
-        progress=progress,
-        keep_folders=folder_tracks,
-    )
-    tracks = inputs
-    if not is_loaded(inputs, Track):
-        tracks = read_tracks(inputs, oracle, reading, by_folder=folder_tracks)
-    if root:
+    how = Reading(keep_folders=folder_tracks, **reading)
+    with Run(oracle, block_size) as run:
+        job, everyone = _new_job(oracle, run, settings, default), _known_people(known, run)
+        tracks = run.input_tracks(inputs, how, by_folder=folder_tracks)
+        if not root:
+            for name, own in everyone.items():
+                job.add_known(name, own)
+            job.add(tracks)
+            return _grouping(run, job.find(), settings)
         from owca_plugin.gallery.regroup import FiledTracks
 
-        filed = FiledTracks(root, tracks, oracle, reading)
+        filed = FiledTracks(root, tracks, run, how)
         if people and filed.has_history:
             # It speaks of the input, and would force the input's strangers on the gallery's people.
-            new_grouper = partial(new_grouper, people=None)
+            job = job.fresh(people=None)
             if filed.new:
                 logger.warning("`people` has no effect with a gallery that has pictures already")
-        result = filed.group(new_grouper, _listed(known))
-    else:
-        for track in tracks:
-            grouper.add(track)
-        result = grouper.result()
-    result.add_reading(tracks, is_own=tracks is not inputs)
-    oracle.stores.tape.save()
-    return result
+        result = _grouping(run, filed.group(job, everyone), settings)
+        result.gallery = str(real_path(root))
+        return result
+
+
+def _new_job(oracle: Oracle, run: Run, settings: Settings, threshold: float) -> GroupingJob:
+    from owca_plugin.grouping.job import GroupingJob  # SciPy is slow to import
+
+    return GroupingJob(run, settings, threshold, is_measured=not oracle.provider.caveat())
+
+
+def _grouping(run: Run, found: Found, settings: Settings) -> Grouping:
+    fields = run.result_fields()
+    fields["skipped"] += found.skipped
+    return Grouping(**vars(found) | fields, proximity=settings.proximity, solver=settings.solver)
 
 
 def _root_of(gallery: PathLike) -> Path:
@@ -250,9 +195,20 @@ def _root_of(gallery: PathLike) -> Path:
     return root
 
 
-def _listed(known: Mapping[str, Any] | None) -> dict[str, list[Any]]:
+def _known_people(known: Mapping[str, Any] | None, run: Run) -> dict[str, list[Face | Track]]:
     """A person may be given by one picture, and a path is no list of letters."""
-    return {
-        name: [own] if isinstance(own, str | bytes) or not isinstance(own, Iterable) else list(own)
-        for name, own in (known or {}).items()
-    }
+    people: dict[str, list[Face | Track]] = {}
+    for name, own in (known or {}).items():
+        is_one = isinstance(own, str | bytes) or not isinstance(own, Iterable)
+        items = [own] if is_one else list(own)
+        people[name] = [*_faces([each for each in items if not isinstance(each, Track)], name, run)]
+        people[name] += [each for each in items if isinstance(each, Track)]
+    return people
+
+
+def _faces(items: list[Any], name: str, run: Run) -> list[Face]:
+    reader = run.reader()
+    return [
+        item if isinstance(item, Face) else reader.subject(item, f"{name}.{number}")
+        for number, item in enumerate(items, 1)
+    ]

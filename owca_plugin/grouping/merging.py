@@ -74,8 +74,8 @@ class Groups:
 
     def merge(self, threshold: float, fewest: int = 1) -> None:
         """Merge while any two groups attract, and there are more than `fewest`."""
-        metric, names = self._tracks.metric, self.names
-        found = nearest_earlier(metric, self.prototypes.centres(names), _NEIGHBOURS, threshold)
+        names = self.names
+        found = nearest_earlier(self.prototypes.centres(names), _NEIGHBOURS, threshold)
         a, b = (names[places] for places in found.pairs())
         del found
         grown = names[self.prototypes.sizes[names] > 1]
@@ -136,7 +136,7 @@ class Groups:
 
     def _near(self, some: Ints, others: Ints, count: int, within: float) -> tuple[Ints, Ints]:
         queries, rows = self.prototypes.centres(some), self.prototypes.centres(others)
-        a, b = NeighbourSearch().nearest(self._tracks.metric, queries, rows, count, within).pairs()
+        a, b = NeighbourSearch().nearest(queries, rows, count, within).pairs()
         return some[a], others[b]
 
     def _links_between(self, a: Ints, b: Ints, threshold: float) -> Links:

@@ -85,7 +85,7 @@ def shared_areas(areas: list[list[int]], depths: Floats, owners: Ints) -> list[l
 
 def paper_proximities(tracks: Tracks, radius: float) -> tuple[list[list[int]], Floats]:
     """The view codebook, and Eq. 3 on it."""
-    tessellation = Tessellation(tracks.metric, tracks.rows, radius)
+    tessellation = Tessellation(tracks.rows, radius)
     depths = tessellation.depths()
     areas = shared_areas(tessellation.areas, depths, tracks.owners)
     return areas, vq_faces.mahalanobis(vq_faces.memberships(areas, depths, tracks.owners))

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from owca_plugin.face import Floats, Ints
-from owca_plugin.guide.metrics import Metric
+from owca_plugin.guide.vectors import Vectors
 
 _ROWS_AT_ONCE = 8192
 
@@ -24,46 +24,43 @@ def slices(count: int) -> Iterator[slice]:
 class Prototypes:
     """A row for each track or group."""
 
-    metric: Metric
-    means: Floats
+    means: Vectors
     spreads: Floats
     """The mean squared length from the mean to the faces."""
     sizes: Floats
     """The number of tracks. A long track counts no more than a photo."""
 
     @classmethod
-    def of_rows(cls, metric: Metric, rows: Floats) -> Prototypes:
-        return cls(metric, rows, np.zeros(len(rows), rows.dtype), np.ones(len(rows), rows.dtype))
+    def of_rows(cls, rows: Vectors) -> Prototypes:
+        return cls(rows, np.zeros(len(rows), rows.dtype), np.ones(len(rows), rows.dtype))
 
     def take(self, places: Ints) -> Prototypes:
-        return Prototypes(self.metric, self.means[places], self.spreads[places], self.sizes[places])
+        return Prototypes(self.means[places], self.spreads[places], self.sizes[places])
 
     def pooled(self, places: Ints, labels: Ints) -> Prototypes:
         """The rows at `places`, pooled by their labels, which count from 0 without a gap."""
         sizes = np.bincount(labels, self.sizes[places]).astype(self.sizes.dtype)
         shares = self.sizes[places] / sizes[labels]
-        means = (
-            sparse.csr_array((shares, (labels, places)), (len(sizes), len(self.sizes))) @ self.means
-        )
+        weights = sparse.csr_array((shares, (labels, places)), (len(sizes), len(self.sizes)))
+        means = self.means.weighted_sums(weights)
         squares = self.spreads[places]
         for part in slices(len(places)):
             gaps = self.means[places[part]] - means[labels[part]]
-            squares[part] += np.vecdot(gaps, gaps)
+            squares[part] += gaps.squared_lengths()
         spreads = np.bincount(labels, shares * squares).astype(sizes.dtype)
-        return Prototypes(self.metric, means, spreads, sizes)
+        return Prototypes(means, spreads, sizes)
 
-    def centres(self, places: Ints) -> Floats:
+    def centres(self, places: Ints) -> Vectors:
         """The prototypes themselves: the means, in the form that the metric compares."""
         centres = self.means[places]
         for part in slices(len(places)):
-            centres[part] = self.metric.prepare(centres[part])
+            centres[part] = centres[part].prepared()
         return centres
 
-    def to_centres(self, places: Ints, centres: Floats) -> Floats:
+    def to_centres(self, places: Ints, centres: Vectors) -> Floats:
         """The mean distance from each one's faces to the same row of `centres`."""
         gaps = self.means[places] - centres
-        self.metric.computed += len(places)
-        return self.metric.from_squared_lengths(np.vecdot(gaps, gaps) + self.spreads[places])
+        return centres.metric.from_squared_lengths(gaps.squared_lengths() + self.spreads[places])
 
     def along(self, a: Ints, b: Ints) -> Floats:
         """The proximity of each pair: from the smaller one's faces to the larger's prototype.
@@ -93,16 +90,13 @@ class Prototypes:
         return np.concatenate(parts)
 
     def _from_faces(self, rows: slice, columns: slice) -> Floats:
-        origin = self.means[0]  # far from the origin, squares lose digits
-        means, centres = (
-            self.means[rows] - origin,
-            self.metric.prepare(self.means[columns]) - origin,
-        )
-        squares = (-2 * means) @ centres.T
-        squares += np.vecdot(centres, centres)
-        squares += (np.vecdot(means, means) + self.spreads[rows])[:, None]
-        self.metric.computed += squares.size
-        return self.metric.from_squared_lengths(squares)
+        origin = self.means[:1]  # far from the origin, squares lose digits
+        means, centres = self.means[rows] - origin, self.means[columns].prepared() - origin
+        squares = means.products(centres)
+        squares *= -2
+        squares += centres.squared_lengths()
+        squares += (means.squared_lengths() + self.spreads[rows])[:, None]
+        return means.metric.from_squared_lengths(squares)
 
     def to_the_rest(self, labels: Ints) -> Floats:
         """From each row to the prototype of the others with its label, or 0 if there are none."""
@@ -110,9 +104,9 @@ class Prototypes:
         in_company = np.flatnonzero(pooled.sizes[labels] > 1)
         for part in slices(len(in_company)):
             places = in_company[part]
-            means, sizes = pooled.means[labels[places]], pooled.sizes[labels[places], None]
+            means, sizes = pooled.means[labels[places]], pooled.sizes[labels[places]]
             rest = means + (means - self.means[places]) / (sizes - 1)
-            distances[places] = self.to_centres(places, self.metric.prepare(rest))
+            distances[places] = self.to_centres(places, rest.prepared())
         return distances
 
     def _ranks(self) -> Floats:
@@ -143,11 +137,11 @@ class Members(NamedTuple):
 class Tracks:
     """The vectors of all the faces, track after track."""
 
-    def __init__(self, metric: Metric, rows: Floats, lengths: Ints) -> None:
-        self.metric, self.rows, self.lengths = metric, rows, lengths
+    def __init__(self, rows: Vectors, lengths: Ints) -> None:
+        self.rows, self.lengths = rows, lengths
         self.owners = np.repeat(np.arange(len(lengths)), lengths)
         """The track of each face."""
-        self.prototypes = Prototypes.of_rows(metric, rows)
+        self.prototypes = Prototypes.of_rows(rows)
         if len(rows) > len(lengths):
             self.prototypes = self.prototypes.pooled(np.arange(len(rows)), self.owners)
             self.prototypes.sizes[:] = 1
@@ -157,25 +151,23 @@ class Tracks:
 
     def take(self, tracks: Ints) -> Tracks:
         faces, _ = Members.by(self.owners).of(tracks)
-        return Tracks(self.metric, self.rows[faces], self.lengths[tracks])
+        return Tracks(self.rows[faces], self.lengths[tracks])
 
     def distances(self, a: Ints, b: Ints) -> Floats:
         """Between pairs of faces."""
         distances = np.empty(len(a), self.rows.dtype)
-        self.metric.computed += len(a)
         for part in slices(len(a)):
-            distances[part] = self.metric.along(self.rows[a[part]], self.rows[b[part]])
+            distances[part] = self.rows[a[part]].along(self.rows[b[part]])
         return distances
 
-    def nearest_faces(self, faces: Members, labels: Ints, rows: Floats, targets: Ints) -> Ints:
+    def nearest_faces(self, faces: Members, labels: Ints, rows: Vectors, targets: Ints) -> Ints:
         """For each of `labels`, which of its faces is nearest to the row that `targets` names."""
         nearest = faces.items[faces.starts[labels]]
         undecided = np.flatnonzero(faces.counts[labels] > 1)
         batches = faces.counts[labels[undecided]].cumsum() // _ROWS_AT_ONCE
         for asked in np.split(undecided, np.flatnonzero(np.diff(batches)) + 1):
             candidates, places = faces.of(labels[asked])
-            distances = self.metric.along(self.rows[candidates], rows[targets[asked][places]])
-            self.metric.computed += len(candidates)
+            distances = self.rows[candidates].along(rows[targets[asked][places]])
             nearest[asked] = candidates[_least_of_each(places, distances)]
         return nearest
 

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from owca_plugin.face import Face, Floats, Skipped, Track
+from owca_plugin.face import Face, Floats, Ints, Skipped, Track, faces_of
 from owca_plugin.result import FaceRow, Result, face_fields
 
 
@@ -84,6 +85,11 @@ class Grouping(Result, Found):
     solver: str
     gallery: str | None = None
     """The folder that the people's names come from."""
+
+    @cached_property
+    def labels(self) -> Ints:
+        """For each of `faces`, the index of its person in `people`, or -1 if it was skipped."""
+        return self._labels(faces_of(person.tracks) for person in self.people)
 
     def label(self, number: int) -> str:
         """What to call the person at this place, from 1. A number would contradict a folder's."""

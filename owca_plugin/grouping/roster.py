@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import deque
+import itertools
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
@@ -11,8 +11,8 @@ import numpy as np
 from owca_plugin.face import Face, Ints, Skipped, Track
 from owca_plugin.grouping.merging import Rules
 from owca_plugin.grouping.settings import Settings
-from owca_plugin.oracle.eq5_bound import Block, OracleTraits, eq5_bound
-from owca_plugin.oracle.requests import Asking, Embed, Embedded, Faceless
+from owca_plugin.oracle.eq5_bound import Block, eq5_bound
+from owca_plugin.oracle.requests import Asking, Embed, Embedded
 
 _FEW_FACES = 3
 """So many stand for a track with a paid embedder, and show a poor track's person well enough."""
@@ -31,14 +31,16 @@ class Entry:
     is_enrolled: bool = False
     """Whether it only stands for a known person, and is no part of the result."""
     is_poor: bool = False
+    is_settled: bool = False
+    """Whether it has its number, or is known to stay alone."""
 
 
 class TrackRoster:
     """Tracks wait here until the guide has seen them. Then they get a number, or stay alone."""
 
-    def __init__(self, traits: OracleTraits, settings: Settings) -> None:
-        self.blocks: list[Block] = []
-        self.waiting: deque[Entry] = deque()
+    def __init__(self, free_block: Block, blocks: Sequence[Block], settings: Settings) -> None:
+        """`blocks` grows as the run gives more tracks their places."""
+        self.waiting: list[Entry] = []
         self.alone: list[Entry] = []
         """Tracks too poor to be compared with any other."""
         self.entries: list[Entry] = []
@@ -47,11 +49,11 @@ class TrackRoster:
         """Their faces, track after track. Each has its sound ones, best first, or else the poor."""
         self.firsts = [0]
         """The number of each track's first face, and then the number of faces."""
-        self.faceless: dict[str, str] = {}
+        self.faceless = free_block.unanswered.unusable
         """The keys of the faces that the provider can't see, with the reason."""
-        self.free_block = Block(traits)
-        """It has no bound, and counts the free work on enrolled faces and on all tracks at once."""
-        self._terms, self._settings, self._places = traits, settings, 0
+        self.free_block = free_block
+        """It counts the free work on enrolled faces and on all tracks at once."""
+        self._blocks, self._traits, self._settings = blocks, free_block.traits, settings
 
     @property
     def lengths(self) -> Ints:
@@ -66,49 +68,28 @@ class TrackRoster:
         return range(self.firsts[track], self.firsts[track + 1])
 
     def block_at(self, place: int) -> Block:
-        return self.free_block if place < 0 else self.blocks[place // self._terms.block_size]
-
-    def add(
-        self, tracks: Iterable[Track], name: str | None = None, *, is_enrolled: bool = False
-    ) -> None:
-        """A track fills one place of a block. With no guide, each of its faces does."""
-        size = self._terms.block_size
-        places: list[list[Face]] = []
-        for track in tracks:
-            if is_enrolled and not self._terms.pays_to_rank:
-                self.waiting.append(Entry(track, -1, name, is_enrolled))
-                continue
-            self.waiting.append(Entry(track, self._places + len(places), name, is_enrolled))
-            places += [track.faces] if self._terms.guide else [[face] for face in track.faces]
-        start = 0
-        while start < len(places):
-            if not self._places % size:
-                self.blocks.append(Block(self._terms))
-            part = places[start : start + size - self._places % size]
-            self.blocks[-1].admit([face for faces in part for face in faces], len(part))
-            start, self._places = start + len(part), self._places + len(part)
+        return self.free_block if place < 0 else self._blocks[place // self._traits.block_size]
 
     def look(self) -> Asking[None]:
-        """Have the waiting tracks embedded, a block at a time, and number them."""
-        while self.waiting:
-            block, entries = self.block_at(self.waiting[0].place), []
-            for entry in self.waiting:
-                if self.block_at(entry.place) is not block:
-                    break
-                entries.append(entry)
+        """Have the waiting tracks embedded, a block at a time, and number them.
+
+        A track for which a cap allows no embedding goes on waiting.
+        """
+        for block, group in itertools.groupby(self.waiting, lambda e: self.block_at(e.place)):
+            entries = [entry for entry in group if not entry.is_settled]
             shown = [self._shown(entry.track.faces) for entry in entries]
-            embedded: Embedded = yield Embed(block, [face for faces in shown for face in faces])
-            self.note_faceless(embedded.faceless)
-            sound = set(embedded.sound) if embedded.poor or embedded.faceless else None
+            asked = [face for faces in shown for face in faces]
+            embedded: Embedded = yield Embed(block, asked)
+            sound = set(embedded.sound) if len(embedded.sound) < len(asked) else None
             for entry, faces in zip(entries, shown, strict=True):
                 if own := faces if sound is None else [face for face in faces if face in sound]:
                     self._number(entry, own)
+                elif any(face in embedded.stopped for face in faces):
+                    continue
                 else:
                     yield from self._look_again(entry, faces)
-                self.waiting.popleft()
-
-    def note_faceless(self, answers: Iterable[Faceless]) -> None:
-        self.faceless |= {face.key: answer.reason for answer in answers for face in answer.faces}
+                entry.is_settled = True
+        self.waiting = [entry for entry in self.waiting if not entry.is_settled]
 
     def seen(self, faces: Iterable[Face]) -> list[Face]:
         return [face for face in faces if face.key not in self.faceless]
@@ -135,8 +116,8 @@ class TrackRoster:
 
     def _shown(self, faces: list[Face]) -> list[Face]:
         """A paid embedder sees only the best face of each of a few stretches."""
-        count = min(_FEW_FACES, eq5_bound(1, self._terms.block_size))
-        if not self._terms.pays_to_rank or len(faces) <= count:
+        count = min(_FEW_FACES, eq5_bound(1, self._traits.block_size))
+        if not self._traits.pays_to_rank or len(faces) <= count:
             return faces
         cuts = [len(faces) * n // count for n in range(count + 1)]
         return [best_first(faces[cuts[n] : cuts[n + 1]])[0] for n in range(count)]
@@ -144,12 +125,11 @@ class TrackRoster:
     def _look_again(self, entry: Entry, shown: list[Face]) -> Asking[None]:
         """Deal with a track that has shown no sound face."""
         block, faces = self.block_at(entry.place), self.seen(shown)
-        if self._terms.pays_to_rank:
-            room = eq5_bound(1, self._terms.block_size) - len(shown)
+        if self._traits.pays_to_rank:
+            room = eq5_bound(1, self._traits.block_size) - len(shown)
             others = [face for face in entry.track.faces if not face.poor and face not in shown]
             for face in best_first(others)[:room]:
                 embedded = yield Embed(block, [face])
-                self.note_faceless(embedded.faceless)
                 if embedded.sound:
                     self._number(entry, [face])
                     return
@@ -157,12 +137,11 @@ class TrackRoster:
         if entry.name is not None:
             self.alone.append(entry)
             return
-        if self._settings.people and self._terms.guide:
+        if self._settings.people and self._traits.guide:
             # Every track must go somewhere, so here even a poor face needs its vector.
             embedded = yield Embed(block, [replace(face, poor=False) for face in faces])
-            self.note_faceless(embedded.faceless)
-            faces = self.seen(faces)
-        elif len(faces) < _FEW_FACES or any(face.poor for face in faces) or not self._terms.guide:
+            faces = [] if embedded.stopped else self.seen(faces)
+        elif len(faces) < _FEW_FACES or any(face.poor for face in faces) or not self._traits.guide:
             faces = []  # only a track of large, sharp faces, such as a far-turned head, may join
         if faces:
             self._number(entry, faces)

@@ -5,17 +5,17 @@ from __future__ import annotations
 import numpy as np
 
 from owca_plugin.face import Floats
-from owca_plugin.guide.metrics import Metric
+from owca_plugin.guide.vectors import Vectors
 
 
 class Tessellation:
     """Every point lies within `radius` of its area's centroid, which is the area's VQ-face."""
 
-    def __init__(self, metric: Metric, points: Floats, radius: float) -> None:
+    def __init__(self, points: Vectors, radius: float) -> None:
         self.areas: list[list[int]] = []
-        self._metric, self._radius = metric, metric.length(radius)
-        self._points = points - points[0]  # squared lengths lose digits far from the origin
-        self._centroids = np.empty_like(points)
+        self._radius = points.metric.length(radius)
+        self._points = points - points[:1]  # squared lengths lose digits far from the origin
+        self._centroids = points.copy()
         self._squares = np.empty(len(points), points.dtype)
         for point in range(len(points)):
             self._insert(point)
@@ -53,8 +53,8 @@ class Tessellation:
     def _nearest(self, point: int, barred: list[int]) -> int | None:
         if (count := len(self.areas)) == 0:
             return None
-        scores = self._squares[:count] - 2 * (self._centroids[:count] @ self._points[point])
-        self._metric.computed += count
+        products = self._centroids[:count].products(self._points[point : point + 1])
+        scores = self._squares[:count] - 2 * products[:, 0]
         scores[barred] = np.inf
         area = int(scores.argmin())
         is_within = area not in barred and self._lengths([point], area)[0] <= self._radius
@@ -69,9 +69,8 @@ class Tessellation:
         return area
 
     def _centre(self, area: int) -> None:
-        self._centroids[area] = centroid = self._points[self.areas[area]].mean(axis=0)
-        self._squares[area] = centroid @ centroid
+        self._centroids[area : area + 1] = centroid = self._points[self.areas[area]].mean()
+        (self._squares[area],) = centroid.squared_lengths()
 
     def _lengths(self, points: list[int], area: int) -> Floats:
-        self._metric.computed += len(points)
-        return np.asarray(np.linalg.norm(self._points[points] - self._centroids[area], axis=1))
+        return np.sqrt((self._points[points] - self._centroids[area : area + 1]).squared_lengths())

@@ -70,10 +70,10 @@ class Codebook:
         roster, settings, owners = self._roster, self._settings, self._roster.owners
         depths = np.zeros(len(owners))
         depths[list(self._lengths)] = np.array([*self._lengths.values()]) / (self._radius or 1)
-        labels = np.array([*self._labels, *rules.starts[len(self._labels) :]], int)
+        labels = np.array(self._labels, int)
         plan = Plan(labels, np.empty((0, 2), int), self._threshold, labels)
         plan.areas = shared_areas(self._areas, depths, owners)
-        if len(self._labels) < len(labels) or not len(labels):  # a cap was spent, or all are poor
+        if self._proof.stopped or not len(labels):  # the paper's method needs all of its answers
             return plan
         if settings.is_literal:
             if settings.proximity == "paper":

@@ -11,9 +11,10 @@ from typing import NamedTuple
 import numpy as np
 
 from owca_plugin.face import Face, Floats, Ints, digest
-from owca_plugin.guide.index import Index
+from owca_plugin.guide.neighbours import Index
+from owca_plugin.guide.vectors import Space
 from owca_plugin.oracle.eq5_bound import Block
-from owca_plugin.oracle.requests import Asking, Rank, Space
+from owca_plugin.oracle.requests import Asking, Rank
 
 
 class Neighbour(NamedTuple):
@@ -31,9 +32,9 @@ class Memory:
         """How many faces it has had no room for."""
         self._capacity = capacity
         self._faces: list[Face] = []
-        self._places: OrderedDict[Face, int] = OrderedDict()  # the longest unused comes first
-        self._index = Index()
-        self._changes: list[Face | int] = []  # faces to add to the index, and places to remove
+        self._indices: OrderedDict[Face, int] = OrderedDict()  # the longest unused comes first
+        self._vectors = Index()
+        self._changes: list[Face | int] = []  # faces to add to the index, and indices to remove
         self._history = ""  # stands for the contents in a recording's keys
 
     def __len__(self) -> int:
@@ -47,53 +48,53 @@ class Memory:
             return [[] for _ in faces]
 
         def search(space: Space) -> tuple[Ints, Floats]:
-            self._update_index(space)
-            places, guide_distances = self._index.nearest(space.metric, space.rows(faces), count)
-            return places, space.rounded(guide_distances)
+            self._update_vectors(space)
+            indices, guide_distances = self._vectors.nearest(space.vectors(faces), count)
+            return indices, space.rounded(guide_distances)
 
         ranking = yield Rank(block, f"nearest {count} {self._history}", faces, search)
-        places, guide_distances = (np.asarray(part).tolist() for part in ranking)
+        indices, guide_distances = (np.asarray(part).tolist() for part in ranking)
         return [
             [
-                Neighbour(self._faces[place], guide_distance)
-                for place, guide_distance in zip(*row, strict=True)
+                Neighbour(self._faces[index], guide_distance)
+                for index, guide_distance in zip(*row, strict=True)
             ]
-            for row in zip(places, guide_distances, strict=True)
+            for row in zip(indices, guide_distances, strict=True)
         ]
 
     def remember(self, faces: Sequence[Face]) -> None:
-        faces = [face for face in faces if face not in self._places]
-        self._places.update(zip(faces, itertools.count(len(self._faces)), strict=False))
+        faces = [face for face in faces if face not in self._indices]
+        self._indices.update(zip(faces, itertools.count(len(self._faces)), strict=False))
         self._faces += faces
         self._changes += faces
         self._note("+", faces)
         while len(self._faces) > self._capacity:
-            self.forget(next(iter(self._places)))
+            self.forget(next(iter(self._indices)))
             self.forgotten += 1
 
     def use(self, face: Face) -> None:
-        if face in self._places:
-            self._places.move_to_end(face)
+        if face in self._indices:
+            self._indices.move_to_end(face)
 
     def forget(self, face: Face) -> None:
-        """The last face takes its place, as in the index."""
-        if (place := self._places.pop(face, None)) is None:
+        """The last face moves to its position, as in the index."""
+        if (index := self._indices.pop(face, None)) is None:
             return
         if (last := self._faces.pop()) is not face:
-            self._faces[place], self._places[last] = last, place
-        self._changes.append(place)
+            self._faces[index], self._indices[last] = last, index
+        self._changes.append(index)
         self._note("-", [face])
         if len(self._changes) > 4 * len(self._faces):  # nobody searches, so don't let them pile up
-            self._index, self._changes = Index(), list(self._faces)
+            self._vectors, self._changes = Index(), list(self._faces)
 
-    def _update_index(self, space: Space) -> None:
+    def _update_vectors(self, space: Space) -> None:
         """Vectors are only at hand within a `Rank`, so the index catches up there."""
         for change, alike in itertools.groupby(self._changes, key=type):
             if change is int:
-                for place in alike:
-                    self._index.remove(place)  # type: ignore[arg-type]
+                for index in alike:
+                    self._vectors.remove(index)  # type: ignore[arg-type]
             else:
-                self._index.add(space.rows(list(alike)))  # type: ignore[arg-type]
+                self._vectors.add(space.vectors(list(alike)))  # type: ignore[arg-type]
         self._changes = []
 
     def _note(self, change: str, faces: Sequence[Face]) -> None:

@@ -7,15 +7,11 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
-from owca_plugin.face import Floats, Ints
+from owca_plugin.face import Floats
 
 
 class Metric(ABC):
-    """A way to measure vectors, with a count of the distances that it has ranked."""
-
-    def __init__(self) -> None:
-        self.computed = 0
-        """Code that works on the rows by itself adds its own distances here."""
+    """A way to measure vectors."""
 
     @abstractmethod
     def prepare(self, vectors: Floats) -> Floats:
@@ -42,11 +38,6 @@ class Metric(ABC):
     def between(self, a: Floats, b: Floats) -> Floats:
         return self.distance(self.closeness(a, b))
 
-    def nearest(self, a: Floats, b: Floats, count: int) -> tuple[Ints, Floats]:
-        """For each row of `a`, the `count` closest rows of `b` and their distances, in order."""
-        places, best = highest(self.closeness(a, b), count)
-        return places, self.distance(best)
-
 
 class Cosine(Metric):
     """(1 - cosine) / 2."""
@@ -67,7 +58,6 @@ class Cosine(Metric):
         return np.asarray(np.minimum(np.vecdot(gaps, gaps) / 4, 1))
 
     def closeness(self, a: Floats, b: Floats) -> Floats:
-        self.computed += len(a) * len(b)
         if len(a) <= 3 and len(b) > 3000:
             # This wakes no BLAS threads, which would spin while the next picture is read.
             return np.asarray(np.vecdot(a[:, None], b))
@@ -93,7 +83,6 @@ class Euclidean(Metric):
         return np.asarray(np.linalg.norm(a - b, axis=1))
 
     def closeness(self, a: Floats, b: Floats) -> Floats:
-        self.computed += len(a) * len(b)
         a, b = a - a[0], b - a[0]  # far from the origin, the sum below would lose its digits
         return np.asarray(2 * a @ b.T - np.vecdot(a, a)[:, None] - np.vecdot(b, b))
 
@@ -101,15 +90,4 @@ class Euclidean(Metric):
         return np.sqrt(np.maximum(-closeness, 0))
 
 
-METRICS: dict[str, type[Metric]] = {"cosine": Cosine, "euclidean": Euclidean}
-
-
-def highest(scores: Floats, count: int) -> tuple[Ints, Floats]:
-    """The places and values of each row's `count` highest scores. It overwrites those."""
-    rows = np.arange(len(scores))
-    places = np.empty((len(scores), min(count, scores.shape[1])), np.intp)
-    best = np.empty(places.shape, scores.dtype)
-    for rank in range(places.shape[1]):  # for a few, this beats partitioning
-        places[:, rank] = found = scores.argmax(axis=1)
-        best[:, rank], scores[rows, found] = scores[rows, found], -np.inf
-    return places, best
+METRICS: dict[str, Metric] = {"cosine": Cosine(), "euclidean": Euclidean()}

@@ -13,6 +13,7 @@ import numpy as np
 
 from owca_plugin.face import Floats, Ints
 from owca_plugin.guide.metrics import Cosine, Metric
+from owca_plugin.guide.vectors import Vectors
 
 _EXACT_ROWS = 50_000
 """Up to this many rows, an exact search takes seconds, and less memory than faiss."""
@@ -31,9 +32,9 @@ _MOST_CHANGES = 256
 
 
 class Neighbours(NamedTuple):
-    """A row for each query, nearest first. Unfilled slots have place -1 and distance infinity."""
+    """A row for each query, nearest first. Unfilled slots have index -1 and distance infinity."""
 
-    places: Ints
+    indices: Ints
     distances: Floats
 
     @classmethod
@@ -42,12 +43,12 @@ class Neighbours(NamedTuple):
 
     def part(self, queries: slice) -> Neighbours:
         """A view, through which these queries' slots can be filled."""
-        return Neighbours(self.places[queries], self.distances[queries])
+        return Neighbours(self.indices[queries], self.distances[queries])
 
     def pairs(self) -> tuple[Ints, Ints]:
-        """The query and the place of every filled slot."""
-        queries, slots = np.nonzero(self.places >= 0)
-        return queries, self.places[queries, slots]
+        """The query and the index of every filled slot."""
+        queries, slots = np.nonzero(self.indices >= 0)
+        return queries, self.indices[queries, slots]
 
 
 class NeighbourSearch:
@@ -55,39 +56,40 @@ class NeighbourSearch:
 
     Among many embeddings, faiss shortlists candidates on copies of 2 bits a value, and only those
     are measured. A neighbour may then be missed, but every distance is exact, and the same
-    questions always get the same answers. The metric counts both kinds of comparison.
+    questions always get the same answers. Both kinds of comparison are counted.
     """
 
     def __init__(self) -> None:
         self._codes: Any = None
         self._changed: set[int] = set()
 
-    def note_change(self, place: int) -> None:
+    def note_change(self, index: int) -> None:
         """Say that a row was overwritten or removed, so that its compressed copy is wrong."""
-        if self._codes is not None and place < self._codes.ntotal:
-            self._changed.add(place)
+        if self._codes is not None and index < self._codes.ntotal:
+            self._changed.add(index)
             if len(self._changed) > _MOST_CHANGES:
                 self._codes, self._changed = None, set()
 
     def nearest(
-        self, metric: Metric, queries: Floats, rows: Floats, count: int, within: float = math.inf
+        self, queries: Vectors, rows: Vectors, count: int, within: float = math.inf
     ) -> Neighbours:
         """The `count` rows nearest each query, of those that are `within` this distance."""
         # A lone query, as from a gallery, is quick enough without waiting for faiss to train.
-        coded = self._encode(metric, rows) if len(queries) > 1 else 0
+        coded = self._encode(rows.metric, rows._rows) if len(queries) > 1 else 0
         is_one_tile = not coded and 0 < len(queries) * len(rows) <= _CELLS
         if is_one_tile and within == math.inf and count <= len(rows):
-            return Neighbours(*metric.nearest(queries, rows, count))
+            indices, best = _highest(queries.closeness(rows), count)
+            return Neighbours(indices, rows.metric.distance(best))
         found = Neighbours.none(len(queries), count, queries.dtype)
         for start in range(0, len(queries), _QUERIES):
             part = slice(start, start + _QUERIES)
-            some, best = queries[part], found.part(part)
+            some, nearest = queries[part], found.part(part)
             if coded:
-                self._shortlist(metric, some, rows, best, within)
+                self._shortlist(some, rows, nearest, within)
             step = _CELLS // len(some)
             for first in range(coded, len(rows), step):
-                tile = metric.closeness(some, rows[first : first + step])
-                _keep_nearest(metric, tile, first, best, within)
+                tile = some.closeness(rows[first : first + step])
+                _keep_nearest(rows.metric, tile, first, nearest, within)
         return _in_order(found, count)
 
     def _encode(self, metric: Metric, rows: Floats) -> int:
@@ -107,44 +109,73 @@ class NeighbourSearch:
             _in_threads(self._codes.add, [rows[start : start + _QUERIES]])
         return int(self._codes.ntotal)
 
-    def _shortlist(
-        self, metric: Metric, queries: Floats, rows: Floats, best: Neighbours, within: float
-    ) -> None:
-        count, changed = best.places.shape[1], np.array(sorted(self._changed), int)
+    def _shortlist(self, queries: Vectors, rows: Vectors, best: Neighbours, within: float) -> None:
+        count, changed = best.indices.shape[1], np.array(sorted(self._changed), int)
         wanted = count + _SPARE_CANDIDATES + len(changed)
-        parts = np.split(queries, range(_QUERIES_A_THREAD, len(queries), _QUERIES_A_THREAD))
-        places = np.vstack(_in_threads(lambda part: self._codes.search(part, wanted)[1], parts))
-        places[np.isin(places, changed)] = -1
-        places = np.hstack([places, np.tile(changed, (len(queries), 1))])
-        asked, slots = np.nonzero((places >= 0) & (places < len(rows)))
-        distances = np.full(places.shape, np.inf, queries.dtype)
-        distances[asked, slots] = metric.along(queries[asked], rows[places[asked, slots]])
-        metric.computed += len(queries) * self._codes.ntotal + len(asked)
+        parts = np.split(queries._rows, range(_QUERIES_A_THREAD, len(queries), _QUERIES_A_THREAD))
+        indices = np.vstack(_in_threads(lambda part: self._codes.search(part, wanted)[1], parts))
+        indices[np.isin(indices, changed)] = -1
+        indices = np.hstack([indices, np.tile(changed, (len(queries), 1))])
+        asked, slots = np.nonzero((indices >= 0) & (indices < len(rows)))
+        distances = np.full(indices.shape, np.inf, queries.dtype)
+        distances[asked, slots] = queries[asked].along(rows[indices[asked, slots]])
+        queries._count.total += len(queries) * self._codes.ntotal
         distances[distances > within] = np.inf
-        places[np.isinf(distances)] = -1
-        best.places[:], best.distances[:] = _in_order(Neighbours(places, distances), count)
+        indices[np.isinf(distances)] = -1
+        best.indices[:], best.distances[:] = _in_order(Neighbours(indices, distances), count)
 
 
-def nearest_earlier(metric: Metric, rows: Floats, count: int, within: float) -> Neighbours:
+class Index:
+    """A changing set of vectors that can be searched. Rows go by their index, from 0."""
+
+    def __init__(self) -> None:
+        self._rows: Floats = np.empty((0, 0))
+        self._count = 0
+        self._search = NeighbourSearch()
+
+    def add(self, vectors: Vectors) -> None:
+        rows = vectors._rows
+        start, self._count = self._count, self._count + len(rows)
+        if self._count > len(self._rows):
+            grown = np.empty((2 * self._count, rows.shape[1]), rows.dtype)
+            if start:
+                grown[:start] = self._rows[:start]
+            self._rows = grown
+        self._rows[start : self._count] = rows
+
+    def remove(self, index: int) -> None:
+        """The last row moves to this index, so that the rows stay one dense matrix."""
+        self._count -= 1
+        self._rows[index] = self._rows[self._count]
+        self._search.note_change(index)
+        self._search.note_change(self._count)
+
+    def nearest(self, queries: Vectors, count: int) -> Neighbours:
+        """The `count` rows nearest each query. The distances count with those of the queries."""
+        rows = queries._like(self._rows[: self._count])
+        return self._search.nearest(queries, rows, min(count, self._count))
+
+
+def nearest_earlier(rows: Vectors, count: int, within: float) -> Neighbours:
     """For each row, the nearest of the rows before it, so that each pair is compared only once."""
     search, found = NeighbourSearch(), Neighbours.none(len(rows), count, rows.dtype)
     parts = [slice(start, start + _QUERIES) for start in range(0, len(rows), _QUERIES)]
     # The matrix products come first: BLAS keeps its threads busy after each, which slows faiss.
     for part in parts:
-        tile = metric.closeness(rows[part], rows[part])
+        tile = rows[part].closeness(rows[part])
         tile[~np.tri(len(tile), k=-1, dtype=bool)] = -np.inf
-        _keep_nearest(metric, tile, part.start, found.part(part), within)
+        _keep_nearest(rows.metric, tile, part.start, found.part(part), within)
     for part in parts:
-        before = search.nearest(metric, rows[part], rows[: part.start], count, within)
+        before = search.nearest(rows[part], rows[: part.start], count, within)
         both = Neighbours(*(np.hstack(pair) for pair in zip(before, found.part(part), strict=True)))
-        found.places[part], found.distances[part] = _in_order(both, count)
+        found.indices[part], found.distances[part] = _in_order(both, count)
     return found
 
 
 def _keep_nearest(
     metric: Metric, tile: Floats, first: int, best: Neighbours, within: float
 ) -> None:
-    """Put what is nearer in a tile of closeness in place of the worst in `best`.
+    """Put what is nearer in a tile of closeness instead of the worst in `best`.
 
     Most queries gain nothing from a tile, so one pass over it is usually all that it costs.
     """
@@ -156,16 +187,27 @@ def _keep_nearest(
         if not gains.any():
             return
         queries, columns, slots = queries[gains], columns[gains], slots[gains]
-        best.places[queries, slots] = first + columns
+        best.indices[queries, slots] = first + columns
         best.distances[queries, slots] = distances[gains]
         tile[queries, columns] = -np.inf
         columns = (tile if len(queries) == len(tile) else tile[queries]).argmax(axis=1)
 
 
+def _highest(scores: Floats, count: int) -> tuple[Ints, Floats]:
+    """The indices and values of each row's `count` highest scores. It overwrites those."""
+    rows = np.arange(len(scores))
+    indices = np.empty((len(scores), min(count, scores.shape[1])), np.intp)
+    best = np.empty(indices.shape, scores.dtype)
+    for rank in range(indices.shape[1]):  # for a few, this beats partitioning
+        indices[:, rank] = found = scores.argmax(axis=1)
+        best[:, rank], scores[rows, found] = scores[rows, found], -np.inf
+    return indices, best
+
+
 def _in_order(found: Neighbours, count: int) -> Neighbours:
-    order = np.lexsort((found.places, found.distances))[:, :count]
+    order = np.lexsort((found.indices, found.distances))[:, :count]
     rows = np.arange(len(order))[:, None]
-    return Neighbours(found.places[rows, order], found.distances[rows, order])
+    return Neighbours(found.indices[rows, order], found.distances[rows, order])
 
 
 def _in_threads(work: Callable[[Floats], Any], parts: Iterable[Floats]) -> list[Any]:

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
 
 from owca_plugin.errors import InputError
-from owca_plugin.face import Floats
+from owca_plugin.face import Face, Floats
+from owca_plugin.guide.vectors import Space
+from owca_plugin.oracle.eq5_bound import Block
+from owca_plugin.oracle.requests import Asking, Rank
 
 RISK = 0.0045
 """The chance that a person has some stranger within the threshold."""
@@ -17,8 +20,29 @@ TIGHTEST = 0.5
 """Times the model's default. If strangers are nearer still, the default is another model's."""
 FEWEST_TO_DOUBT, ENOUGH_TO_DOUBT = 20, 1250
 """The least and the most faces or tracks that `checked_default` should be shown."""
+_FIRST_LOOK = 100
+"""Rows whose pairs show whether there is any doubt about a default."""
 
 _deviations = NormalDist().inv_cdf
+
+
+def default_for_rows(block: Block, faces: Sequence[Face], default: float) -> Asking[float]:
+    """The default threshold, or a stricter one for rows whose model puts strangers within it."""
+    order = np.random.default_rng(0).permutation(len(faces))[:ENOUGH_TO_DOUBT]
+    drawn = (faces[index] for index in order)
+    sample = [face for face in drawn if face.vector is not None and not face.poor]
+    if len(sample) < FEWEST_TO_DOUBT:
+        return default
+
+    def check(space: Space) -> float:
+        few = sample[:_FIRST_LOOK]
+        pairs = space.between(few, few)[np.triu_indices(len(few), 1)]
+        near, far = np.quantile(pairs, [0.25, 0.75])
+        if near < far * 2 / 3:  # most pairs aren't in one band: it may be one person's video
+            return default
+        return checked_default(default, pairs, lambda: space.between(sample, sample))
+
+    return float((yield Rank(block, "strangers", sample, check)))
 
 
 def checked_default(default: float, pairs: Floats, between: Callable[[], Floats]) -> float:

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from typing import Unpack
+from owca_plugin.run import ReadingOptions, Run
+from owca_plugin.face import Embedding, faces_of
+from owca_plugin.oracle.requests import CapSpent
 from collections.abc import Iterator
 from concurrent.futures import Executor
 from dataclasses import dataclass, field, replace
@@ -10,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from owca_plugin.face import Face, Loaded, Skipped, Track
-from owca_plugin.inputs.load import Folders, Progress, read_tracks, seen_together
+from owca_plugin.inputs.tracks import seen_together
 from owca_plugin.inputs.reader import DEFAULT_FPS, Reading
 from owca_plugin.inputs.tables.saved import Model, Saved
 from owca_plugin.inputs.tables.saved_model import oracle_for
@@ -51,14 +55,7 @@ class Embeddings(Saved, Tabular):
 def embed(
     inputs: Any,
     oracle: Oracle | ProviderLike | None = None,
-    *,
-    fps: float = DEFAULT_FPS,
-    exclude: Folders = (),
-    vector_column: str | None = None,
-    id_column: str | None = None,
-    workers: int | None = None,
-    executor: Executor | None = None,
-    progress: Progress | None = None,
+    **reading: Unpack[ReadingOptions],
 ) -> Embeddings:
     """Embed every face that `load_faces` finds. `write_embeddings` saves the result.
 
@@ -68,21 +65,11 @@ def embed(
     """
     oracle = oracle_for(inputs, oracle)
     provider = oracle.distances.embedder()
-    reading = Reading(
-        fps=fps,
-        exclude=exclude,
-        vector_column=vector_column,
-        id_column=id_column,
-        workers=workers,
-        executor=executor,
-        progress=progress,
-    )
-    pictures, tracks = _read(inputs, oracle, reading)
-    try:
-        groups = [*pictures, *(track.faces for track in tracks)]
-        embedded = _embedded([face for faces in groups for face in faces], oracle, pictures.ledger)
-    finally:
-        oracle.stores.tape.save()
+    with Run(oracle, guided=False) as run:
+        pictures, tracks = _read(inputs, oracle, run, Reading(**reading))
+        faces = [*(face for faces in pictures for face in faces), *faces_of(tracks)]
+        # As in `select` and `group`, only a free provider's doubts make a face poor.
+        embedded = _embedded(faces, run, may_doubt=provider.free)
 
     def seen(faces: list[Face]) -> list[Face]:
         return [answer for face in faces if isinstance(answer := embedded[face], Face)]
@@ -95,33 +82,35 @@ def embed(
         tracks=[replace(track, faces=faces) for track in tracks if (faces := seen(track.faces))],
         skipped=pictures.skipped + unseen,
         ignored=pictures.ignored,
-        ledger=pictures.ledger,
+        ledger=run.outside_blocks,
     )
 
 
-def _read(inputs: Any, oracle: Oracle, reading: Reading) -> tuple[Loaded[list[Face]], list[Track]]:
+def _read(
+    inputs: Any, oracle: Oracle, run: Run, reading: Reading
+) -> tuple[Loaded[list[Face]], list[Track]]:
     """The faces of each photo or frame, and the videos' tracks."""
     pictures: Loaded[list[Face]] = Loaded()
-    pictures.ledger, videos, tracks = oracle.new_ledger(), {}, []
-    for scene in oracle.new_reader(pictures.ledger, guided=False).scenes(inputs, reading, pictures):
-        pictures += [scene.faces] if scene.moment else seen_together(scene)
-        tracks += scene.tracks or []
-        if scene.moment and scene.faces:
-            videos[id(scene.source)] = scene.source
-    quietly = replace(reading, progress=None)
-    followed = read_tracks(list(videos.values()), oracle, quietly, by_folder=False)
-    pictures.ledger = Ledger.total([pictures.ledger, followed.ledger])
-    pictures.ledger.parent = oracle.ledger
+    videos, tracks = {}, []
+    for found in run.reader().scenes(inputs, reading, pictures):
+        pictures += [found.faces] if found.moment else seen_together(found)
+        tracks += found.tracks or []
+        if found.moment and found.faces:
+            videos[id(found.source)] = found.source
+    tracking = Run(oracle, ledger=run.outside_blocks)  # only this part needs the guide
+    followed = tracking.read_tracks(list(videos.values()), replace(reading, progress=None))
     return pictures, tracks + followed
 
 
-def _embedded(faces: list[Face], oracle: Oracle, ledger: Ledger) -> dict[Face, Face | Faceless]:
+def _embedded(faces: list[Face], run: Run, *, may_doubt: bool) -> dict[Face, Face | Faceless]:
     """Each face with its embedding as its vector, or why it has none."""
-    # As in `select` and `group`, only a free provider's doubts make a face poor.
-    may_doubt = oracle.provider.free
-    return {
-        face: answer
-        if isinstance(answer, Faceless)
-        else replace(face, vector=answer.vector, trusted=answer.trusted or not may_doubt)
-        for face, answer in zip(faces, oracle.distances.embeddings(faces, ledger), strict=True)
-    }
+    embedded: dict[Face, Face | Faceless] = {}
+    for face, answer in zip(faces, run.embed(faces) if faces else (), strict=True):
+        match answer:
+            case CapSpent():
+                raise answer.error()
+            case Faceless():
+                embedded[face] = answer
+            case Embedding(vector, trusted):
+                embedded[face] = replace(face, vector=vector, trusted=trusted or not may_doubt)
+    return embedded

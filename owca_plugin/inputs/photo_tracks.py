@@ -8,8 +8,9 @@ from collections.abc import Hashable
 import numpy as np
 
 from owca_plugin.face import Face, Floats, Track
+from owca_plugin.guide.vectors import Space
 from owca_plugin.oracle.eq5_bound import Block
-from owca_plugin.oracle.requests import Asking, Rank, Space
+from owca_plugin.oracle.requests import Asking, Rank
 
 _WITNESSES = 50
 """How many of a folder's photos are enough to show whose folder it is."""

@@ -13,7 +13,7 @@ from owca_plugin.face import Face
 from owca_plugin.forks import Lock
 from owca_plugin.guide.memory import Memory, Neighbour
 from owca_plugin.oracle.eq5_bound import Block
-from owca_plugin.oracle.requests import Asking, Compare, Embed, Faceless
+from owca_plugin.oracle.requests import Asking, Embed, compare
 from owca_plugin.selection.cutoff import Cutoff, ceiling_for_default
 
 DEFAULT_REMEMBER = 1000
@@ -83,8 +83,7 @@ class Recent:
                 turn.claimed = self._add(block, context)
                 return turn
         pairs = [(face, entry.face) for face, entry in zip(faces, candidates, strict=True)]
-        answers = yield Compare(block, pairs)
-        distances = [math.inf if isinstance(each, Faceless) else each for each in answers]
+        distances = yield from compare(block, pairs)
         if self._cutoff:
             for guide_distance, distance in zip(candidates.values(), distances, strict=True):
                 self._cutoff.learn(guide_distance, distance)

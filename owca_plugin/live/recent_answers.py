@@ -10,8 +10,9 @@ from typing import Any
 from owca_plugin.errors import MissingAnswer, OwcaError
 from owca_plugin.face import Face, Retention
 from owca_plugin.live.recent import DEFAULT_REMEMBER, Recent, Turn
-from owca_plugin.oracle.eq5_bound import DEFAULT_BLOCK_SIZE, Block
+from owca_plugin.oracle.eq5_bound import DEFAULT_BLOCK_SIZE
 from owca_plugin.oracle.oracle import Oracle
+from owca_plugin.run import Run
 
 
 class RecentAnswers:
@@ -46,13 +47,14 @@ class RecentAnswers:
         """Look for answers to reuse, among those that were given for an equal `context`."""
         if not 0 < len(faces) <= DEFAULT_BLOCK_SIZE:
             return Turn(self._recent)
-        block = Block(self.oracle.distances.traits(faces[0], ledger=self.ledger), faces)
+        run = Run(self.oracle, ledger=self.ledger)
+        (block,) = run.place(faces)
         try:
-            return self.oracle.distances.run(self._recent.look_up(block, context))
+            return run.drive(self._recent.look_up(block, context))
         except MissingAnswer:
             raise  # a replay must not quietly go another way than its recording
         except OwcaError:
-            return Turn(self._recent)  # in doubt, or out of calls, the backend is asked
+            return Turn(self._recent)  # in doubt, the backend is asked
         finally:
             block.finish()
 

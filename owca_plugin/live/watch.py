@@ -13,7 +13,6 @@ from owca_plugin.face import Face, Retention
 from owca_plugin.files import PathLike
 from owca_plugin.gallery.gallery import Gallery, opened
 from owca_plugin.inputs.analysis import WholePicture
-from owca_plugin.inputs.load import free_block
 from owca_plugin.inputs.reader import DEFAULT_FPS, Reading
 from owca_plugin.inputs.video.changed_regions import LiveLookout
 from owca_plugin.inputs.video.samples import Sampler
@@ -22,6 +21,7 @@ from owca_plugin.live.events import Announcer, Event
 from owca_plugin.live.naming import Namer, Naming
 from owca_plugin.live.visits import News, Visits
 from owca_plugin.oracle.oracle import Oracle, ProviderLike, as_oracle
+from owca_plugin.run import Run
 
 if TYPE_CHECKING:
     from PIL import Image
@@ -92,10 +92,10 @@ class _Watch:
     def __init__(
         self, feed: Feed, oracle: Oracle, visits: Visits, announcer: Announcer, fps: float
     ) -> None:
-        self._feed, self._oracle, self._visits, self._announcer = feed, oracle, visits, announcer
+        self._feed, self._visits, self._announcer = feed, visits, announcer
         self._sampler = Sampler(fps)
-        reader = oracle.new_reader(oracle.ledger, retention=Retention.NOTHING)
-        self._lookout = LiveLookout(reader.finder)
+        self._run = Run(oracle)
+        self._lookout = LiveLookout(self._run.reader(Retention.NOTHING).finder)
 
     def events(self, stop: threading.Event) -> Generator[Event, None, None]:
         with self._announcer, self._feed as feed:
@@ -125,8 +125,8 @@ class _Watch:
         sample = self._sampler.sample(frame)
         yield self._visits.pass_time(sample.moment)
         if faces := self._lookout.faces(sample):
-            block = free_block(self._oracle, faces[0], self._oracle.ledger)
-            yield self._oracle.distances.run(self._visits.see(block, faces, sample.moment))
+            block = self._run.reading_block(faces[0])
+            yield self._run.drive(self._visits.see(block, faces, sample.moment))
 
     def _last_events(self, stop: threading.Event) -> Iterator[Event]:
         self._announcer.take(self._visits.end_all())

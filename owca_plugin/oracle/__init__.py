@@ -1,1 +1,1 @@
-"""Meters the requests of the algorithms: bound, then store, then budget, then provider."""
+"""The oracle, which answers algorithms: bound, then store, then caps, then provider."""

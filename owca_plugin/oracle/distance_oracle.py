@@ -1,41 +1,38 @@
-"""The driver: it runs an algorithm, and answers and counts each of its requests."""
+"""Answers and counts each request of an algorithm: bound, then store, then caps, then provider."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from collections.abc import Sequence
+from typing import Any
 
-from owca_plugin.errors import BudgetSpent, UsageError
+from owca_plugin.errors import UsageError
 from owca_plugin.face import Embedding, Face, digest
 from owca_plugin.oracle.caller import Caller
 from owca_plugin.oracle.caps import Budget
-from owca_plugin.oracle.embeddings import CountedEmbeddings, Vectors
+from owca_plugin.oracle.embeddings import CountedEmbeddings, EmbeddingSource
 from owca_plugin.oracle.eq5_bound import (
     DEFAULT_BLOCK_SIZE,
-    Block,
-    Guide,
-    OracleTraits,
-    check_block_size,
+    Pair,
+    Unanswered,
 )
 from owca_plugin.oracle.ledger import Ledger
+from owca_plugin.oracle.packing import Batch
 from owca_plugin.oracle.pairs import Pairs
 from owca_plugin.oracle.requests import (
     Answer,
-    Asking,
+    CapSpent,
     Compare,
     Embed,
     Embedded,
     Faceless,
     Rank,
     Request,
-    as_round,
 )
 from owca_plugin.oracle.stores.stores import Stores
+from owca_plugin.oracle.traits import Guide, OracleTraits
 from owca_plugin.plugins.contracts import Comparer, Embedder, Provider
 from owca_plugin.thresholds import Thresholds
-
-T = TypeVar("T")
 
 
 class DistanceOracle:
@@ -44,7 +41,6 @@ class DistanceOracle:
     Args:
         guides: The embedders that may rank faces, the preferred one first. The provider itself
             may be among them.
-        on_finished: Called with each block that is decided.
     """
 
     def __init__(
@@ -54,14 +50,13 @@ class DistanceOracle:
         stores: Stores,
         budget: Budget,
         concurrency: int | None,
-        on_finished: Callable[[Block], None],
     ) -> None:
         self.ledger = Ledger()
-        self._provider, self._stores, self._on_finished = provider, stores, on_finished
+        self.provider, self._stores = provider, stores
         self._caller = Caller(provider, None if provider.free else budget, concurrency)
-        self._source: Pairs | Vectors
+        self._source: Pairs | EmbeddingSource
         if isinstance(provider, Embedder):
-            self._source = Vectors(provider, stores, self._caller, is_provider=True)
+            self._source = EmbeddingSource(provider, stores, self._caller, is_provider=True)
         else:
             assert isinstance(provider, Comparer)
             self._source = Pairs(provider, stores, self._caller)
@@ -74,30 +69,27 @@ class DistanceOracle:
     def thresholds(self) -> Thresholds | None:
         """The defaults for this run."""
         source = self._source
-        return source.thresholds if isinstance(source, Pairs) else self._provider.thresholds
+        return source.thresholds if isinstance(source, Pairs) else self.provider.thresholds
 
     @property
     def pays_per_face(self) -> bool:
         """True for a paid embedder, whose calls are the faces that it is shown."""
-        return isinstance(self._provider, Embedder) and not self._provider.free
+        return isinstance(self.provider, Embedder) and not self.provider.free
 
     def traits(
         self,
         first: Face,
         block_size: int = DEFAULT_BLOCK_SIZE,
         *,
-        ledger: Ledger | None = None,
         paid_guide: bool = True,
         guided: bool = True,
     ) -> OracleTraits:
-        """The terms for a run on faces like this one, since not every guide can see every kind.
+        """The traits for a run on faces like this one, since not every guide can see every kind.
 
         Args:
-            ledger: The run's own ledger, which must descend from this meter's.
             paid_guide: False leaves out a paid embedder that would be its own guide.
             guided: False for an algorithm that ranks nothing.
         """
-        check_block_size(block_size)
         able = (
             guide
             for guide, vectors in self._guides.items()
@@ -109,32 +101,33 @@ class DistanceOracle:
             faces_per_call=self._source.faces_per_call,
             pays_per_face=self.pays_per_face,
             block_size=block_size,
-            ledger=ledger or self.ledger,
-            on_finished=self._on_finished,
         )
 
-    def run(self, algorithm: Asking[T]) -> T:
-        """Drive an algorithm to its end. An error, such as a spent cap, stops it where it is."""
-        answer = None
-        try:
-            while True:
-                try:
-                    asked = algorithm.send(answer)
-                except StopIteration as finished:
-                    result: T = finished.value
-                    return result
-                answers = self._answer(as_round(asked))
-                answer = answers if isinstance(asked, list) else answers[0]
-        finally:
-            algorithm.close()
+    def answer(self, requests: list[Request]) -> list[Any]:
+        """Answer one round. Its comparisons are sent side by side."""
+        comparisons = [request for request in requests if isinstance(request, Compare)]
+        for comparison in comparisons:
+            comparison.block.charge_pairs(comparison.pairs)
+        batches = [Batch(each.pairs, each.block.ledger) for each in comparisons]
+        distances = iter(self._source.compare(batches) if batches else ())
+        answers: list[Any] = []
+        for request in requests:
+            match request:
+                case Compare():
+                    answers.append(next(distances))
+                    for pair, answer in zip(request.pairs, answers[-1], strict=True):
+                        if not isinstance(answer, float):
+                            _note(request.block.unanswered, answer, pair)
+                case Embed():
+                    answers.append(self._embed(request))
+                case Rank():
+                    answers.append(self._rank(request))
+        return answers
 
-    def run_within_caps(self, algorithm: Asking[None]) -> str | None:
-        """As `run`, for work whose progress stands. If a cap stops it, this says which one."""
-        try:
-            self.run(algorithm)
-        except BudgetSpent as spent:
-            return str(spent)
-        return None
+    def measure(self, pairs: Sequence[Pair], ledger: Ledger) -> list[Answer]:
+        """Distances that a user asks for directly. They belong to no block."""
+        ledger.add(asked=len(pairs))
+        return self._source.compare([Batch(pairs, ledger)])[0]
 
     def distance(self, a: Face, b: Face) -> Answer:
         """One distance that a user asks for directly. It belongs to no block."""
@@ -143,11 +136,13 @@ class DistanceOracle:
 
     def embedder(self) -> Embedder:
         """The provider, for a user who asks for vectors."""
-        if not isinstance(self._provider, Embedder):
-            raise UsageError(f"{self._provider.name} only compares pairs, and gives no embeddings")
-        return self._provider
+        if not isinstance(self.provider, Embedder):
+            raise UsageError(f"{self.provider.name} only compares pairs, and gives no embeddings")
+        return self.provider
 
-    def embeddings(self, faces: Sequence[Face], ledger: Ledger) -> list[Embedding | Faceless]:
+    def embeddings(
+        self, faces: Sequence[Face], ledger: Ledger
+    ) -> list[Embedding | Faceless | CapSpent]:
         """The vectors that a user asks for directly. They belong to no block."""
         return self._vectors_of(self.embedder()).embeddings(faces, ledger)
 
@@ -157,45 +152,36 @@ class DistanceOracle:
         return [
             CountedEmbeddings(vectors, ledger)
             for vectors in dict.fromkeys(wanted)
-            if isinstance(vectors, Vectors) and vectors.provider.free and vectors.is_at_hand
+            if isinstance(vectors, EmbeddingSource) and vectors.provider.free and vectors.is_at_hand
         ]
+
+    def save_recording(self) -> None:
+        self._stores.tape.save()
 
     def close(self) -> None:
         self._caller.close()
 
-    def _vectors_of(self, guide: Embedder) -> Vectors:
-        if isinstance(self._source, Vectors) and guide is self._provider:
+    def _vectors_of(self, guide: Embedder) -> EmbeddingSource:
+        if isinstance(self._source, EmbeddingSource) and guide is self.provider:
             return self._source
-        return Vectors(guide, self._stores, Caller(guide, None, None), is_provider=False)
-
-    def _answer(self, requests: list[Request]) -> list[Any]:
-        comparisons = [request for request in requests if isinstance(request, Compare)]
-        for comparison in comparisons:
-            comparison.block.charge_pairs(comparison.pairs)
-        distances = iter(self._source.compare(comparisons) if comparisons else ())
-        answers: list[Any] = []
-        for request in requests:
-            match request:
-                case Compare():
-                    answers.append(next(distances))
-                case Embed():
-                    answers.append(self._embed(request))
-                case Rank():
-                    answers.append(self._rank(request))
-        return answers
+        return EmbeddingSource(guide, self._stores, Caller(guide, None, None), is_provider=False)
 
     def _embed(self, request: Embed) -> Embedded:
         block, guide = request.block, request.block.traits.guide
-        embedded = Embedded([], [], [])
+        embedded = Embedded([], [], [], {})
         for face in request.faces:
             (embedded.poor if face.poor else embedded.sound).append(face)
-        if isinstance(self._source, Vectors) and self._provider.free:
+        if isinstance(self._source, EmbeddingSource) and self.provider.free:
             embedded = self._source.sift(embedded, block.ledger)
         elif guide and guide.is_provider:
             block.charge_faces(embedded.sound)
             embedded = self._guides[guide].sift(embedded, block.ledger)
         if guide and not guide.is_provider and self._guides[guide].is_at_hand:
             embedded = self._guides[guide].sift(embedded, block.ledger)
+        for faceless in embedded.faceless:
+            _note(block.unanswered, faceless, ())
+        for face, spent in embedded.stopped.items():
+            _note(block.unanswered, spent, [face])
         return embedded
 
     def _rank(self, request: Rank) -> Any:
@@ -214,3 +200,11 @@ class DistanceOracle:
             stored = json.dumps(ranking, separators=(",", ":"), default=lambda rows: rows.tolist())
             shelf.put(key, stored)
         return json.loads(stored)
+
+
+def _note(unanswered: Unanswered, answer: Faceless | CapSpent, asked: Sequence[Face]) -> None:
+    if isinstance(answer, Faceless):
+        unanswered.unusable |= {face.key: answer.reason for face in answer.faces}
+    else:
+        unanswered.stopped.update(asked)
+        unanswered.cap = answer.reason

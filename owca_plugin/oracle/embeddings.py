@@ -11,15 +11,16 @@ from typing import Any
 
 import numpy as np
 
-from owca_plugin.errors import FaceGone, ProviderError
+from owca_plugin.errors import BudgetSpent, FaceGone, ProviderError
 from owca_plugin.face import Embedding, Face, Floats, Retention
 from owca_plugin.forks import KeyedLocks
 from owca_plugin.guide.metrics import METRICS
+from owca_plugin.guide.vectors import DistanceCount, Space, Vectors
 from owca_plugin.oracle.caller import Caller
 from owca_plugin.oracle.eq5_bound import Pair
 from owca_plugin.oracle.ledger import Ledger
-from owca_plugin.oracle.packing import Question
-from owca_plugin.oracle.requests import Answer, Compare, Embedded, Faceless, Space
+from owca_plugin.oracle.packing import Batch, Question
+from owca_plugin.oracle.requests import Answer, CapSpent, Embedded, Faceless
 from owca_plugin.oracle.stores.answer_store import AnswerStore, NoStore
 from owca_plugin.oracle.stores.embeddings import embedding_key, encoded, stored_embedding
 from owca_plugin.oracle.stores.stores import Stores
@@ -31,7 +32,7 @@ _PAIRS_AT_ONCE = 4096
 _UNREADABLE = Embedding(np.empty(0), trusted=True)
 
 
-class Vectors:
+class EmbeddingSource:
     """One embedder's vectors: from the face itself, or from a store, or else from a call."""
 
     faces_per_call = 1
@@ -39,7 +40,7 @@ class Vectors:
     def __init__(self, provider: Embedder, stores: Stores, caller: Caller, *, is_provider: bool):
         self.provider = provider
         self._stores, self._caller, self.is_provider = stores, caller, is_provider
-        self._metric = METRICS[provider.metric]()
+        self._metric = METRICS[provider.metric]
         self._locks = KeyedLocks()
 
     @property
@@ -57,12 +58,14 @@ class Vectors:
         if self.provider.rows_are_vectors:
             weak = [face for face in faces.sound if not face.trusted]
             sound = [face for face in faces.sound if face.trusted] if weak else faces.sound
-            return Embedded(sound, faces.poor + weak, faces.faceless)
-        self._embed((face, ledger) for face in faces.sound)
-        sifted = Embedded([], list(faces.poor), list(faces.faceless))
+            return Embedded(sound, faces.poor + weak, faces.faceless, faces.stopped)
+        stopped = self._embed((face, ledger) for face in faces.sound)
+        sifted = Embedded([], list(faces.poor), list(faces.faceless), faces.stopped | stopped)
         # Only a free provider sees every face, so only its doubts apply to all faces alike.
         may_doubt = self.is_provider and self.provider.free
         for face in faces.sound:
+            if face in stopped:
+                continue
             if faceless := self._faceless(face):
                 sifted.faceless.append(faceless)
             elif may_doubt and not face.embeddings[self._slot].trusted:
@@ -72,36 +75,39 @@ class Vectors:
         return sifted
 
     def rank(self, compute: Callable[[Space], Any], ledger: Ledger) -> Any:
-        def rows(faces: Sequence[Face]) -> Floats:
-            self._embed((face, ledger) for face in faces)
-            return self._rows(faces)
+        count = DistanceCount()
 
-        metric = METRICS[self.provider.metric]()
-        ranking = compute(Space(rows, metric, is_recorded=not self.is_provider))
-        ledger.add(guide_distances=metric.computed)
+        def vectors(faces: Sequence[Face]) -> Vectors:
+            for spent in self._embed((face, ledger) for face in faces).values():
+                raise spent.error()  # only for a face that no `Embed` found sound
+            return Vectors(self._rows(faces), self._metric, count)
+
+        ranking = compute(Space(vectors, is_recorded=not self.is_provider))
+        ledger.add(guide_distances=count.total)
         return ranking
 
-    def embeddings(self, faces: Sequence[Face], ledger: Ledger) -> list[Embedding | Faceless]:
+    def embeddings(
+        self, faces: Sequence[Face], ledger: Ledger
+    ) -> list[Embedding | Faceless | CapSpent]:
         if self.provider.rows_are_vectors:
             rows = self.provider.embed_all(faces)
             return [Embedding(row, face.trusted) for row, face in zip(rows, faces, strict=True)]
-        self._embed((face, ledger) for face in faces)
-        answers = [self._faceless(face) or face.embeddings[self._slot] for face in faces]
+        stopped = self._embed((face, ledger) for face in faces)
+        answers = [stopped.get(f) or self._faceless(f) or f.embeddings[self._slot] for f in faces]
         if len({each.vector.size for each in answers if isinstance(each, Embedding)}) > 1:
             raise self._uneven()
         return answers
 
     def distance(self, a: Face, b: Face, ledger: Ledger) -> Answer:
-        self._embed([(a, ledger), (b, ledger)])
-        return self._distances([(a, b)])[0]
+        return self._distances([(a, b)], self._embed([(a, ledger), (b, ledger)]))[0]
 
-    def compare(self, requests: Sequence[Compare]) -> list[list[Answer]]:
+    def compare(self, requests: Sequence[Batch]) -> list[list[Answer]]:
         """A paid embedding that may not be stored leaves its distances, so it is bought once."""
         if self.provider.free or self._stores.tape.is_on:
             return self._compare(requests)
-        known = [[self._kept(Question(*p, r.block.ledger)) for p in r.pairs] for r in requests]
+        known = [[self._kept(Question(*p, r.ledger)) for p in r.pairs] for r in requests]
         missing = [
-            Compare(r.block, [p for p, kept in zip(r.pairs, own, strict=True) if kept is None])
+            Batch([p for p, kept in zip(r.pairs, own, strict=True) if kept is None], r.ledger)
             for r, own in zip(requests, known, strict=True)
         ]
         bought: list[Answer] = []
@@ -109,7 +115,7 @@ class Vectors:
             bought += answers
             for pair, answer in zip(request.pairs, answers, strict=True):
                 if isinstance(answer, float):
-                    question = Question(*pair, request.block.ledger)
+                    question = Question(*pair, request.ledger)
                     self._distance_shelf(question).put(question.key, answer)
         rest = iter(bought)
         return [[next(rest) if kept is None else kept for kept in own] for own in known]
@@ -127,11 +133,11 @@ class Vectors:
             self._stores.shelf(self.provider) if is_wanted and self.provider.stored else NoStore()
         )
 
-    def _compare(self, requests: Sequence[Compare]) -> list[list[Answer]]:
-        self._embed((f, r.block.ledger) for r in requests for pair in r.pairs for f in pair)
+    def _compare(self, requests: Sequence[Batch]) -> list[list[Answer]]:
+        stopped = self._embed((f, r.ledger) for r in requests for pair in r.pairs for f in pair)
         pairs = [pair for request in requests for pair in request.pairs]
         answers = itertools.chain.from_iterable(
-            self._distances(pairs[start : start + _PAIRS_AT_ONCE])
+            self._distances(pairs[start : start + _PAIRS_AT_ONCE], stopped)
             for start in range(0, len(pairs), _PAIRS_AT_ONCE)
         )
         return [list(itertools.islice(answers, len(request.pairs))) for request in requests]
@@ -165,10 +171,21 @@ class Vectors:
         face.embeddings[self._slot] = embedding
         self._shelf(face).put(embedding_key(face), encoded(embedding))
 
-    def _embed(self, wanted: Iterable[tuple[Face, Ledger]]) -> None:
-        if not self.provider.rows_are_vectors:
-            missing = {face: ledger for face, ledger in wanted if not self.recall(face, ledger)}
-            self._caller.run_all([partial(self._buy, *each) for each in missing.items()])
+    def _embed(self, wanted: Iterable[tuple[Face, Ledger]]) -> dict[Face, CapSpent]:
+        """Give each face its embedding, and return those for which a cap allowed no call."""
+        stopped: dict[Face, CapSpent] = {}
+        if self.provider.rows_are_vectors:
+            return stopped
+
+        def buy(face: Face, ledger: Ledger) -> None:
+            try:
+                self._buy(face, ledger)
+            except BudgetSpent as spent:
+                stopped[face] = CapSpent(str(spent))
+
+        missing = {face: ledger for face, ledger in wanted if not self.recall(face, ledger)}
+        self._caller.run_all([partial(buy, *each) for each in missing.items()])
+        return stopped
 
     def _buy(self, face: Face, ledger: Ledger) -> None:
         if self.provider.stored:
@@ -182,8 +199,10 @@ class Vectors:
             except FaceGone:
                 face.embeddings[self._slot] = _UNREADABLE
 
-    def _distances(self, pairs: Sequence[Pair]) -> list[Answer]:
-        faults = [None if self.provider.rows_are_vectors else self._faceless(*p) for p in pairs]
+    def _distances(self, pairs: Sequence[Pair], stopped: dict[Face, CapSpent]) -> list[Answer]:
+        faults: list[Faceless | CapSpent | None] = [None] * len(pairs)
+        if not self.provider.rows_are_vectors:
+            faults = [stopped.get(a) or stopped.get(b) or self._faceless(a, b) for a, b in pairs]
         sound = [f for pair, fault in zip(pairs, faults, strict=True) if not fault for f in pair]
         rows = self._rows(sound) if sound else np.empty((0, 1))
         distances = iter(self._metric.along(rows[::2], rows[1::2]).tolist())
@@ -224,7 +243,7 @@ class Vectors:
 class CountedEmbeddings:
     """Lets a reader embed faces while it has their pixels, with each one counted at once."""
 
-    vectors: Vectors
+    vectors: EmbeddingSource
     ledger: Ledger
 
     @property

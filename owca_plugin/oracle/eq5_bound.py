@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from owca_plugin.errors import BoundExceeded, UsageError
 from owca_plugin.face import Face
 from owca_plugin.oracle.ledger import Ledger
-from owca_plugin.thresholds import Thresholds
+from owca_plugin.oracle.traits import OracleTraits
 
 Pair: TypeAlias = tuple[Face, Face]
 
@@ -36,50 +36,16 @@ def run_bound(faces: int, block_size: int) -> int:
     return full * eq5_bound(block_size, block_size) + eq5_bound(rest, block_size)
 
 
-@dataclass(frozen=True)
-class Guide:
-    """The model that ranks candidates for free. It proposes, and never decides."""
+@dataclass
+class Unanswered:
+    """What the oracle couldn't answer. It notes this itself, so that no algorithm has to."""
 
-    name: str
-    thresholds: Thresholds | None
-    is_provider: bool
-    """True if the provider is its own guide, so that a ranking foretells the oracle's answers."""
-
-
-@dataclass(frozen=True)
-class OracleTraits:
-    """All that an algorithm knows of the oracle: nothing of its cache, clock or budget."""
-
-    guide: Guide | None
-    thresholds: Thresholds | None
-    """The provider's defaults."""
-    faces_per_call: int
-    """Up to this many pairs of one round cost a single call, if they share a face."""
-    pays_per_face: bool
-    """True for a paid embedder, whose calls are the faces that it is shown and not the pairs."""
-    block_size: int
-    ledger: Ledger
-    on_finished: Callable[[Block], None]
-
-    @property
-    def is_own_guide(self) -> bool:
-        """Whether the provider ranks for itself, so that a ranking foretells its answers."""
-        return bool(self.guide and self.guide.is_provider)
-
-    @property
-    def pays_to_rank(self) -> bool:
-        """A paid embedder that is its own guide is paid when the faces are ranked."""
-        return self.pays_per_face and self.is_own_guide
-
-    @property
-    def pays_when_comparing(self) -> bool:
-        """Any other paid embedder is paid for a face when that is first compared."""
-        return self.pays_per_face and not self.is_own_guide
-
-    def cut(self, faces: Sequence[Face]) -> list[Block]:
-        """The blocks that these faces fill, in order."""
-        size = self.block_size
-        return [Block(self, faces[start : start + size]) for start in range(0, len(faces), size)]
+    unusable: dict[str, str] = field(default_factory=dict)
+    """The keys of the faces that the provider can't see, each with the reason."""
+    stopped: set[Face] = field(default_factory=set)
+    """The faces that a spent cap kept from being embedded or compared."""
+    cap: str | None = None
+    """Which cap that was."""
 
 
 class Block:
@@ -87,29 +53,30 @@ class Block:
 
     Every request names a block, and the oracle refuses one that would pass the block's bound. An
     empty block can ask for no distance, and only counts the free work that is done in its name.
+    Only a `Run` makes and fills blocks.
     """
 
-    def __init__(self, traits: OracleTraits, faces: Sequence[Face] = ()) -> None:
-        self.traits = traits
+    def __init__(
+        self,
+        traits: OracleTraits,
+        ledger: Ledger,
+        unanswered: Unanswered,
+        on_finished: Callable[[Block], None],
+    ) -> None:
+        self.traits, self.ledger, self.unanswered = traits, ledger, unanswered
         self.faces: list[Face] = []
-        self.ledger = Ledger(parent=traits.ledger)
+        self._on_finished = on_finished
         self._paid_faces: set[str] = set()
         self._is_finished = False
-        self.admit(faces, len(faces))
 
     @property
     def remaining(self) -> int:
         """How many more distances it may ask for."""
         return self.ledger.bound - self.ledger.asked
 
-    def admit(self, faces: Sequence[Face], places: int) -> None:
-        """Take in more faces. They fill so many of the block's places: one, if they are a track."""
-        filled, size = self.ledger.faces + places, self.traits.block_size
-        if filled > size:
-            raise BoundExceeded(f"a block of size {size} can't hold {filled} faces or tracks")
-        self.faces += faces
-        self.ledger.add(faces=places, bound=eq5_bound(filled, size) - self.ledger.bound)
-        self._is_finished = False
+    def sees(self, face: Face) -> bool:
+        """False once the provider has turned out to see no face in it."""
+        return face.key not in self.unanswered.unusable
 
     def affordable(self, pairs: Sequence[Pair]) -> int:
         """How many of these pairs, from the first, it may still ask for."""
@@ -140,7 +107,14 @@ class Block:
         """Tell the plugins, once, that the block is decided."""
         if not self._is_finished:
             self._is_finished = True
-            self.traits.on_finished(self)
+            self._on_finished(self)
+
+    def _admit(self, faces: Sequence[Face], places: int) -> None:
+        """Take in more faces. They fill so many of the block's places: one, if they are a track."""
+        bound = eq5_bound(self.ledger.faces + places, self.traits.block_size)
+        self.faces += faces
+        self.ledger.add(faces=places, bound=bound - self.ledger.bound)
+        self._is_finished = False
 
     def _exceeded(self, wanted: str) -> BoundExceeded:
         return BoundExceeded(

@@ -3,34 +3,37 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal, Self
 from weakref import WeakSet
 
-from owca_plugin.errors import InputError, NoFace, require_at_least
-from owca_plugin.face import Face, Floats, Retention
+from owca_plugin.errors import require_at_least
+from owca_plugin.face import Embedding, Face, Floats, Retention
 from owca_plugin.files import PathLike
 from owca_plugin.inputs.reader import Reader, unopened_face
 from owca_plugin.oracle.caps import Budget
 from owca_plugin.oracle.distance_oracle import DistanceOracle
-from owca_plugin.oracle.eq5_bound import Block
+from owca_plugin.oracle.eq5_bound import DEFAULT_BLOCK_SIZE
 from owca_plugin.oracle.ledger import Ledger
+from owca_plugin.oracle.open_block import OpenBlock
 from owca_plugin.oracle.parts import (
     DEFAULT_PROVIDER,
+    Purpose,
     build_detector,
     build_guides,
     build_provider,
+    choose_threshold,
 )
 from owca_plugin.oracle.parts import ProviderLike as ProviderLike
-from owca_plugin.oracle.requests import Faceless
+from owca_plugin.oracle.requests import distance_or_error
 from owca_plugin.oracle.stores.cache import default_folder
 from owca_plugin.oracle.stores.stores import Stores
-from owca_plugin.oracle.thresholds import Purpose, choose_threshold
 from owca_plugin.plugins.contracts import Embedder
 from owca_plugin.plugins.detection import Detector
 from owca_plugin.plugins.registry import registry
+from owca_plugin.run import Run
 from owca_plugin.threads import in_thread
 
 following_the_environment: WeakSet[Oracle] = WeakSet()
@@ -91,7 +94,7 @@ class Oracle:
         self.stores = Stores(cache, _path(record), _path(replay))
         self.budget = Budget(self.provider.name, self.stores, max_calls, monthly_calls)
         self.distances = DistanceOracle(
-            self.provider, guides, self.stores, self.budget, concurrency, _announce
+            self.provider, guides, self.stores, self.budget, concurrency
         )
         self.ledger = self.distances.ledger
         """Everything that this oracle has been asked."""
@@ -123,10 +126,7 @@ class Oracle:
             BudgetSpent: The answer isn't stored, and a cap allows no call.
         """
         first, second = self._face(a, "the first picture"), self._face(b, "the second picture")
-        answer = self.distances.distance(first, second)
-        if isinstance(answer, Faceless):
-            raise _error_for(answer)
-        return answer
+        return distance_or_error(self.distances.distance(first, second))
 
     async def acompare(self, a: Any, b: Any) -> float:
         """As `compare`, for asyncio. It never blocks the event loop."""
@@ -141,9 +141,21 @@ class Oracle:
         """
         self.distances.embedder()
         (answer,) = self.distances.embeddings([self._face(picture, "the picture")], self.ledger)
-        if isinstance(answer, Faceless):
-            raise _error_for(answer)
+        if not isinstance(answer, Embedding):
+            raise answer.error()
         return answer.vector.copy()
+
+    def block(self, faces: Iterable[Face], block_size: int = DEFAULT_BLOCK_SIZE) -> OpenBlock:
+        """Open a block for an algorithm of your own, with Eq. 5's bound for these faces.
+
+        >>> from owca_plugin import load_faces
+        >>> oracle = Oracle("euclidean")
+        >>> a, b = load_faces([[0, 0], [3, 4]], oracle)
+        >>> with oracle.block([a, b]) as block:
+        ...     block.compare(a, b), block.ledger.asked, block.ledger.bound
+        (5.0, 1, 20)
+        """
+        return OpenBlock(Run(self, block_size, guided=False), faces)
 
     def with_provider(self, provider: ProviderLike) -> Oracle:
         """An oracle for a free provider of rows, which has this one's guide and counts in it."""
@@ -195,17 +207,6 @@ class Oracle:
 
 def as_oracle(oracle: Oracle | ProviderLike | None) -> Oracle:
     return oracle if isinstance(oracle, Oracle) else Oracle(oracle or DEFAULT_PROVIDER)
-
-
-def _error_for(answer: Faceless) -> InputError | NoFace:
-    if answer.is_unreadable:
-        return InputError(f"{answer.faces[0].id}: {answer.reason}")
-    names = " or ".join(face.id for face in answer.faces)
-    return NoFace(f"{answer.reason}: {names}" if names else answer.reason, faces=answer.faces)
-
-
-def _announce(block: Block) -> None:
-    registry().notify("owca_block_finished", block=block)
 
 
 def _copy_for_a_worker(rebuild: partial[Oracle]) -> Oracle:

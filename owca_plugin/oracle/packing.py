@@ -4,11 +4,18 @@ from __future__ import annotations
 
 import heapq
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from owca_plugin.face import Face
 from owca_plugin.oracle.ledger import Ledger
+
+
+class Batch(NamedTuple):
+    """The pairs of one request, with the ledger that counts them."""
+
+    pairs: Sequence[tuple[Face, Face]]
+    ledger: Ledger
 
 
 class Question(NamedTuple):

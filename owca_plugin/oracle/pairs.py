@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
-from owca_plugin.errors import FaceGone, NoFace, ProviderError, Refused
+from owca_plugin.errors import BudgetSpent, FaceGone, NoFace, ProviderError, Refused
 from owca_plugin.face import Face, Retention
 from owca_plugin.forks import KeyedLocks
 from owca_plugin.oracle.caller import Caller
 from owca_plugin.oracle.ledger import Ledger
-from owca_plugin.oracle.packing import Question, pack
-from owca_plugin.oracle.requests import Answer, Compare, Faceless
+from owca_plugin.oracle.packing import Batch, Question, pack
+from owca_plugin.oracle.requests import Answer, CapSpent, Faceless
 from owca_plugin.oracle.stores.answer_store import AnswerStore
 from owca_plugin.oracle.stores.stores import Stores
 from owca_plugin.oracle.validity import NO_FACE, ValidStore
@@ -69,14 +70,17 @@ class Pairs:
             return answer
         return self._known_faceless(a, b) or self._buy(question)
 
-    def compare(self, requests: Sequence[Compare]) -> list[list[Answer]]:
-        questions = [Question(a, b, r.block.ledger) for r in requests for a, b in r.pairs]
+    def compare(self, requests: Sequence[Batch]) -> list[list[Answer]]:
+        questions = [Question(a, b, r.ledger) for r in requests for a, b in r.pairs]
         answers = self._recall_all(questions)
         if None in answers and self.faces_per_call > 1 and not self._stores.tape.replay:
             self._fill_by_many(questions, answers)
 
         def fill(place: int) -> None:
-            answers[place] = self._buy(questions[place])
+            try:
+                answers[place] = self._buy(questions[place])
+            except BudgetSpent as spent:
+                answers[place] = CapSpent(str(spent))
 
         # Take the blocks in turn: one block's pairs often wait for the same face's upload.
         turns = [turn for request in requests for turn in range(len(request.pairs))]
@@ -123,7 +127,7 @@ class Pairs:
 
         def fill(call: list[Question]) -> None:
             keys, shelf = [question.key for question in call], self._shelf(*call[0][:2])
-            with self._locks.hold(*keys), shelf.claim(*keys):
+            with suppress(BudgetSpent), self._locks.hold(*keys), shelf.claim(*keys):
                 # A lone pair, like one that gets no score here, is asked by itself afterwards.
                 call = [q for q in call if self._stored(q) is None and not shelf.get(_unscored(q))]
                 if len(call) > 1:

@@ -1,26 +1,27 @@
 """How an algorithm talks to the oracle: it yields requests, and is sent their answers.
 
 An algorithm is a generator. It yields one request, or a list of them as one round, and the
-oracle's driver answers in the same shape. It never sees the cache, the clock or the budget, so
-its result can't depend on them.
+oracle's driver answers in the same shape. It never sees the cache, the clock or the caps, so
+its result can't depend on them. A spent cap is an answer like any other, so it needs no code to
+stop or to resume.
 """
 
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable, Generator, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
+from owca_plugin.errors import BudgetSpent, InputError, NoFace, OwcaError
 from owca_plugin.face import Face, Floats
-from owca_plugin.guide.metrics import Metric
+from owca_plugin.guide.vectors import Space
 from owca_plugin.oracle.eq5_bound import Block, Pair
 
 T = TypeVar("T")
-
-_RANKING_DECIMALS = 4
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,8 +33,24 @@ class Faceless:
     is_unreadable: bool = False
     """True if the pixels couldn't be had, so that the provider was never asked."""
 
+    def error(self) -> OwcaError:
+        if self.is_unreadable:
+            return InputError(f"{self.faces[0].id}: {self.reason}")
+        names = " or ".join(face.id for face in self.faces)
+        return NoFace(f"{self.reason}: {names}" if names else self.reason, faces=self.faces)
 
-Answer: TypeAlias = float | Faceless
+
+@dataclass(frozen=True, slots=True)
+class CapSpent:
+    """The answer that comes in place of a distance when it isn't stored, and can't be paid for."""
+
+    reason: str
+
+    def error(self) -> OwcaError:
+        return BudgetSpent(self.reason)
+
+
+Answer: TypeAlias = float | Faceless | CapSpent
 
 
 @dataclass(slots=True)
@@ -59,25 +76,13 @@ class Embedded(NamedTuple):
     poor: list[Face]
     """Too small or blurred to trust, by their pixels or by a free provider's vector."""
     faceless: list[Faceless]
+    stopped: dict[Face, CapSpent]
+    """Those that a paid embedder couldn't be shown."""
 
-
-@dataclass(slots=True)
-class Space:
-    """The guide's vectors, as a `Rank` sees them."""
-
-    rows: Callable[[Sequence[Face]], Floats]
-    """Gives a row for each face. The faces must have been through `Embed`."""
-    metric: Metric
-    """It counts the distances that it computes, and the ledger gets that count."""
-    is_recorded: bool
-
-    def between(self, a: Sequence[Face], b: Sequence[Face]) -> Floats:
-        rows = self.rows(a)
-        return self.rounded(self.metric.between(rows, rows if b is a else self.rows(b)))
-
-    def rounded(self, distances: Floats) -> Floats:
-        """Cut to what a recording would hold, so that a replay decides exactly as a live run."""
-        return distances.astype(float).round(_RANKING_DECIMALS) if self.is_recorded else distances
+    def unusable(self) -> dict[Face, str]:
+        """The faces that can never be trusted, each with the reason."""
+        faceless = {face: answer.reason for answer in self.faceless for face in answer.faces}
+        return dict.fromkeys(self.poor, "the face is too small or blurred to trust") | faceless
 
 
 @dataclass(slots=True)
@@ -102,6 +107,19 @@ Asking: TypeAlias = Generator[Request | list[Request], Any, T]
 def ask(request: Request | list[Request]) -> Asking[Any]:
     """An algorithm of a single round."""
     return (yield request)
+
+
+def compare(block: Block, pairs: Sequence[Pair]) -> Asking[list[float]]:
+    """The provider's distances. A pair that got none is infinitely far apart."""
+    answers: list[Answer] = (yield Compare(block, pairs)) if pairs else []
+    return [answer if isinstance(answer, float) else math.inf for answer in answers]
+
+
+def distance_or_error(answer: Answer) -> float:
+    """For a user's own question, where a missing distance is an error."""
+    if isinstance(answer, Faceless | CapSpent):
+        raise answer.error()
+    return answer
 
 
 def guide_distances_between(

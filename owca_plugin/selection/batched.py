@@ -16,7 +16,7 @@ from typing import NamedTuple
 from owca_plugin.face import Face
 from owca_plugin.guide.memory import Neighbour
 from owca_plugin.oracle.eq5_bound import eq5_bound
-from owca_plugin.oracle.requests import Asking, together
+from owca_plugin.oracle.requests import Asking, compare, together
 from owca_plugin.selection.centres import Graph, apart, links
 from owca_plugin.selection.cutoff import WaveCutoff
 from owca_plugin.selection.decisions import Decisions
@@ -27,7 +27,7 @@ _CANDIDATES = 4
 _SAVED_TRIES = 2
 """A face fills a spare place in a call only while it has more tries left than this."""
 _CALLS_A_ROUND = 16
-"""A round that a cap cuts short decides nothing, so rounds are small."""
+"""Rounds are small, so that a face which one round drops takes no room in the next."""
 
 
 @dataclass(slots=True)
@@ -57,7 +57,6 @@ class Collection:
         self._homes = {face: decisions for decisions in blocks for face in decisions.block.faces}
         self._copies: dict[str, list[Face]] = defaultdict(list)
         self._open: dict[Face, _Open] = {}
-        self._unseen: set[str] = set()
         self._decided = 0
 
     def decide(self, on_decided: Callable[[int], None]) -> Asking[None]:
@@ -151,23 +150,22 @@ class Collection:
             state = self._open[each.face]
             state.tries -= 1
             state.candidates = [c for c in state.candidates if c.face is not each.kept]
-            if each.kept.key not in self._unseen:
+            if self._block.sees(each.kept):
                 by_home[self._homes[each.face]].append(each)
         answers: dict[_Try, float] = {}
 
-        def compare(home: Decisions) -> Asking[None]:
-            distances = yield from home.compare([(t.face, t.kept) for t in by_home[home]])
+        def measure(home: Decisions) -> Asking[None]:
+            distances = yield from compare(home.block, [(t.face, t.kept) for t in by_home[home]])
             answers.update(zip(by_home[home], distances, strict=True))
-            self._unseen.update(home.unseen)
 
-        yield from together(map(compare, by_home), len(by_home))
+        yield from together(map(measure, by_home), len(by_home))
         # A face that matches several kept faces goes behind the nearest.
         for each in sorted(answers, key=lambda each: (answers[each], each.kept.key)):
             self._settle(each, answers[each])
 
     def _settle(self, tried: _Try, distance: float) -> None:
         self._cutoff.learn(tried.guide_distance, distance)
-        if tried.face.key in self._unseen:
+        if not self._block.sees(tried.face):
             self._open.pop(tried.face, None)
         elif distance <= self._threshold and tried.face in self._open:
             del self._open[tried.face]

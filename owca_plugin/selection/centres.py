@@ -12,8 +12,9 @@ import numpy as np
 from owca_plugin.face import Face
 from owca_plugin.guide.memory import Neighbour
 from owca_plugin.guide.neighbours import Neighbours, NeighbourSearch, nearest_earlier
+from owca_plugin.guide.vectors import Space
 from owca_plugin.oracle.eq5_bound import Block
-from owca_plugin.oracle.requests import Asking, Rank, Space
+from owca_plugin.oracle.requests import Asking, Rank
 
 _NEIGHBOURS = 20
 """How many neighbours the graph holds for a face, so that it grows in step with the faces."""
@@ -51,14 +52,14 @@ class Graph:
             """A closer face counts for more, as in Eq. 1."""
             return sum(1 - 0.5 * each.guide_distance / (limit + 1e-12) for each in covered_by(face))
 
-        queue = sorted((-worth(f), place) for place, f in enumerate(self.linked) if f in among)
+        queue = sorted((-worth(f), index) for index, f in enumerate(self.linked) if f in among)
         centres: list[Face] = []
         while queue and queue[0][0] < 0 and len(centres) < most:
-            queued, place = heapq.heappop(queue)
-            if (face := self.linked[place]) not in uncovered:
+            queued, index = heapq.heappop(queue)
+            if (face := self.linked[index]) not in uncovered:
                 continue
             if worth(face) < -queued:  # a better centre has taken some of its neighbours since
-                heapq.heappush(queue, (-worth(face), place))
+                heapq.heappush(queue, (-worth(face), index))
                 continue
             uncovered -= {face, *(each.face for each in covered_by(face))}
             centres.append(face)
@@ -71,15 +72,13 @@ def links(
     """Each face with each of its `count` nearest `others` that lie within a guide distance."""
 
     def search(space: Space) -> Neighbours:
-        return NeighbourSearch().nearest(
-            space.metric, space.rows(faces), space.rows(others), count, within
-        )
+        return NeighbourSearch().nearest(space.vectors(faces), space.vectors(others), count, within)
 
     topic = f"{count} within {within} of {len(faces)}"
     found = yield from _found(block, topic, [*faces, *others], search)
     return [
-        (faces[query], Neighbour(others[place], guide_distance))
-        for query, place, guide_distance in found
+        (faces[query], Neighbour(others[index], guide_distance))
+        for query, index, guide_distance in found
     ]
 
 
@@ -87,21 +86,21 @@ def apart(block: Block, faces: Sequence[Face], limit: float) -> Asking[list[Face
     """Without the faces that are near an earlier one, which in a crowd the graph can't show."""
 
     def search(space: Space) -> Neighbours:
-        return nearest_earlier(space.metric, space.rows(faces), 1, limit)
+        return nearest_earlier(space.vectors(faces), 1, limit)
 
     found = yield from _found(block, f"earlier within {limit}", faces, search)
     needless = {query for query, _, _ in found}
-    return [face for place, face in enumerate(faces) if place not in needless]
+    return [face for index, face in enumerate(faces) if index not in needless]
 
 
 def _found(
     block: Block, topic: str, faces: Sequence[Face], search: Callable[[Space], Neighbours]
 ) -> Asking[list[tuple[int, int, float]]]:
-    """The query, the place and the distance of each neighbour that a search finds."""
+    """The query, the index and the distance of each neighbour that a search finds."""
 
     def compute(space: Space) -> Any:
         found = search(space)
-        return *found.pairs(), space.rounded(found.distances[found.places >= 0])
+        return *found.pairs(), space.rounded(found.distances[found.indices >= 0])
 
     ranking = yield Rank(block, topic, faces, compute)
     return list(zip(*(np.asarray(column).tolist() for column in ranking), strict=True))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from owca_plugin.oracle.eq5_bound import Guide, OracleTraits
+from owca_plugin.oracle.traits import Guide, OracleTraits
 
 MOST_TRIES = 3
 """The most calls that one face is worth."""

@@ -2,52 +2,39 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Sequence
+from dataclasses import replace
 from typing import Protocol
 
 from owca_plugin.face import Face
-from owca_plugin.oracle.eq5_bound import Block, Pair
-from owca_plugin.oracle.requests import Asking, Compare, Embed, Embedded, Faceless
+from owca_plugin.oracle.eq5_bound import Block
+from owca_plugin.oracle.requests import Asking, Embed, Embedded
 from owca_plugin.selection.result import Member
 
 
 class Decisions:
-    """A strategy notes each decision here at once, since a cap may stop it at any round."""
+    """What a strategy has decided about the faces of one block."""
 
     def __init__(self, block: Block) -> None:
         self.block = block
         self.placed: dict[Face, Member] = {}
-        self.unseen: dict[str, str] = {}
-        """The keys of the faces that the provider can't see, with the reason."""
 
     @property
     def members(self) -> list[Member]:
-        """Every face of the block. One that wasn't reached is kept, as undecided."""
+        """The faces that the provider can see. One that nothing stands for is kept."""
+        block = self.block
+        members = [self.placed.get(f) or Member(f) for f in block.faces if block.sees(f)]
+        if not (stopped := block.unanswered.stopped):
+            return members
         return [
-            self.placed.get(face) or Member(face, poor=face.poor, undecided=not face.poor)
-            for face in self.block.faces
+            replace(member, undecided=not member.behind and member.face in stopped)
+            for member in members
         ]
-
-    def sees(self, face: Face) -> bool:
-        return face.key not in self.unseen
 
     def sound_faces(self) -> Asking[list[Face]]:
         """The faces that are left to decide, once the poor ones are kept alone."""
         embedded: Embedded = yield Embed(self.block, self.block.faces)
         self.placed |= {face: Member(face, poor=True) for face in embedded.poor}
-        for answer in embedded.faceless:
-            self._note(answer)
         return embedded.sound
-
-    def compare(self, pairs: Sequence[Pair]) -> Asking[list[float]]:
-        """A pair with a face that the provider can't see is infinitely far apart."""
-        answers = (yield Compare(self.block, pairs)) if pairs else []
-        return [self._note(each) if isinstance(each, Faceless) else each for each in answers]
-
-    def _note(self, answer: Faceless) -> float:
-        self.unseen |= {face.key: answer.reason for face in answer.faces}
-        return math.inf
 
 
 class Strategy(Protocol):

@@ -7,8 +7,8 @@ import math
 from cachetools import FIFOCache
 
 from owca_plugin.face import Face
-from owca_plugin.oracle.eq5_bound import OracleTraits
 from owca_plugin.oracle.requests import Asking
+from owca_plugin.oracle.traits import OracleTraits
 from owca_plugin.selection.cutoff import Cutoff
 from owca_plugin.selection.decisions import Decisions, Strategy
 from owca_plugin.selection.guided import Guided
@@ -55,8 +55,10 @@ class CopiesFollow:
         if new := [face for face in faces if firsts.get(face.key) is face]:
             yield from self._strategy.decide(decisions, new)
         for face in faces:
-            if face not in placed and decisions.sees(face):
+            if face not in placed and decisions.block.sees(face):
                 first = placed[firsts[face.key]] if face.key in firsts else self._earlier[face.key]
                 placed[face] = Member(face, first.behind or first.face, first.distance)
         if self._remembers:
-            self._earlier.update({face.key: placed[face] for face in new if decisions.sees(face)})
+            self._earlier.update(
+                {face.key: placed[face] for face in new if decisions.block.sees(face)}
+            )

@@ -10,7 +10,7 @@ import numpy as np
 from owca_plugin.face import Face, Floats
 from owca_plugin.guide.memory import Memory, Neighbour
 from owca_plugin.oracle.eq5_bound import Block
-from owca_plugin.oracle.requests import Asking, guide_distances_between
+from owca_plugin.oracle.requests import Asking, compare, guide_distances_between
 from owca_plugin.selection.cutoff import MOST_TRIES, Cutoff
 from owca_plugin.selection.decisions import Decisions
 from owca_plugin.selection.result import Member
@@ -48,7 +48,7 @@ class Guided:
                 break
         founded += open_faces
         decisions.placed |= {face: Member(face) for face in founded}
-        self._memory.remember([face for face in founded if decisions.sees(face)])
+        self._memory.remember([face for face in founded if decisions.block.sees(face)])
 
     def _try_nearest(
         self, decisions: Decisions, open_faces: Candidates, founded: list[Face]
@@ -56,7 +56,7 @@ class Guided:
         """One call for each open face. Returns whether another turn could decide more."""
         tries = [(face, untried.pop(0)) for face, untried in open_faces.items()]
         pairs = [(face, kept.face) for face, kept in tries]
-        distances = yield from decisions.compare(pairs[: decisions.block.affordable(pairs)])
+        distances = yield from compare(decisions.block, pairs[: decisions.block.affordable(pairs)])
         for (face, (kept, guide_distance)), distance in zip(tries, distances, strict=False):
             self._cutoff.learn(guide_distance, distance)
             if distance <= self._threshold:
@@ -65,9 +65,9 @@ class Guided:
                     decisions.placed[kept] = Member(kept)
                 self._memory.use(kept)
                 del open_faces[face]
-            elif not decisions.sees(face):
+            elif not decisions.block.sees(face):
                 del open_faces[face]
-            elif not decisions.sees(kept):
+            elif not decisions.block.sees(kept):
                 self._memory.forget(kept)
         return bool(distances and open_faces)
 
@@ -106,16 +106,16 @@ def _cover(
     worth = np.where(is_near, 1 - 0.5 * np.minimum(within, limit) / (limit + 1e-12), 0)
     has_company = is_near.any(axis=1)
     alone, uncovered = uncovered & ~has_company, uncovered & has_company
-    for place in np.flatnonzero(alone).tolist():
-        del open_faces[faces[place]]
-        yield faces[place]
+    for index in np.flatnonzero(alone).tolist():
+        del open_faces[faces[index]]
+        yield faces[index]
     while uncovered.any():
-        place = int(np.where(uncovered, worth @ uncovered, -1).argmax())
-        del open_faces[faces[place]]
-        uncovered &= ~is_near[place]
-        uncovered[place] = False
-        for other in np.flatnonzero(is_near[place]).tolist():
+        index = int(np.where(uncovered, worth @ uncovered, -1).argmax())
+        del open_faces[faces[index]]
+        uncovered &= ~is_near[index]
+        uncovered[index] = False
+        for other in np.flatnonzero(is_near[index]).tolist():
             if (untried := open_faces.get(faces[other])) is not None:
-                untried.append(Neighbour(faces[place], float(within[place, other])))
+                untried.append(Neighbour(faces[index], float(within[index, other])))
                 untried.sort(key=lambda candidate: candidate.guide_distance)
-        yield faces[place]
+        yield faces[index]

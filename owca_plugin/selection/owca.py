@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from owca_plugin.face import Face
-from owca_plugin.oracle.requests import Asking
+from owca_plugin.oracle.requests import Asking, compare
 from owca_plugin.selection.decisions import Decisions
 from owca_plugin.selection.result import Member
 
@@ -23,9 +23,9 @@ class _Cluster:
 
     def add(self, face: Face, distances: list[float]) -> None:
         """Steps 3.2 to 3.4."""
-        for place, distance in enumerate(distances):
-            self.distances[place].append(distance)
-            self.weights[place] += distance
+        for index, distance in enumerate(distances):
+            self.distances[index].append(distance)
+            self.weights[index] += distance
         self.faces.append(face)
         self.distances.append([*distances, 0.0])
         self.weights.append(sum(distances))
@@ -39,7 +39,7 @@ class _Cluster:
         }
 
 
-class Paper:
+class Owca:
     """The strategy `paper`. Each block starts afresh, as in steps 1 and 4."""
 
     forgotten = 0
@@ -50,13 +50,13 @@ class Paper:
     def decide(self, decisions: Decisions, faces: list[Face]) -> Asking[None]:
         clusters: list[_Cluster] = []
         for face in faces:
-            clusters = [cluster for cluster in clusters if decisions.sees(cluster.centre)]
-            to_centres = yield from decisions.compare([(face, c.centre) for c in clusters])
+            clusters = [cluster for cluster in clusters if decisions.block.sees(cluster.centre)]
+            to_centres = yield from compare(decisions.block, [(face, c.centre) for c in clusters])
             nearest = min(to_centres, default=math.inf)
             if nearest <= self._threshold:  # step 2.1, by Eq. 4
                 cluster = clusters[to_centres.index(nearest)]
                 pairs = [(face, member) for member in cluster.faces]  # step 3.1
-                if math.inf not in (to_members := (yield from decisions.compare(pairs))):
+                if math.inf not in (to_members := (yield from compare(decisions.block, pairs))):
                     cluster.add(face, to_members)
                     decisions.placed |= cluster.members()
                     continue

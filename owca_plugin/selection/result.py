@@ -4,9 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
-from owca_plugin.face import Face
+import numpy as np
+from numpy.typing import NDArray
+
+from owca_plugin.face import Face, Ints
 from owca_plugin.result import FaceRow, Result, face_fields
 
 
@@ -65,6 +69,16 @@ class Selection(Result):
     def members(self) -> list[Member]:
         return [member for cluster in self.clusters for member in cluster.members]
 
+    @cached_property
+    def labels(self) -> Ints:
+        """For each of `faces`, the index of its cluster in `clusters`, or -1 if it was skipped."""
+        return self._labels((each.face for each in cluster.members) for cluster in self.clusters)
+
+    @cached_property
+    def is_kept(self) -> NDArray[np.bool]:
+        """For each of `faces`, whether it was kept."""
+        return np.asarray(self._labels([self.kept]) == 0)
+
     def kept_alone(self) -> dict[str, list[Face]]:
         """The kept faces that stand for no other, by the reason: special, poor or undecided."""
         alone = [cluster for cluster in self.clusters if len(cluster.members) == 1]
@@ -103,6 +117,8 @@ def gather(members: Iterable[Member]) -> list[Cluster]:
     for cluster in clusters.values():
         # Each drop was measured against its kept face, which completes these weights.
         total = sum(member.distance for member in cluster)
+        for member in cluster if len(cluster) > 1 else ():
+            member.undecided = False  # it has a reason to be kept, whatever a cap left unasked
         for member in cluster if len(cluster) <= 2 else [m for m in cluster if m.behind is None]:
             if member.weight is None:
                 member.weight = total

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from concurrent.futures import Executor
 from dataclasses import replace
-from typing import Any
+from typing import Any, Unpack
 
 from owca_plugin.face import Face
-from owca_plugin.inputs.load import Folders, Progress, is_loaded, read_faces
-from owca_plugin.inputs.reader import DEFAULT_FPS, Reading
-from owca_plugin.inputs.tables.saved_model import default_for, oracle_for
-from owca_plugin.oracle.eq5_bound import DEFAULT_BLOCK_SIZE, Block
+from owca_plugin.guide.thresholds import default_for_rows
+from owca_plugin.inputs.reader import Reading
+from owca_plugin.inputs.tables.saved_model import oracle_for
+from owca_plugin.oracle.eq5_bound import DEFAULT_BLOCK_SIZE
 from owca_plugin.oracle.oracle import Oracle, ProviderLike
+from owca_plugin.run import ReadingOptions, Run
 from owca_plugin.selection.result import Selection
 from owca_plugin.selection.selector import selection, traits_for
 from owca_plugin.selection.thinning import Settings, StrategyName, Thinning
@@ -29,13 +29,7 @@ def select(
     remember: int | None = None,
     per_folder: bool = False,
     on_decided: Callable[[int, int], None] | None = None,
-    fps: float = DEFAULT_FPS,
-    exclude: Folders = (),
-    vector_column: str | None = None,
-    id_column: str | None = None,
-    workers: int | None = None,
-    executor: Executor | None = None,
-    progress: Progress | None = None,
+    **reading: Unpack[ReadingOptions],
 ) -> Selection:
     """The few faces that stand for all of them. If a cap is spent, the result is `partial`.
 
@@ -44,8 +38,7 @@ def select(
     ['2', '4']
 
     Args:
-        inputs, fps, exclude, vector_column, id_column, workers, executor, progress: As for
-            `load_faces`. Faces are taken as they are.
+        inputs, reading: As for `load_faces`. Faces are taken as they are.
         oracle, threshold, strategy, block_size: As for `Selector`.
         remember: How many kept faces later ones are matched against. The default is all of them.
         per_folder: Thin each folder by itself.
@@ -59,23 +52,18 @@ def select(
         math.inf if remember is None else remember,
         is_default_threshold=threshold is None,
     )
-    reading = Reading(
-        fps=fps,
-        exclude=exclude,
-        vector_column=vector_column,
-        id_column=id_column,
-        workers=workers,
-        executor=executor,
-        progress=progress,
-        keep_folders=per_folder,
-    )
-    faces = inputs
-    if not is_loaded(inputs, Face):
-        faces = read_faces(inputs, oracle, reading, guided=settings.uses_guide)
-    result = _thinned(faces, oracle, settings, per_folder, on_decided)
-    result.add_reading(faces, is_own=faces is not inputs)
-    oracle.stores.tape.save()
-    return result
+    how = Reading(keep_folders=per_folder, **reading)
+    with Run(oracle, block_size, guided=settings.uses_guide) as run:
+        if not (faces := run.input_faces(inputs, how)):
+            return selection(run, settings, [], 0)
+        traits = traits_for(oracle, run, settings, faces[0])
+        collections = [run.place(each) for each in (by_folder(faces) if per_folder else [faces])]
+        if threshold is None and traits.is_own_guide and oracle.provider.caveat():
+            fitting = default_for_rows(run.free_block(faces[0]), faces, settings.threshold)
+            settings = replace(settings, threshold=run.drive(fitting))
+        thinning = Thinning(collections, traits, settings)
+        run.drive(thinning.run(_running_total(on_decided, len(faces))))
+        return selection(run, settings, thinning.blocks, thinning.forgotten)
 
 
 def by_folder(faces: list[Face]) -> list[list[Face]]:
@@ -85,32 +73,13 @@ def by_folder(faces: list[Face]) -> list[list[Face]]:
     return list(folders.values())
 
 
-def _thinned(
-    faces: list[Face],
-    oracle: Oracle,
-    settings: Settings,
-    per_folder: bool,
-    on_decided: Callable[[int, int], None] | None,
-) -> Selection:
-    if not faces:
-        return selection(oracle, settings, [], None, 0)
+def _running_total(report: Callable[[int, int], None] | None, total: int) -> Callable[[int], None]:
     decided = 0
 
     def advance(count: int) -> None:
         nonlocal decided
         decided += count
-        if on_decided:
-            on_decided(decided, len(faces))
+        if report:
+            report(decided, total)
 
-    collections = by_folder(faces) if per_folder else [faces]
-    traits = traits_for(oracle, settings, faces[0])
-    free = Block(traits)
-    if settings.is_default_threshold:
-        settings = replace(settings, threshold=default_for(faces, oracle, free, settings.threshold))
-    thinning = Thinning(collections, traits, settings)
-    stopped = oracle.distances.run_within_caps(thinning.run(advance))
-    for decisions in thinning.blocks:
-        decisions.block.finish()
-    result = selection(oracle, settings, thinning.blocks, stopped, thinning.forgotten)
-    result.add_work(free.ledger)
-    return result
+    return advance

@@ -9,14 +9,17 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+from weakref import WeakSet
 
 from cachetools import FIFOCache
 
 from owca_plugin.errors import UsageError
-from owca_plugin.face import Face, Loaded, Skipped
+from owca_plugin.face import Face, Skipped
 from owca_plugin.inputs.reader import NO_FACE
-from owca_plugin.oracle.eq5_bound import DEFAULT_BLOCK_SIZE, Block, OracleTraits
+from owca_plugin.oracle.eq5_bound import DEFAULT_BLOCK_SIZE, Unanswered
 from owca_plugin.oracle.oracle import Oracle, ProviderLike, as_oracle
+from owca_plugin.oracle.traits import OracleTraits
+from owca_plugin.run import Run
 from owca_plugin.selection.decisions import Decisions, Strategy
 from owca_plugin.selection.result import Member, Selection
 from owca_plugin.selection.thinning import Settings, StrategyName, decide, outcome
@@ -58,7 +61,7 @@ class Selector:
         self.oracle = as_oracle(oracle)
         self.threshold = self.oracle.threshold("duplicate", threshold)
         self.stopped: str | None = None
-        """Why it stopped asking, if a cap made it. From then on it keeps every face."""
+        """Which cap was spent, if one was. A face that then needs a call is kept, undecided."""
         self.decisions: list[Member] = []
         """What the latest `add` or `flush` decided, for dropped faces too."""
         self.skipped: list[Skipped] = []
@@ -67,11 +70,10 @@ class Selector:
             self.threshold, strategy, block_size, remember, is_default_threshold=threshold is None
         )
         self._history: list[Decisions] | None = [] if history else None
-        self._read: Loaded[Face] = Loaded()
-        self._read.ledger = self.oracle.new_ledger()
-        self._reader = self.oracle.new_reader(self._read.ledger, guided=self._settings.uses_guide)
+        self._run = Run(self.oracle, block_size, guided=self._settings.uses_guide)
+        self._reader = self._run.reader()
+        self._given: WeakSet[Face] = WeakSet()
         self._pending: list[Face] = []
-        self._terms: OracleTraits | None = None
         self._strategy: Strategy | None = None
         self._names = FIFOCache[str, None](math.inf if history else STREAM_MEMORY)
         self._count = 0
@@ -91,8 +93,12 @@ class Selector:
         if not (faces := self._reader.faces_in(item, name, rename=True)):
             self._skip([Skipped(name, NO_FACE)])
             if self._history is not None:
-                self._read.skipped.append(self.skipped[-1])
-        self._pending += [replace(face) if face in self._pending else face for face in faces]
+                self._run.inputs.skipped.append(self.skipped[-1])
+        elif isinstance(item, Face):
+            if item in self._given:  # as itself, it would be dropped behind itself
+                faces = [replace(item, id=f"{item.id}~{self._count}")]
+            self._given.add(item)
+        self._pending += faces
         return self._drain(self._settings.block_size)
 
     def flush(self) -> list[Face]:
@@ -103,8 +109,8 @@ class Selector:
         """Everything decided so far. It asks nothing, so `flush` first."""
         if self._history is None:
             raise UsageError("only a Selector made with history=True has a result")
-        result = selection(self.oracle, self._settings, self._history, self.stopped, self.forgotten)
-        result.add_reading(self._read, is_own=True)
+        result = selection(self._run, self._settings, self._history, self.forgotten)
+        result.stopped = self.stopped
         return result
 
     def _name(self, item: Any) -> str:
@@ -128,20 +134,29 @@ class Selector:
                     break  # hand these out first; the next call meets the fault again
                 raise
             del self._pending[: len(faces)]
-            self.decisions += [member for member in decided.members if decided.sees(member.face)]
-            self._skip([Skipped(f.id, decided.unseen[f.key]) for f in faces if not decided.sees(f)])
-            if self._history is not None:
-                self._history.append(decided)
+            unanswered = decided.block.unanswered
+            self.decisions += decided.members
+            self.stopped = unanswered.cap or self.stopped
+            if unusable := unanswered.unusable:
+                self._skip([Skipped(f.id, unusable[f.key]) for f in faces if f.key in unusable])
         return [member.face for member in self.decisions if member.behind is None]
 
     def _decide(self, faces: list[Face]) -> Decisions:
         settings, had_forgotten = self._settings, self.forgotten
-        self._terms = self._terms or traits_for(self.oracle, settings, faces[0])
-        self._strategy = self._strategy or settings.new_strategy(self._terms)
-        decisions = Decisions(Block(self._terms, faces))
-        if not self.stopped:
-            self.stopped = self.oracle.distances.run_within_caps(decide(self._strategy, decisions))
+        run = self._run
+        if self._strategy is None:
+            self._strategy = settings.new_strategy(traits_for(self.oracle, run, settings, faces[0]))
+        run.unanswered = Unanswered()
+        decisions = Decisions(*run.place(faces))
+        try:
+            run.drive(decide(self._strategy, decisions))
+        finally:
+            run.blocks.pop()
         decisions.block.finish()
+        if self._history is not None:
+            self._history.append(decisions)
+            run.blocks.append(decisions.block)
+            run.inputs += faces
         if self.forgotten and not had_forgotten:
             message = "the Selector has begun to forget kept faces, since `remember` is %d"
             logger.warning(message, settings.remember)
@@ -153,8 +168,8 @@ class Selector:
             del self.skipped[:-STREAM_MEMORY]
 
 
-def traits_for(oracle: Oracle, settings: Settings, first: Face) -> OracleTraits:
-    traits = oracle.distances.traits(first, settings.block_size, guided=settings.uses_guide)
+def traits_for(oracle: Oracle, run: Run, settings: Settings, first: Face) -> OracleTraits:
+    traits = run.traits(first)
     saturates = traits.thresholds and traits.thresholds.saturates
     if saturates and settings.is_default_threshold and settings.ceiling(traits) == math.inf:
         logger.warning(
@@ -166,24 +181,16 @@ def traits_for(oracle: Oracle, settings: Settings, first: Face) -> OracleTraits:
 
 
 def selection(
-    oracle: Oracle,
-    settings: Settings,
-    blocks: Sequence[Decisions],
-    stopped: str | None,
-    forgotten: int,
+    run: Run, settings: Settings, blocks: Sequence[Decisions], forgotten: int
 ) -> Selection:
     """The result of a stream or of a collection."""
     clusters, skipped = outcome(blocks)
-    guide = blocks[0].block.traits.guide if blocks else None
-    return Selection(
-        provider=oracle.provider.name,
-        guide=guide.name if guide else None,
+    result = Selection(
+        **run.result_fields(),
         strategy=settings.strategy,
         threshold=settings.threshold,
-        block_size=settings.block_size,
         clusters=clusters,
         forgotten=forgotten,
-        blocks=[decisions.block.ledger for decisions in blocks],
-        skipped=skipped,
-        stopped=stopped,
     )
+    result.skipped += skipped
+    return result

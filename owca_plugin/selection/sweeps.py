@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from owca_plugin.face import Face
-from owca_plugin.oracle.requests import Asking
+from owca_plugin.oracle.requests import Asking, compare
 from owca_plugin.selection.decisions import Decisions
 from owca_plugin.selection.result import Member
 
@@ -34,14 +34,16 @@ class Sweeps:
             decisions.placed[kept] = Member(kept)
             useful.append(kept)
         latest = dict.fromkeys([*reversed(useful), *self._recent])
-        self._recent = [face for face in latest if decisions.sees(face)][: self._remember]
+        self._recent = [face for face in latest if decisions.block.sees(face)][: self._remember]
 
     def _sweep(self, decisions: Decisions, kept: Face, open_faces: list[Face]) -> Asking[bool]:
         """Take the faces that match out of `open_faces`, and return whether there were any."""
         pairs = [(face, kept) for face in open_faces[: decisions.block.remaining]]
-        distances = yield from decisions.compare(pairs)
+        distances = yield from compare(decisions.block, pairs)
         for (face, _), distance in zip(pairs, distances, strict=True):
             if distance <= self._threshold:
                 decisions.placed[face] = Member(face, kept, distance)
-        open_faces[:] = [f for f in open_faces if f not in decisions.placed and decisions.sees(f)]
+        open_faces[:] = [
+            f for f in open_faces if f not in decisions.placed and decisions.block.sees(f)
+        ]
         return any(distance <= self._threshold for distance in distances)

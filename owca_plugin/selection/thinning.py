@@ -8,21 +8,21 @@ from dataclasses import dataclass, replace
 from typing import Literal, get_args
 
 from owca_plugin.errors import UsageError, require_at_least
-from owca_plugin.face import Face, Skipped
-from owca_plugin.oracle.eq5_bound import OracleTraits, check_block_size
+from owca_plugin.face import Skipped
+from owca_plugin.oracle.eq5_bound import Block, check_block_size
 from owca_plugin.oracle.requests import Asking, together
+from owca_plugin.oracle.traits import OracleTraits
 from owca_plugin.selection.batched import Collection
 from owca_plugin.selection.cutoff import WaveCutoff, ceiling_for_default
 from owca_plugin.selection.decisions import Decisions, Strategy
 from owca_plugin.selection.frugal import frugal
-from owca_plugin.selection.owca import Paper
+from owca_plugin.selection.owca import Owca
 from owca_plugin.selection.result import Cluster, Member, gather
 
 StrategyName = Literal["frugal", "paper"]
 
 _AT_ONCE = 32
-"""How many independent blocks ask in step. It is fixed, so that even a partial result doesn't
-depend on the concurrency."""
+"""How many independent blocks ask in step: enough to keep all of a provider's calls busy."""
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class Settings:
 
     def new_strategy(self, traits: OracleTraits) -> Strategy:
         if self.strategy == "paper":
-            return Paper(self.threshold)
+            return Owca(self.threshold)
         return frugal(traits, self.threshold, self.remember, self.ceiling(traits))
 
     def ceiling(self, traits: OracleTraits) -> float:
@@ -62,17 +62,17 @@ def decide(strategy: Strategy, decisions: Decisions) -> Asking[None]:
 
 
 class Thinning:
-    """Thins several collections, each by itself. Its decisions stand if a cap stops it."""
+    """Thins several collections, each by itself. A collection is given as its blocks."""
 
     def __init__(
-        self, collections: Sequence[Sequence[Face]], traits: OracleTraits, settings: Settings
+        self, collections: Sequence[Sequence[Block]], traits: OracleTraits, settings: Settings
     ) -> None:
-        runs = [[Decisions(block) for block in traits.cut(faces)] for faces in collections]
+        runs = [[Decisions(block) for block in blocks] for blocks in collections]
         self.blocks = [decisions for run in runs for decisions in run]
         if settings.strategy == "paper":  # its blocks share nothing, so all can ask side by side
             runs = [[decisions] for decisions in self.blocks]
         self.forgotten = 0
-        self._runs, self._terms, self._settings = runs, traits, settings
+        self._runs, self._traits, self._settings = runs, traits, settings
 
     def run(self, on_decided: Callable[[int], None]) -> Asking[None]:
         """`on_decided` is called with the number of faces that were decided since its last call."""
@@ -80,30 +80,31 @@ class Thinning:
         return runs[0] if len(runs) == 1 else together(runs, _AT_ONCE)
 
     def _thin(self, blocks: list[Decisions], on_decided: Callable[[int], None]) -> Asking[None]:
-        traits, settings = self._terms, self._settings
+        traits, settings = self._traits, self._settings
         if traits.guide and traits.faces_per_call > 1 and settings.remember == math.inf:
             cutoff = WaveCutoff(traits.guide, settings.threshold, settings.ceiling(traits))
             yield from Collection(blocks, settings.threshold, cutoff).decide(on_decided)
             return
         strategy = settings.new_strategy(traits)
-        try:
-            for decisions in blocks:
-                yield from decide(strategy, decisions)
-                decisions.block.finish()
-                on_decided(len(decisions.block.faces))
-        finally:
-            self.forgotten += strategy.forgotten
+        for decisions in blocks:
+            yield from decide(strategy, decisions)
+            decisions.block.finish()
+            on_decided(len(decisions.block.faces))
+        self.forgotten += strategy.forgotten
 
 
 def outcome(blocks: Sequence[Decisions]) -> tuple[list[Cluster], list[Skipped]]:
     """The clusters, and the faces that the provider turned out not to see."""
-    unseen = {key: reason for decisions in blocks for key, reason in decisions.unseen.items()}
-    members, skipped = [], []
+    notes = {id(each.block.unanswered): each.block.unanswered for each in blocks}.values()
+    unusable = {key: reason for each in notes for key, reason in each.unusable.items()}
+    members = []
     for member in (member for decisions in blocks for member in decisions.members):
-        if member.face.key in unseen:
-            skipped.append(Skipped(member.face.id, unseen[member.face.key]))
-        elif member.behind and member.behind.key in unseen:  # what stood for it has vanished
+        if member.face.key in unusable:
+            continue
+        if member.behind and member.behind.key in unusable:  # what stood for it has vanished
             members.append(Member(member.face, undecided=True))
         else:  # a kept face's weight grows with its cluster, so each result needs its own
             members.append(member if member.behind else replace(member))
-    return gather(members), skipped
+    clusters = gather(members)
+    faces = (face for decisions in blocks for face in decisions.block.faces if face.key in unusable)
+    return clusters, [Skipped(face.id, unusable[face.key]) for face in faces]

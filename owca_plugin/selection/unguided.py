@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TypeAlias
 
 from owca_plugin.face import Face
-from owca_plugin.oracle.requests import Asking
+from owca_plugin.oracle.requests import Asking, compare
 from owca_plugin.selection.decisions import Decisions
 from owca_plugin.selection.result import Member
 
@@ -34,10 +34,10 @@ class Unguided:
             self._credit = min(_MOST_CREDIT, self._credit + _CREDIT_FOR_A_FACE)
             views, member = yield from self._search(decisions, face, people, still_to_come)
             decisions.placed[face], kept = member, member.behind or face
-            if decisions.sees(face):
+            if decisions.block.sees(face):
                 others = [other for other in people if other is not views]
                 people = [[kept, *(f for f in views if f is not kept)][:_MOST_VIEWS], *others]
-            visible = (list(filter(decisions.sees, views)) for views in people)
+            visible = (list(filter(decisions.block.sees, views)) for views in people)
             people = list(filter(None, visible))[:_MOST_PEOPLE]
         self._keep_the_latest(people)
 
@@ -52,9 +52,9 @@ class Unguided:
             is_same_person = False
             for kept in views:
                 can_ask = block.remaining > reserved and block.affordable([(face, kept)])
-                if not (can_ask and decisions.sees(face)):
+                if not (can_ask and decisions.block.sees(face)):
                     break
-                (distance,) = yield from decisions.compare([(face, kept)])
+                (distance,) = yield from compare(decisions.block, [(face, kept)])
                 if depth and not is_same_person:
                     self._credit += _CREDIT_FOR_A_FIND if distance <= self._same_person else -1
                 if distance <= self._threshold:

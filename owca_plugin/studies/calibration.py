@@ -6,24 +6,22 @@ import itertools
 import math
 import random
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Executor
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
 from owca_plugin.errors import InputError, require_at_least
 from owca_plugin.face import Face, Skipped
-from owca_plugin.inputs.load import Folders, Progress, free_block, read_faces
 from owca_plugin.inputs.photo_tracks import subjects_of
-from owca_plugin.inputs.reader import DEFAULT_FPS, Reading
+from owca_plugin.inputs.reader import Reading
 from owca_plugin.inputs.tables.saved_model import oracle_for
 from owca_plugin.oracle.eq5_bound import Block, Pair
 from owca_plugin.oracle.ledger import Ledger
 from owca_plugin.oracle.oracle import Oracle, ProviderLike
 from owca_plugin.oracle.requests import Asking, Embed
 from owca_plugin.result import FaceRow, Tabular
-from owca_plugin.studies.sampling import measure_pairs
+from owca_plugin.run import ReadingOptions, Run
 
 PAID_PAIRS, FREE_PAIRS = 500, 100_000
 _SAFETY = 0.9
@@ -45,8 +43,6 @@ class Calibration(Tabular):
     closest_strangers: tuple[str, str] | None
     skipped: list[Skipped]
     ledger: Ledger
-    block_size: int
-    """The smallest of 20, 40, 80 and so on whose bound has room for the sample."""
     stopped: str | None
     largest_allowed: float
     sampled: list[Face] = field(repr=False)
@@ -96,7 +92,6 @@ class Calibration(Tabular):
             "format": 1,
             "kind": "calibrate",
             "provider": self.provider,
-            "block_size": self.block_size,
             "partial": self.stopped is not None,
             "counts": {"people": self.people, "faces": self.faces},
             "paper_threshold": self.paper_threshold,
@@ -118,13 +113,7 @@ def calibrate(
     *,
     pairs: int | None = None,
     seed: int = 0,
-    fps: float = DEFAULT_FPS,
-    exclude: Folders = (),
-    vector_column: str | None = None,
-    id_column: str | None = None,
-    workers: int | None = None,
-    executor: Executor | None = None,
-    progress: Progress | None = None,
+    **reading: Unpack[ReadingOptions],
 ) -> Calibration:
     """Measure a seeded sample of pairs. Each source's top folder names its person.
 
@@ -133,31 +122,22 @@ def calibrate(
     """
     require_at_least(2, pairs=pairs)
     oracle = oracle_for(inputs, oracle)
-    reading = Reading(
-        fps=fps,
-        exclude=exclude,
-        vector_column=vector_column,
-        id_column=id_column,
-        workers=workers,
-        executor=executor,
-        progress=progress,
-        keep_folders=True,
-    )
-    loaded, people = read_faces(inputs, oracle, reading), []
-    if loaded:
-        people = oracle.distances.run(_people(free_block(oracle, loaded[0], loaded.ledger), loaded))
+    run = Run(oracle)
+    loaded = run.input_faces(inputs, Reading(keep_folders=True, **reading))
+    people = run.drive(_people(run.reading_block(loaded[0]), loaded)) if loaded else []
     if len(people) < 2 or all(len(faces) < 2 for faces in people):
         raise InputError(
             "calibrating needs a folder for each of two or more people, some with two faces"
         )
-    per_call = oracle.distances.traits(loaded[0]).faces_per_call
+    per_call = run.traits(loaded[0]).faces_per_call
     count, chance = pairs or planned_pairs(oracle, per_call), random.Random(seed)
     sample = (
         _stars(people, count, per_call, chance) if per_call > 1 else _sample(people, count, chance)
     )
-    measured = measure_pairs(oracle, list(itertools.chain(*people)), sample)
-    oracle.stores.tape.save()
-    distances = measured.distances.items()
+    with run:
+        answers = zip(sample, run.measure(sample), strict=True)
+    measured = {pair: answer for pair, answer in answers if isinstance(answer, float)}
+    distances = measured.items()
     strangers = [(d, (a.id, b.id)) for (a, b), d in distances if _person(a) != _person(b)]
     limits = oracle.provider.thresholds
     return Calibration(
@@ -168,12 +148,11 @@ def calibrate(
         different=[distance for distance, _ in strangers],
         closest_strangers=min(strangers)[1] if strangers else None,
         skipped=loaded.skipped,
-        ledger=Ledger.total([loaded.ledger, measured.ledger]),
-        block_size=measured.block_size,
-        stopped=measured.stopped,
+        ledger=run.outside_blocks,
+        stopped=run.stopped,
         largest_allowed=limits.max_duplicate if limits else math.inf,
         sampled=list(itertools.chain(*people)),
-        distances=measured.distances,
+        distances=measured,
     )
 
 

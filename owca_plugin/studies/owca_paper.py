@@ -11,10 +11,10 @@ from typing import Any, get_args
 from owca_plugin.errors import BudgetSpent, InputError
 from owca_plugin.face import Face
 from owca_plugin.oracle.oracle import Oracle
+from owca_plugin.run import Run
 from owca_plugin.selection.select import by_folder, select
 from owca_plugin.selection.thinning import StrategyName
 from owca_plugin.studies.evaluation import evaluate
-from owca_plugin.studies.sampling import measure_pairs
 
 PUBLISHED = {
     "threshold": 0.11,
@@ -86,9 +86,10 @@ def reproduce_owca(
 def _threshold_as_published(people: list[list[Face]], oracle: Oracle) -> float:
     """The mean same-person distance of the first five people."""
     pairs = [pair for faces in people[:5] for pair in itertools.combinations(faces[:10], 2)]
-    measured = measure_pairs(oracle, list(itertools.chain(*people[:5])), pairs)
-    if measured.stopped:
-        raise BudgetSpent(measured.stopped)
-    if not (distances := measured.distances.values()):
+    run = Run(oracle)
+    distances = [answer for answer in run.measure(pairs) if isinstance(answer, float)]
+    if run.stopped:
+        raise BudgetSpent(run.stopped)
+    if not distances:
         raise InputError("the threshold needs a folder for each person, with two faces or more")
     return round(statistics.fmean(distances), 3)

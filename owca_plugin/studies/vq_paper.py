@@ -14,10 +14,12 @@ from owca_plugin.grouping import vq_faces
 from owca_plugin.grouping.group import group
 from owca_plugin.grouping.plan import paper_proximities
 from owca_plugin.grouping.prototypes import Tracks
-from owca_plugin.grouping.roster import TrackRoster
+from owca_plugin.grouping.roster import Entry, TrackRoster
 from owca_plugin.grouping.settings import Settings
+from owca_plugin.guide.vectors import Space
 from owca_plugin.oracle.oracle import Oracle
-from owca_plugin.oracle.requests import Asking, Rank, Space
+from owca_plugin.oracle.requests import Rank, ask
+from owca_plugin.run import Run
 from owca_plugin.studies.evaluation import evaluate
 from owca_plugin.studies.scores import grouping_scores
 
@@ -53,7 +55,7 @@ def _literal(
     method: str, tracks: Sequence[Track], oracle: Oracle, *, repulsion: bool = True
 ) -> dict[str, Any]:
     settings = Settings(proximity="paper", repulsion=repulsion)
-    best = oracle.distances.run(_sweep(tracks, oracle, settings))
+    best = _sweep(tracks, oracle, settings)
     literal = {"proximity": "paper", "solver": "anneal", "repulsion": repulsion, **best}
     try:
         return _row(f"{method} (best R and σ)" if best else method, tracks, oracle, **literal)
@@ -61,21 +63,24 @@ def _literal(
         return {"method": method, "problem": "Eq. 3 is degenerate at every radius tried"}
 
 
-def _sweep(tracks: Sequence[Track], oracle: Oracle, settings: Settings) -> Asking[dict[str, float]]:
+def _sweep(tracks: Sequence[Track], oracle: Oracle, settings: Settings) -> dict[str, float]:
     """The R and σ with the best adjusted Rand index. It is free work, so it needs a guide."""
-    traits = oracle.distances.traits(tracks[0].faces[0])
+    run = Run(oracle)
+    traits = run.traits(tracks[0].faces[0])
     if not traits.guide or len(tracks) > vq_faces.MOST_TRACKS:
         return {}
-    roster = TrackRoster(traits, settings)
-    roster.add(tracks)
-    yield from roster.look()
+    roster = TrackRoster(run.free_block(tracks[0].faces[0]), run.place(tracks), settings)
+    roster.waiting += [Entry(track, place) for place, track in enumerate(tracks)]
+    run.drive(roster.look())
+    if run.stopped:
+        raise BudgetSpent(run.stopped)
     rules = roster.rules()
     people = np.array([entry.track.source.partition("/")[0] for entry in roster.entries])
     defaults = traits.guide.thresholds
     scale = defaults.same_person if defaults else oracle.threshold("same_person")
 
     def compute(space: Space) -> dict[str, float]:
-        vectors, scored = Tracks(space.metric, space.rows(roster.faces), roster.lengths), []
+        vectors, scored = Tracks(space.vectors(roster.faces), roster.lengths), []
         for radius in (round(share * scale, 4) for share in _RADII):
             try:
                 _, proximities = paper_proximities(vectors, radius)
@@ -90,7 +95,8 @@ def _sweep(tracks: Sequence[Track], oracle: Oracle, settings: Settings) -> Askin
         return max(scored, key=lambda entry: entry[0])[1] if scored else {}
 
     topic = f"sweep {settings} {people.tolist()} {roster.firsts}"
-    return (yield Rank(roster.free_block, topic, roster.faces, compute)) if roster.faces else {}
+    ranking = Rank(roster.free_block, topic, roster.faces, compute)
+    return run.drive(ask(ranking)) if roster.faces else {}
 
 
 def _row(method: str, tracks: Sequence[Track], oracle: Oracle, **settings: Any) -> dict[str, Any]:
