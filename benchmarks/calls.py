@@ -16,8 +16,8 @@ from common import Bench, central, person, shuffled, table
 from sklearn.cluster import DBSCAN
 
 from owca_plugin import Face, NoFace, Oracle, evaluate, group, load_faces, load_tracks, select
-from owca_plugin.oracle.eq5_bound import Block
 from owca_plugin.oracle.requests import Embed, Rank, ask
+from owca_plugin.run import Run
 from owca_plugin.selection.result import Selection
 from owca_plugin.testing import CompreFaceStandIn, FaceppStandIn, RekognitionStandIn
 
@@ -167,10 +167,11 @@ def _all_distances(
     oracle: Oracle, faces: Sequence[Face], *, poor_too: bool = False
 ) -> tuple[Sequence[Face], np.ndarray]:
     """The faces that a local provider trusts, and the matrix of their distances."""
-    block = Block(oracle.distances.traits(faces[0]))
-    faces = faces if poor_too else oracle.distances.run(ask(Embed(block, faces))).sound
+    run = Run(oracle)
+    block = run.free_block(faces[0])
+    faces = faces if poor_too else run.drive(ask(Embed(block, faces))).sound
     ranking = Rank(block, "all", faces, lambda space: space.between(faces, faces))
-    return faces, oracle.distances.run(ask(ranking))
+    return faces, run.drive(ask(ranking))
 
 
 def _spread(values: Sequence[float]) -> str:

@@ -17,8 +17,6 @@ from sklearn.metrics import adjusted_rand_score
 from owca_plugin import Face, Oracle, Track, evaluate, group, load_faces, load_tracks
 from owca_plugin.grouping.vq_faces import anneal, cost, descend
 from owca_plugin.guide.metrics import Cosine
-from owca_plugin.oracle.eq5_bound import Block
-from owca_plugin.oracle.requests import Rank, ask
 from owca_plugin.testing import FaceppStandIn, RekognitionStandIn
 
 PEERS: dict[str, Callable[[Any, float], Any]] = {
@@ -93,8 +91,7 @@ def _ours(tracks: Sequence[Track], oracle: Oracle, **settings: Any) -> list[str]
 
 
 def _vectors(faces: list[Face], oracle: Oracle) -> Any:
-    block = Block(oracle.distances.traits(faces[0]))
-    return oracle.distances.run(ask(Rank(block, "vectors", faces, lambda space: space.rows(faces))))
+    return Cosine().prepare(np.array([oracle.embed(face) for face in faces]))
 
 
 def _at_its_best(peer: Callable[[Any, float], Any], tracks: Sequence[Track], oracle: Oracle) -> str:

@@ -19,3 +19,5 @@ class Thresholds:
     saturates: bool = False
     """True if most views of one person get nearly the best score. On the default `duplicate`,
     a face is then dropped only if the guide also takes it for a duplicate."""
+    same_person_unguided: float | None = None
+    """A stricter `same_person` for when no guide has to agree, and the provider decides alone."""

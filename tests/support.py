@@ -12,10 +12,10 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image
-from owca_plugin.guide.metrics import METRICS
-from owca_plugin.guide.vectors import DistanceCount, Vectors
 
 from owca_plugin.cli import main
+from owca_plugin.guide.metrics import METRICS
+from owca_plugin.guide.vectors import DistanceCount, Vectors
 
 ROOT = Path(__file__).parent.parent
 SHARED = ROOT.parent / "shared"

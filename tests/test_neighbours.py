@@ -5,6 +5,7 @@ import sys
 
 import numpy as np
 import pytest
+
 from owca_plugin.guide.metrics import METRICS
 from owca_plugin.guide.neighbours import Index, nearest_earlier
 from owca_plugin.guide.vectors import DistanceCount

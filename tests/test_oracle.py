@@ -7,7 +7,6 @@ import pytest
 
 import toys
 from owca_plugin import (
-    BoundExceeded,
     BudgetSpent,
     Detection,
     Detector,

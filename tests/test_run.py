@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
+import toys
 from owca_plugin import (
     BoundExceeded,
     BudgetSpent,
@@ -23,6 +24,7 @@ from owca_plugin.oracle.eq5_bound import Block
 from owca_plugin.oracle.ledger import Ledger
 from owca_plugin.oracle.requests import Compare, Rank, ask
 from owca_plugin.run import Run
+from support import encoded
 
 
 def gap(a, b):
@@ -138,3 +140,23 @@ def test_a_face_that_is_added_again_is_not_dropped_behind_itself():
     assert [selector.add(face) for face in (a, b, a, b)] == [[], [a, b], [], []]
     assert [(m.face.id, m.behind) for m in selector.decisions] == [("1~3", a), ("2~4", b)]
     assert selector.result().is_kept.tolist() == [True, True, False, False]
+
+
+def test_a_stream_of_temporary_files_is_thinned_by_a_provider_that_needs_their_pixels(tmp_path):
+    selector = Selector(
+        Oracle(toys.distance, detector="toy", guide="toy"), threshold=0.12, block_size=4
+    )
+    kept = []
+    for view in range(10):
+        toys.photo(1, view).save(path := tmp_path / f"{view}.png")
+        kept += selector.add(path)
+        path.unlink()
+    assert (len(kept + selector.flush()), selector.skipped) == (1, [])
+
+
+def test_a_stream_of_uploads_leaves_no_embedding_in_the_cache(tmp_path, owca):
+    selector = Selector(Oracle("toy", cache=tmp_path))
+    for view in range(3):
+        selector.add(encoded(toys.photo(1, view)))
+    assert len(selector.flush()) == 1
+    assert owca("cache", "info", "--cache", tmp_path, "--json").json["free_answers"] == 0

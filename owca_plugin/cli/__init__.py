@@ -21,6 +21,7 @@ from owca_plugin.cli import (
     watch,
 )
 from owca_plugin.errors import BudgetSpent, OwcaError, UsageError
+from owca_plugin.inputs.pictures import limits
 
 FAILED, WRONG_USAGE, BUDGET_SPENT, INTERRUPTED = 1, 2, 3, 130
 
@@ -50,6 +51,7 @@ class _Messages(logging.Handler):
 
 
 def main(arguments: list[str] | None = None) -> int:
+    limits.may_raise_pillows_limit = True  # the command is its own host
     logger, messages = logging.getLogger("owca_plugin"), _Messages()
     logger.addHandler(messages)
     on_ctrl_c = signal.signal(signal.SIGINT, _interrupt)

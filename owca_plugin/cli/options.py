@@ -34,7 +34,10 @@ as_json = click.option(
     "--json", "as_json", is_flag=True, help="Print the whole result as one JSON document."
 )
 cache = click.option(
-    "--cache", type=FOLDER, metavar="DIR", help="Keep answers in this folder. [env: OWCA_CACHE]"
+    "--cache",
+    metavar="DIR|URL",
+    help="Keep answers in this folder, or in the database "
+    "at this postgresql:// address. [env: OWCA_CACHE]",
 )
 models = click.option(
     "--models",

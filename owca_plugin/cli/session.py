@@ -128,7 +128,7 @@ def open_session(given: dict[str, Any], inputs: tuple[Path, ...]) -> Iterator[Se
         check_destination(folder, inputs)
         reading["exclude"] += (folder,)
     if report := given.get("report"):
-        from owca_plugin.output.pages import check_report
+        from owca_plugin.output.guard import check_report
 
         check_report(report, given["record"] or os.environ.get("OWCA_RECORD"))
     exports.check_exports(given, inputs)

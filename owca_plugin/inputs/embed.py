@@ -2,26 +2,22 @@
 
 from __future__ import annotations
 
-from typing import Unpack
-from owca_plugin.run import ReadingOptions, Run
-from owca_plugin.face import Embedding, faces_of
-from owca_plugin.oracle.requests import CapSpent
 from collections.abc import Iterator
-from concurrent.futures import Executor
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
-from owca_plugin.face import Face, Loaded, Skipped, Track
-from owca_plugin.inputs.tracks import seen_together
-from owca_plugin.inputs.reader import DEFAULT_FPS, Reading
+from owca_plugin.face import Embedding, Face, Loaded, Skipped, Track, faces_of
+from owca_plugin.inputs.reader import Reading
 from owca_plugin.inputs.tables.saved import Model, Saved
 from owca_plugin.inputs.tables.saved_model import oracle_for
+from owca_plugin.inputs.tracks import seen_together
 from owca_plugin.oracle.ledger import Ledger
 from owca_plugin.oracle.oracle import Oracle, ProviderLike
-from owca_plugin.oracle.requests import Faceless
+from owca_plugin.oracle.requests import CapSpent, Faceless
 from owca_plugin.result import FORMAT, FaceRow, Tabular
+from owca_plugin.run import ReadingOptions, Run
 
 
 @dataclass

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from owca_plugin.errors import UsageError
@@ -69,7 +70,10 @@ class DistanceOracle:
     def thresholds(self) -> Thresholds | None:
         """The defaults for this run."""
         source = self._source
-        return source.thresholds if isinstance(source, Pairs) else self.provider.thresholds
+        known = source.thresholds if isinstance(source, Pairs) else self.provider.thresholds
+        if known and known.same_person_unguided is not None and not self._guides:
+            return replace(known, same_person=known.same_person_unguided)
+        return known
 
     @property
     def pays_per_face(self) -> bool:

@@ -11,7 +11,7 @@ import jinja2
 from owca_plugin.errors import StoreError
 from owca_plugin.files import PathLike, write_atomically
 from owca_plugin.output import charts
-from owca_plugin.output.pages import check_report
+from owca_plugin.output.guard import check_report
 from owca_plugin.output.words import count
 
 if TYPE_CHECKING:

@@ -14,11 +14,13 @@ from weakref import WeakSet
 from cachetools import FIFOCache
 
 from owca_plugin.errors import UsageError
-from owca_plugin.face import Face, Skipped
+from owca_plugin.face import Face, Retention, Skipped
+from owca_plugin.inputs.origins import holding_pixels
 from owca_plugin.inputs.reader import NO_FACE
 from owca_plugin.oracle.eq5_bound import DEFAULT_BLOCK_SIZE, Unanswered
 from owca_plugin.oracle.oracle import Oracle, ProviderLike, as_oracle
 from owca_plugin.oracle.traits import OracleTraits
+from owca_plugin.plugins.contracts import Embedder
 from owca_plugin.run import Run
 from owca_plugin.selection.decisions import Decisions, Strategy
 from owca_plugin.selection.result import Member, Selection
@@ -71,7 +73,12 @@ class Selector:
         )
         self._history: list[Decisions] | None = [] if history else None
         self._run = Run(self.oracle, block_size, guided=self._settings.uses_guide)
-        self._reader = self._run.reader()
+        provider = self.oracle.provider
+        self._needs_pixels = not (isinstance(provider, Embedder) and provider.free)
+        self._reader = self._reader_of_uploads = self._run.reader()
+        if not self.oracle.distances.pays_per_face:
+            # With no file, `forget` could never find such a picture's embeddings in the cache.
+            self._reader_of_uploads = self._run.reader(Retention.DISTANCES)
         self._given: WeakSet[Face] = WeakSet()
         self._pending: list[Face] = []
         self._strategy: Strategy | None = None
@@ -90,14 +97,10 @@ class Selector:
         stays pending, and the next `add` or `flush` tries it again.
         """
         name = self._name(item)
-        if not (faces := self._reader.faces_in(item, name, rename=True)):
+        if not (faces := self._faces_in(item, name)):
             self._skip([Skipped(name, NO_FACE)])
             if self._history is not None:
                 self._run.inputs.skipped.append(self.skipped[-1])
-        elif isinstance(item, Face):
-            if item in self._given:  # as itself, it would be dropped behind itself
-                faces = [replace(item, id=f"{item.id}~{self._count}")]
-            self._given.add(item)
         self._pending += faces
         return self._drain(self._settings.block_size)
 
@@ -112,6 +115,17 @@ class Selector:
         result = selection(self._run, self._settings, self._history, self.forgotten)
         result.stopped = self.stopped
         return result
+
+    def _faces_in(self, item: Any, name: str) -> list[Face]:
+        if isinstance(item, Face):
+            is_repeat = item in self._given  # as itself, it would be dropped behind itself
+            self._given.add(item)
+            return [replace(item, id=f"{item.id}~{self._count}") if is_repeat else item]
+        if not isinstance(item, str | os.PathLike):
+            return self._reader_of_uploads.faces_in(item, name, rename=True)
+        faces = self._reader.faces_in(item, name, rename=True)
+        # The file may be gone by the time that a later face is compared with one of these.
+        return list(map(holding_pixels, faces)) if self._needs_pixels else faces
 
     def _name(self, item: Any) -> str:
         """A file goes by its path as it was given, and anything else by its number."""
