@@ -18,7 +18,7 @@ from PIL import Image
 
 from owca_plugin import Gallery, Oracle, Track, load_faces, load_tracks, watch
 from owca_plugin.face import Loaded
-from owca_plugin.inputs.load import free_block
+from owca_plugin.run import Run
 from owca_plugin.inputs.reader import Reading
 from owca_plugin.live.tracker import Tracker
 from owca_plugin.testing import FaceppStandIn
@@ -100,12 +100,12 @@ def _tracks(bench: Bench) -> None:
 
 def _whole_tracks(video: Path, oracle: Oracle) -> list[Track]:
     """The same tracker, given every face of every sample."""
-    tracker = Tracker(video.name, Reading().fps)
+    tracker, run = Tracker(video.name, Reading().fps), Run(oracle)
     for scene in oracle.reader.scenes(video, Reading(), Loaded()):
         tracker.pass_time(scene.moment)
         if scene.faces:
-            block = free_block(oracle, scene.faces[0], oracle.ledger)
-            oracle.distances.run(tracker.see(block, scene.faces, scene.moment))
+            block = run.reading_block(scene.faces[0])
+            run.drive(tracker.see(block, scene.faces, scene.moment))
     return tracker.tracks
 
 

@@ -21,7 +21,7 @@ def test_each_row_finds_the_nearest_of_the_earlier_ones(name):
     distances[(distances > within) | ~np.tri(len(rows), k=-1, dtype=bool)] = np.inf
     found = nearest_earlier(rows, 3, within)
     assert np.allclose(found.distances, np.sort(distances)[:, :3], atol=1e-5)
-    assert np.allclose(distances[found.pairs()], found.distances[found.places >= 0], atol=1e-5)
+    assert np.allclose(distances[found.pairs()], found.distances[found.indices >= 0], atol=1e-5)
     assert len(rows) ** 2 / 2 < count.total < 0.7 * len(rows) ** 2
 
 

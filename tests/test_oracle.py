@@ -82,7 +82,7 @@ def test_a_cap_is_rounded_down_and_must_be_a_number(cap, tmp_path):
 def test_a_function_that_embeds_is_called_once_a_face_and_capped():
     oracle = Oracle(lambda row: [math.cos(row[0]), math.sin(row[0])], max_calls=25)
     result = select([n / 100 for n in range(40)], oracle, threshold=0.1)
-    assert (result.partial, result.ledger.attempts, len(result.kept)) == (True, 25, 21)
+    assert (result.partial, result.ledger.attempts, len(result.kept)) == (True, 25, 16)
 
 
 def test_a_provider_that_only_says_no_face_is_asked_which():

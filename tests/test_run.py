@@ -99,7 +99,7 @@ def test_an_algorithm_can_not_read_the_guides_values():
         run.drive(ask(peek))
 
 
-PAIRS = [[10.0 * (number // 2) + 0.1 * number] for number in range(40)]
+PAIRS = [[10.0 * (number // 2) + 0.1 * (number % 2)] for number in range(40)]
 
 
 def capped(calls, **settings):

@@ -137,6 +137,7 @@ def group(
     With `gallery`, a folder that has a subfolder for each person, those people are known by their
     folders' names, and a track that is filed there stays where it is. Nothing is written.
     """
+    how = Reading(keep_folders=folder_tracks, **reading)
     oracle = oracle_for(inputs, oracle)
     settings = Settings(
         threshold=threshold,
@@ -153,7 +154,6 @@ def group(
     )
     default = oracle.threshold("same_person", threshold)
     root = _root_of(gallery) if gallery else None
-    how = Reading(keep_folders=folder_tracks, **reading)
     with Run(oracle, block_size) as run:
         job, everyone = _new_job(oracle, run, settings, default), _known_people(known, run)
         tracks = run.input_tracks(inputs, how, by_folder=folder_tracks)

@@ -44,6 +44,7 @@ def select(
         per_folder: Thin each folder by itself.
         on_decided: Called with the number of faces decided so far, and their total.
     """
+    how = Reading(keep_folders=per_folder, **reading)
     oracle = oracle_for(inputs, oracle)
     settings = Settings(
         oracle.threshold("duplicate", threshold),
@@ -52,7 +53,6 @@ def select(
         math.inf if remember is None else remember,
         is_default_threshold=threshold is None,
     )
-    how = Reading(keep_folders=per_folder, **reading)
     with Run(oracle, block_size, guided=settings.uses_guide) as run:
         if not (faces := run.input_faces(inputs, how)):
             return selection(run, settings, [], 0)

@@ -223,7 +223,7 @@ def _stars(people: list[list[Face]], count: int, size: int, chance: random.Rando
     while room := min(size, count - len(pairs)):
         face = next(turns)
         own = new_to(face, kin[face], max(1, room // 4))
-        pairs += [(other, face) for other in own + new_to(face, faces, room - len(own))]
+        pairs += [(face, other) for other in own + new_to(face, faces, room - len(own))]
     return pairs
 
 
