@@ -18,9 +18,9 @@ from PIL import Image
 
 from owca_plugin import Gallery, Oracle, Track, load_faces, load_tracks, watch
 from owca_plugin.face import Loaded
-from owca_plugin.run import Run
 from owca_plugin.inputs.reader import Reading
 from owca_plugin.live.tracker import Tracker
+from owca_plugin.run import Run
 from owca_plugin.testing import FaceppStandIn
 
 _DECODE = "import av, sys\nfor frame in av.open(sys.argv[1]).decode(video=0): pass"

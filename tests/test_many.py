@@ -155,7 +155,7 @@ def test_a_capped_run_thins_what_it_paid_for_and_carries_on(orl, tmp_path):
     part = select(orl, Oracle(cosine_service(calls), max_calls=20, **settings), threshold=0.12)
     assert (part.partial, len(calls), len(part.members)) == (True, 20, 400)
     assert len(whole.kept) < len(part.kept) < 300
-    assert not any(cluster.special for cluster in part.clusters)
+    assert set(part.kept_alone()["special"]) <= set(whole.kept)
     rest = select(orl, Oracle(cosine_service(calls), **settings), threshold=0.12)
     assert (groups_of(rest), len(calls)) == (groups_of(whole), len(whole_calls))
 

@@ -9,13 +9,11 @@ import toys
 from owca_plugin import (
     BoundExceeded,
     BudgetSpent,
-    Gallery,
     NoFace,
     Oracle,
     Selector,
     UsageError,
     group,
-    identify,
     load_faces,
     select,
 )
@@ -115,14 +113,11 @@ def test_every_call_before_a_cap_decides_something():
 
 
 def test_a_spent_cap_stops_only_the_pairs_that_are_not_stored(tmp_path):
-    def named(rows, calls):
-        gallery = Gallery(None, capped(calls, cache=tmp_path, fingerprint="1"), threshold=1)
-        for number, row in enumerate(PAIRS[::2]):
-            gallery.add(f"p{number}", row)
-        return [match.name for match in identify(rows, gallery=gallery).matches]
-
-    assert named(PAIRS[-1:], 1) == ["p19"]
-    assert named(PAIRS[1::2], 2) == ["p0", "p1", *[None] * 17, "p19"]
+    settings = {"cache": tmp_path, "fingerprint": "1"}
+    group(PAIRS[-2:], capped(1, **settings), threshold=1)
+    result = group(PAIRS, capped(2, **settings), threshold=1)
+    assert (len(result.people), result.ledger.cache_hits, result.partial) == (37, 1, True)
+    assert result.labels[-1] == result.labels[-2]
 
 
 def test_labels_follow_the_order_of_the_input():

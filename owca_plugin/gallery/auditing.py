@@ -13,7 +13,7 @@ from owca_plugin.gallery.result import Misfiled, SamePerson
 from owca_plugin.gallery.suspicions import Survey, Suspect, Twins
 from owca_plugin.guide.vectors import Space
 from owca_plugin.oracle.eq5_bound import Block
-from owca_plugin.oracle.requests import Asking, Compare, Embed, Rank, together
+from owca_plugin.oracle.requests import Asking, CapSpent, Compare, Embed, Rank, together
 
 
 class Check:
@@ -27,8 +27,10 @@ class Check:
     def confirm(self) -> Asking[None]:
         pairs = [(self.face, other) for other in self.others]
         if self._block.affordable(pairs) == len(pairs):
-            answers = zip(self.others, (yield Compare(self._block, pairs)), strict=True)
-            self.distances = {f: each for f, each in answers if isinstance(each, float)}
+            answers = yield Compare(self._block, pairs)
+            if not any(isinstance(each, CapSpent) for each in answers):
+                measured = zip(self.others, answers, strict=True)
+                self.distances = {f: each for f, each in measured if isinstance(each, float)}
 
 
 class Auditing:

@@ -12,7 +12,7 @@ from weakref import WeakSet
 from owca_plugin.errors import require_at_least
 from owca_plugin.face import Embedding, Face, Floats, Retention
 from owca_plugin.files import PathLike
-from owca_plugin.inputs.reader import Reader, unopened_face
+from owca_plugin.inputs.reader import Reader
 from owca_plugin.oracle.caps import Budget
 from owca_plugin.oracle.distance_oracle import DistanceOracle
 from owca_plugin.oracle.eq5_bound import DEFAULT_BLOCK_SIZE
@@ -202,7 +202,7 @@ class Oracle:
             return picture
         if self._detects_for_compare:
             return self.new_reader(self.ledger, guided=False).subject(picture, name)
-        return unopened_face(picture, name, self.provider)
+        return self.new_reader(self.ledger, guided=False).unopened(picture, name)
 
 
 def as_oracle(oracle: Oracle | ProviderLike | None) -> Oracle:
