@@ -5,6 +5,7 @@ from hypothesis import settings
 
 from owca_plugin import Oracle, load_faces
 from owca_plugin.testing import CompreFaceStandIn
+from postgres_server import postgres, postgres_server  # noqa: F401
 from support import ROOT, SHARED, point_at, run_cli, some_of_orl
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=80, database=None)

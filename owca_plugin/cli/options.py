@@ -35,7 +35,6 @@ as_json = click.option(
 )
 cache = click.option(
     "--cache",
-    type=FOLDER,
     metavar="DIR|URL",
     help="Keep answers in this folder, or in the database "
     "at this postgresql:// address. [env: OWCA_CACHE]",

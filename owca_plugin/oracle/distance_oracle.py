@@ -160,7 +160,7 @@ class DistanceOracle:
         ]
 
     def save_recording(self) -> None:
-        self._stores.tape.save()
+        self._stores.flush()
 
     def close(self) -> None:
         self._caller.close()

@@ -12,7 +12,7 @@ import itertools
 import math
 from collections.abc import Callable, Generator, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -59,6 +59,28 @@ class Compare:
 
     block: Block
     pairs: Sequence[Pair]
+
+
+@dataclass(slots=True)
+class Confirm(Compare):
+    """A `Compare` of pairs that the guide proposes as matches.
+
+    Under `agreement`, the answer for a sure one may be `TRUSTED` in place of a distance.
+    """
+
+    purpose: Literal["name", "hit", "join", "drop"]
+    limit: float
+    """The largest distance by the provider that confirms a match."""
+    doubts: Sequence[float]
+    """For each pair, the guide's distance as a share of the largest that it calls a match: 0 for
+    a copy, and 1 at the edge. Infinity says that a pair must be paid for."""
+
+
+class Trusted:
+    """The answer that comes in place of a distance when a match is taken on the guide's word."""
+
+
+TRUSTED = Trusted()
 
 
 @dataclass(slots=True)
