@@ -221,7 +221,7 @@ def test_a_first_release_no_face_from_rekognition_is_checked_once(
 ):
     good, wall = (toys.photo(1), toys.photo(1, 1)), (toys.photo(2), blank())
     with monkeypatch.context() as then:  # a refused picture was stored as if it had no face
-        then.setattr(type(Oracle("rekognition").provider), "once_mistook_no_face", False)
+        then.setattr("owca_plugin.oracle.validity.MISTOOK_NO_FACE", set())
         rekognition_stand_in.fail_next(*[Reply(400, {"__type": "InvalidParameterException"})] * 3)
         for pair in (good, wall):
             with pytest.raises(NoFace):

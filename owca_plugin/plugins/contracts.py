@@ -178,8 +178,6 @@ class Comparer(Provider):
     model: str | None = None
     """For a service that can change its model, the one that its latest reply named. Stored
     answers from any other model aren't used."""
-    once_mistook_no_face: ClassVar[bool] = False
-    """True if an early version had other faults stored as "no face". Those are asked again."""
     earlier_thresholds: ClassVar[Thresholds | None] = None
     """The defaults before they last changed. A recording from then is replayed on those."""
 

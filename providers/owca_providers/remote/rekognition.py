@@ -40,7 +40,6 @@ class Rekognition(SheetService):
     # Most views of one person pass 99, so no score marks a near-copy.
     thresholds = Thresholds(0.01, 0.2, max_duplicate=0.2, max_same_person=0.3, saturates=True)
     earlier_thresholds = replace(thresholds, saturates=False)
-    once_mistook_no_face = True
 
     def __init__(self, options: Mapping[str, Any] | None = None, models: Path | None = None):
         super().__init__(options, models)
