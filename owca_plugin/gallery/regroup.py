@@ -23,6 +23,11 @@ if TYPE_CHECKING:
     from owca_plugin.grouping.job import GroupingJob
 
 
+def reading_for(root: Path, reading: Reading) -> Reading:
+    """How to read the inputs that are grouped with this gallery."""
+    return reading
+
+
 class FiledTracks:
     """The input's tracks, divided by what a gallery says about them. It makes no paid call."""
 
@@ -32,6 +37,7 @@ class FiledTracks:
         self._explain(enrolment)
         self.known: dict[str, list[Face | Track]] = {name: [] for name in enrolment.people}
         """For each person, the input's tracks that are in their folder, and their other faces."""
+        self.folders: dict[str, object] = {}
         self.new: list[Track] = []
         self.removed: list[Track] = []
         """The user took these out of the gallery, so they get no name."""
