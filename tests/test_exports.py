@@ -141,6 +141,13 @@ def test_saved_embeddings_can_be_a_gallery(album, mixed, tmp_path):
     assert identify(faces, gallery=known).rows() == identify(mixed, "toy", gallery=album).rows()
 
 
+@pytest.mark.parametrize("run", [select, group, calibrate, load_faces])
+def test_saved_embeddings_are_refused_by_a_provider_of_pictures(album, tmp_path, run):
+    write_embeddings(embed(album, "toy"), saved := tmp_path / "faces.npz")
+    with pytest.raises(InputError, match=r"faces\.npz holds vectors, and toy compares pictures"):
+        run(saved, "toy")
+
+
 @pytest.mark.parametrize("run", [select, group, audit, calibrate, embed])
 def test_the_csv_of_each_command_has_its_rows(owca, album, tmp_path, run):
     out = [tmp_path / "faces.npz"] if run is embed else []
@@ -182,7 +189,7 @@ def test_nothing_but_our_own_output_is_overwritten(owca, album, tmp_path):
     same = tmp_path / "same"
     for words, *command in [
         ("didn't write", "select", album, "--csv", theirs),
-        ("didn't write", "group", album, "--csv", noted),
+        ("may have been edited", "group", album, "--csv", noted),
         ("didn't write", "calibrate", album, "--csv", album / "s1/1.png"),
         ("didn't write", "embed", album, arrays),
         ("this run uses", "select", ours, "--csv", ours),

@@ -3,10 +3,13 @@
 import json
 from xml.etree import ElementTree
 
+import numpy as np
+import pandas as pd
 import pytest
 
-from owca_plugin import InputError, evaluate, select
-from support import ORL_EMBEDDINGS, some_of_orl
+import toys
+from owca_plugin import InputError, UsageError, calibrate, evaluate, group, select
+from support import ORL_EMBEDDINGS, blank, some_of_orl
 
 
 def grouping(groups):
@@ -88,6 +91,91 @@ def test_calibrate_on_a_case_worked_by_hand(owca, tmp_path):
     assert "a/3 and b/1" in owca(*command).out
 
 
+POINTS = [[0], [10], [1], [11], [20], [3]]
+PEOPLE = ["a", "b", "a", "b", "b", "a"]
+FRAME = pd.DataFrame({"x": np.ravel(POINTS), "target": [7, 8, 7, 8, 8, 7]}, list("uvwxyz"))
+LABELLED = {
+    "list": (POINTS, PEOPLE),
+    "array": (np.array(POINTS), np.array([0, 1, 0, 1, 1, 0])),
+    "column": (FRAME, "target"),
+    "series": (FRAME[["x"]].reset_index(drop=True), pd.Series(PEOPLE, range(6, 0, -1))),
+    "series by id": (FRAME, FRAME.target.sort_values()),
+    "mapping": (POINTS, dict(enumerate(PEOPLE, 1))),
+}
+
+
+@pytest.mark.parametrize(("inputs", "labels"), LABELLED.values(), ids=LABELLED)
+def test_labels_come_in_input_order_or_by_name(inputs, labels):
+    for job in (select, group):
+        scores = evaluate(job(inputs, "euclidean", threshold=4), labels)
+        assert (scores["P"], scores["mixed_groups"], scores["split_people"]) == (2, 0, 1)
+    found = calibrate(inputs, "euclidean", labels=labels)
+    assert (sorted(found.same), found.safe_threshold) == ([1, 1, 2, 3, 9, 10], 0.9 * 7)
+
+
+@pytest.mark.parametrize(
+    ("labels", "cause"),
+    [
+        (PEOPLE[1:], "5 labels for 6 faces"),
+        (np.zeros((6, 2)), "6 by 2 labels"),
+        ("persn", "neither a file nor a column"),
+        ("x", "part of the vector"),
+        (set(PEOPLE), "not set"),
+        (3, "not int"),
+    ],
+)
+def test_faulty_labels_get_a_clear_error(labels, cause):
+    with pytest.raises(UsageError, match=cause):
+        evaluate(select(FRAME, "euclidean", threshold=4), labels)
+    with pytest.raises(UsageError, match=cause):
+        calibrate(FRAME, "euclidean", labels=labels)
+
+
+def test_a_gap_or_a_second_spelling_among_the_labels():
+    frame = FRAME.assign(target=["Ann", "Bo", "Ann", "Bo", None, "Ann"])
+    assert calibrate(frame, "euclidean", labels="target").skipped == [("y", "it has no label")]
+    result = select(frame, "euclidean", threshold=4)
+    with pytest.raises(InputError, match="y has no label"):
+        evaluate(result, "target")
+    with pytest.raises(UsageError, match="neither the order"):
+        evaluate(result.to_dict(), PEOPLE)
+    with pytest.raises(InputError, match="'bo' may be 'Bo'"):
+        calibrate(frame.fillna("bo"), "euclidean", labels="target")
+
+
+def test_pictures_take_one_label_each_however_many_faces_they_show():
+    pair = toys.scene((toys.face(2, 1), (10, 40)), (toys.face(9, side=80), (190, 40)))
+    pictures = [blank(), toys.photo(1), toys.photo(2), pair, toys.photo(1, 1)]
+    found = calibrate(pictures, "toy", labels=["c", "a", "b", "b", "a"])
+    assert (len(found.same), len(found.different)) == (2, 4)
+    assert max(found.same) < 0.15 < 0.3 < min(found.different)
+
+
+def test_the_safe_threshold_stands_a_few_wrong_labels(owca, tmp_path):
+    table = pd.read_csv(ORL_EMBEDDINGS).copy()
+    table["person"] = [id.split("/")[0] for id in table.id]
+    clean = calibrate(table, "cosine", labels="person")
+    assert clean.wrong_labels == []
+    rows = [7, 123, 250, 391]
+    truth = dict(zip(table.id[rows], table.person[rows], strict=True))
+    table.loc[rows, "person"] = ["s20", "s20", "s3", "nobody"]
+    table.to_csv(path := tmp_path / "faces.csv", index=False)
+    command = ("calibrate", path, "--labels", "person", "--csv", tmp_path / "out.csv")
+    found = owca(*command, "--json").json
+    assert {each["id"]: each["likely"] for each in found["wrong_labels"]} == truth
+    assert found["safe_threshold"] == clean.safe_threshold
+    assert found["same_within_safe"] > 0.95
+    assert pd.read_csv(tmp_path / "out.csv", index_col="id").likely.dropna().to_dict() == truth
+    assert f"{table.id[7]} is labelled s20, and looks like s1" in owca(*command).out
+
+
+def test_a_look_alike_is_no_wrong_label():
+    """The last of a is as near to the first of b as to its own, and sets the threshold."""
+    points = [0, 1, 2, 3, 4, 6, 7, 8, 9, 10, *range(100, 105), *range(200, 205)]
+    found = calibrate(points, "euclidean", labels=np.repeat(list("abcd"), 5))
+    assert (found.wrong_labels, found.closest_strangers) == ([], ("5", "6"))
+
+
 def test_calibrate_keeps_within_max_calls(data, facepp, owca, tmp_path):
     folder = some_of_orl(data, tmp_path / "in")
     run = owca("calibrate", folder, "--provider", "facepp", "--max-calls", 60, "--json")
@@ -112,6 +200,31 @@ def test_a_sweep_prints_and_plots_a_row_for_each_setting(owca, tmp_path):
     run = owca("reproduce", "owca", ORL_EMBEDDINGS, *settings, "--plot", tmp_path / "sweep.svg")
     assert [line.split()[4] for line in run.out.splitlines()[2:10]] == ["2160"] * 4 + ["8190"] * 4
     assert "B 40, 0.08" in ElementTree.parse(tmp_path / "sweep.svg").getroot().itertext()
+
+
+def test_a_sweep_takes_points_of_your_own_in_their_order(owca, tmp_path):
+    points = np.random.default_rng(0).uniform(0, 10, (30, 2)).round(2)
+    table = pd.DataFrame(points, columns=["x", "y"]).assign(label=points[:, 0] > 5)
+    table.to_csv(path := tmp_path / "points.csv", index=False)
+    command = ("reproduce", "owca", path, "--provider", "euclidean")
+    runs = owca(*command, "--threshold", 2, "--threshold", 4, "--json").json["runs"]
+    for run in runs:
+        alone = select(points, "euclidean", threshold=run["threshold"], strategy=run["strategy"])
+        assert (run["asked"], run["faces_out"]) == (alone.ledger.asked, len(alone.kept))
+    assert [run["misclassified"] for run in runs] == [None] * 4
+    assert "published" not in owca(*command, "--threshold", 2).out
+    assert owca(*command).refused(1, "--threshold")
+    assert owca(*command, "--labels", "label", "--json").json["runs"][0]["people_in"] == 2
+
+
+def test_a_sweep_marks_a_threshold_that_is_out_of_range(owca, tmp_path):
+    command = ("reproduce", "owca", ORL_EMBEDDINGS, "--threshold", 0.9)
+    assert owca(*command).refused(2, "at most 0.4")
+    command += ("--threshold", 0.1, "--plot", tmp_path / "sweep.svg")
+    runs = owca(*command, "--json").json["runs"]
+    assert ["at most 0.4" in run.get("problem", "") for run in runs] == [True, True, False, False]
+    assert [run["people_out"] for run in runs] == [None, None, 40, 40]
+    assert owca(*command).out.count("out of range") == 2
 
 
 def test_points_show_each_failure_of_k_means(owca, tmp_path):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,13 +15,28 @@ from owca_plugin.errors import BudgetSpent, UsageError
 
 if TYPE_CHECKING:
     from owca_plugin.cli.session import Session
-
-if TYPE_CHECKING:
     from owca_plugin.output.charts import Svg
+
+
+def _svg_path(context: object, parameter: object, path: Path | None) -> Path | None:
+    if path and path.suffix.lower() != ".svg":
+        raise UsageError(f"--plot writes SVG, so {path} must end in .svg")
+    return path
+
 
 _data = click.argument("data", type=options.ANY_PATH)
 _plot = click.option(
-    "--plot", type=options.FILE, metavar="FILE.svg", help="Draw the chart in this file."
+    "--plot",
+    type=options.FILE,
+    callback=_svg_path,
+    metavar="FILE.svg",
+    help="Draw the chart in this file.",
+)
+_labels = click.option(
+    "--labels",
+    metavar="COLUMN|FILE.csv",
+    help="Read the true people from this column of the table, or from this other table. "
+    "[default: each file's top folder]",
 )
 
 
@@ -48,7 +64,8 @@ def evaluate(result: str, labels: str, special: Path | None, as_json: bool) -> N
 
 
 @click.command(cls=Command, epilog="owca calibrate people --provider facepp --max-calls 500")
-@click.argument("folder", type=options.ANY_PATH)
+@_data
+@_labels
 @click.option(
     "--pairs",
     type=click.IntRange(2),
@@ -60,13 +77,17 @@ def evaluate(result: str, labels: str, special: Path | None, as_json: bool) -> N
 )
 @options.csv
 @options.measuring
-def calibrate(folder: Path, pairs: int | None, seed: int, **given: Any) -> None:
-    """Find thresholds from a FOLDER that has a subfolder for each person."""
+def calibrate(data: Path, labels: str | None, pairs: int | None, seed: int, **given: Any) -> None:
+    """Find thresholds from faces whose people you know.
+
+    DATA is a folder with a subfolder for each person, or a table of embeddings.
+    """
     from owca_plugin.cli.session import open_session
     from owca_plugin.studies import calibration
 
-    with open_session(_reading_tables(given, folder), (folder,)) as session:
-        result = session.run(calibration.calibrate, folder, pairs=pairs, seed=seed)
+    with open_session(_reading_tables(given, data), (data,)) as session:
+        settings = {"labels": labels or "folders", "pairs": pairs, "seed": seed}
+        result = session.run(calibration.calibrate, data, **settings)
         (say_json if session.as_json else tables.calibration)(result.to_dict())
         notes = exports.write_exports(result, given)
         if not session.as_json:
@@ -100,35 +121,43 @@ def reproduce() -> None:
     help="Use this threshold. Give several, and each gets a row. [default: as the paper finds it]",
 )
 @click.option("--shuffle", type=int, metavar="SEED", help="Shuffle the input with this seed.")
+@_labels
 @_plot
-@options.measuring
+@options.measuring_a_gallery
 def owca_table(data: Path, plot: Path | None, **given: Any) -> None:
-    """Rerun OWCA's Table 4, from the ORL folder or a table of its embeddings."""
+    """Rerun OWCA's Table 4, or sweep block sizes and thresholds.
+
+    DATA is the ORL folder or its embeddings, or your own faces or points.
+    """
     from owca_plugin.cli.session import open_session
     from owca_plugin.inputs.load import load_faces
     from owca_plugin.oracle.eq5_bound import run_bound
     from owca_plugin.output.charts import asked_and_kept
-    from owca_plugin.studies.owca_paper import THRESHOLD_PAIRS, reproduce_owca
+    from owca_plugin.studies.owca_paper import THRESHOLD_PAIRS, reproduce_owca, threshold_problems
 
-    settings = {name: given[name] for name in ("block_sizes", "thresholds", "shuffle")}
+    settings = {name: given[name] for name in ("labels", "block_sizes", "thresholds", "shuffle")}
     with open_session(_reading_tables(given, data), (data,)) as session:
-        for threshold in given["thresholds"]:
-            session.oracle.threshold("duplicate", threshold)
+        refused = threshold_problems(session.oracle, given["thresholds"])
         faces = session.load(load_faces, data)
         if session.is_dry:
             each = sum(2 * run_bound(len(faces), size) for size in given["block_sizes"])
-            bound = each * len(given["thresholds"]) or each + THRESHOLD_PAIRS
+            bound = (
+                each * sum(one not in refused for one in given["thresholds"])
+                or each + THRESHOLD_PAIRS
+            )
             return _estimate(session, len(faces), bound)
         found = reproduce_owca(faces, session.oracle, **settings)
     is_sweep = len(found["runs"]) > 2
-    (say_json if given["as_json"] else tables.sweep if is_sweep else tables.table_4)(found)
+    is_table_4 = not is_sweep and found["runs"][0]["people_in"]
+    (say_json if given["as_json"] else tables.table_4 if is_table_4 else tables.sweep)(found)
     if plot or (is_sweep and not given["as_json"]):
-        _draw(asked_and_kept(found["runs"]), plot or Path("owca-sweep.svg"), given["as_json"])
+        runs = [run for run in found["runs"] if "problem" not in run]
+        _draw(asked_and_kept(runs), plot or Path("owca-sweep.svg"), given["as_json"])
 
 
 @reproduce.command("vq-faces", cls=Command, epilog="owca reproduce vq-faces tracks")
 @_data
-@options.measuring
+@options.measuring_a_gallery
 def vq_faces_table(data: Path, **given: Any) -> None:
     """Rerun VQ-faces' Table 1, from a folder laid out as PERSON/TRACK/pictures."""
     from owca_plugin.cli.session import open_session
@@ -183,11 +212,11 @@ def _draw(chart: Svg, path: Path, quietly: bool) -> None:
     from owca_plugin.files import write_atomically
     from owca_plugin.output.guard import check_output
 
-    if path.suffix.lower() != ".svg":
-        raise UsageError(f"--plot writes SVG, so {path} must end in .svg")
     drawing = chart.__html__().encode()
     title = drawing[drawing.index(b"<title>") : drawing.index(b"</title>")]
-    check_output(path, "chart", lambda file: title in file.read(len(drawing)))
+    # A drawing program that saves the chart again puts a declaration before it.
+    ours = re.compile(rb"<svg [^>]*>" + re.escape(title))
+    check_output(path, "chart", lambda file: bool(ours.match(file.read(len(drawing)))))
     write_atomically(path, drawing)
     if not quietly:
         say(f"Drawn in {path}")

@@ -50,7 +50,13 @@ def table_4(found: Figures) -> None:
 def sweep(found: Figures) -> None:
     names = ("strategy", "block_size", "threshold", "asked", "bound", "faces_out", "misclassified")
     headings = ["strategy", "B", "threshold", "asked", "Eq. 5", "kept", "misclassified"]
-    say_table(headings, ([run[name] for name in names] for run in found["runs"]))
+    say_table(headings, ([_sweep_cell(run, name) for name in names] for run in found["runs"]))
+    if problems := dict.fromkeys(run["problem"] for run in found["runs"] if "problem" in run):
+        say("", *(f"Out of range: {problem}" for problem in problems))
+
+
+def _sweep_cell(run: Figures, name: str) -> object:
+    return "out of range" if name == "asked" and "problem" in run else run[name]
 
 
 def vq_table_1(found: Figures) -> None:
@@ -95,6 +101,12 @@ def calibration(found: Figures) -> None:
         )
         if same["pairs"] and found["paper_threshold"] > found["safe_threshold"]:
             say("The paper's threshold is not safe here. Check that no person has two folders.")
+    if wrong := found["wrong_labels"]:
+        say("", "These labels seem wrong, so the figures leave their faces out. Check them:")
+        for each in wrong[:_MOST_IDS]:
+            say(f"  {each['id']} is labelled {each['label']}, and looks like {each['likely']}")
+        if wrong[_MOST_IDS:]:
+            say(f"  and {len(wrong) - _MOST_IDS:,} more (see --json)")
 
 
 def _bars(distribution: Figures) -> list[str]:

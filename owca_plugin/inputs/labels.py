@@ -38,6 +38,16 @@ class Named(Protocol):
     def source(self) -> str: ...
 
 
+class _Spellings(dict[str, str]):
+    """The first spelling of each label. People who type them also write "ann" for "Ann"."""
+
+    def doubt(self, label: str) -> str | None:
+        loosely = unicodedata.normalize("NFKC", label).casefold().strip(".,;:")
+        if (first := self.setdefault(" ".join(loosely.split()), label)) == label:
+            return None
+        return f"{label!r} may be {first!r}: spell them alike, or more unlike"
+
+
 def labels_of(
     faces: Sequence[Named], labels: Labels, inputs: Any = None, reading: Reading | None = None
 ) -> list[str | None]:
@@ -50,16 +60,16 @@ def labels_of(
         return []
     if isinstance(labels, str) and labels == FOLDERS:
         return [face.source.partition("/")[0] if "/" in face.source else None for face in faces]
-    if isinstance(labels, str | os.PathLike):
-        if isinstance(labels, os.PathLike) or os.path.lexists(labels):
-            return _by_name(faces, _read_labels(Path(labels), names_of(faces)))
+    if path := table_path(labels):
+        return _by_name(faces, _read_labels(path, names_of(faces)))
+    if isinstance(labels, str):
         return _from_column(faces, labels)
     if isinstance(labels, Mapping) or _is_indexed_by_id(labels, faces):
         return _by_name(faces, dict(labels.items()))  # type: ignore[union-attr]
     if not isinstance(labels, Iterable) or isinstance(labels, set | frozenset | bytes):
         raise UsageError(
             '`labels` must be "folders", a sequence in input order, the name of a column, the '
-            f"path of a table, or a mapping from ids to people, and not a {type(labels).__name__}"
+            f"path of a table, or a mapping from ids to people, and not {type(labels).__name__}"
         )
     cells = np.asarray(labels if hasattr(labels, "__array__") else list(labels), dtype=object)
     pictures = _pictures_in(inputs, reading or Reading(), faces)
@@ -69,6 +79,22 @@ def labels_of(
         raise UsageError(f"there are {found} labels for {count:,} {unit}: give one for each")
     texts = list(map(_as_text, cells.ravel()))
     return texts if pictures is None else _by_name(faces, dict(zip(pictures, texts, strict=True)))
+
+
+def table_path(labels: Labels) -> Path | None:
+    """The path of the table of labels, if that is what they are. Other text names a column."""
+    if isinstance(labels, str):
+        return Path(labels) if os.path.lexists(labels) and not Path(labels).is_dir() else None
+    return Path(labels) if isinstance(labels, os.PathLike) else None
+
+
+def require_labels(faces: Sequence[Named], labels: Sequence[str | None]) -> dict[str, str]:
+    """Each face's label by its id, for a job that can't leave any face out."""
+    label_of = {face.id: label for face, label in zip(faces, labels, strict=True) if label}
+    if missing := [face.id for face in faces if face.id not in label_of]:
+        others = f" and {len(missing) - 1} more have" if len(missing) > 1 else " has"
+        raise InputError(f"{missing[0]}{others} no label")
+    return label_of
 
 
 def names_of(faces: Iterable[Named]) -> set[str]:
@@ -95,7 +121,8 @@ def read_names(path: Path, known: Collection[str]) -> set[str]:
 def _as_text(label: Any) -> str | None:
     """pandas marks a gap as None, NaN or <NA>, and an empty cell is one too."""
     text = (label.decode(errors="replace") if isinstance(label, bytes) else str(label)).strip()
-    return None if not text or (not isinstance(label, str) and text in _GAPS) else text
+    is_gap = not text or (not isinstance(label, str) and text in _GAPS)
+    return None if is_gap else unicodedata.normalize("NFC", text)
 
 
 def _by_name(faces: Sequence[Named], labels: Mapping[Any, Any]) -> list[str | None]:
@@ -125,7 +152,12 @@ def _from_column(faces: Sequence[Named], title: str) -> list[str | None]:
                 f"{table.name}, which has {spelled(table.columns)}. If the column was read as a "
                 "part of the vector, leave it out with `vector_column`"
             ) from None
-    return [_as_text(cells[id(row.beside)][row.index]) for row in rows]
+    labels = [_as_text(cells[id(row.beside)][row.index]) for row in rows]
+    spellings = _Spellings()
+    for label in filter(None, dict.fromkeys(labels)):
+        if doubt := spellings.doubt(label):
+            raise InputError(f"in the column {title}, {doubt}")
+    return labels
 
 
 def _pictures_in(inputs: Any, reading: Reading, faces: Sequence[Named]) -> list[str] | None:
@@ -145,7 +177,7 @@ def _read_labels(path: Path, known: Collection[str]) -> dict[str, str]:
     above, rows, key = _data_rows(table, list(table), known)
     column = _label_column(table, above, rows, key)
     labels: dict[str, str] = {}
-    spellings: dict[str, str] = {}
+    spellings = _Spellings()
     for line, cells in rows:
         name = plain(cells[key]) if key < len(cells) else ""
         if name not in known:
@@ -153,9 +185,8 @@ def _read_labels(path: Path, known: Collection[str]) -> dict[str, str]:
         label = plain(cells[column]) if column < len(cells) else ""
         if not label:
             raise table.error(line, f"{name} has no label")
-        loosely = unicodedata.normalize("NFKC", label).casefold().strip(".,;:")
-        if (first := spellings.setdefault(" ".join(loosely.split()), label)) != label:
-            raise table.error(line, f"{label!r} may be {first!r}: spell them alike, or more unlike")
+        if doubt := spellings.doubt(label):
+            raise table.error(line, doubt)
         if labels.setdefault(name, label) != label:
             raise table.error(line, f"{name} is labelled both {labels[name]} and {label}")
     return labels

@@ -57,8 +57,8 @@ def sheet(charts: Sequence[tuple[str, Svg]], columns: int, title: str) -> Svg:
     width, height = charts[0][1].width + 20, charts[0][1].height + 44
     svg = Svg(columns * width + 20, math.ceil(len(charts) / columns) * height + 10, title)
     svg.add("rect", width="100%", height="100%", fill="white")
-    for place, (caption, chart) in enumerate(charts):
-        x, y = 20 + place % columns * width, place // columns * height
+    for index, (caption, chart) in enumerate(charts):
+        x, y = 20 + index % columns * width, index // columns * height
         svg.label(x, y + 26, caption, fill=INK)
         svg.place(chart, x, y + 36)
     return svg
@@ -75,8 +75,8 @@ def bars_under_a_line(
         y = base - tick * scale
         svg.add("line", x1=left, x2=svg.width, y1=y, y2=y, stroke=RULE)
         svg.label(left - 8, y + 4, f"{tick:,}", "end")
-    for place, (value, label) in enumerate(zip(bars, labels, strict=True)):
-        x, width = left + (place + 0.5) * step, min(0.76 * step, 64)
+    for index, (value, label) in enumerate(zip(bars, labels, strict=True)):
+        x, width = left + (index + 0.5) * step, min(0.76 * step, 64)
         svg.add(
             "rect",
             x=x - width / 2,
@@ -101,14 +101,14 @@ def asked_per_block(blocks: Sequence[Ledger]) -> Svg:
     starts = range(0, len(blocks), span)
     shown = [max(blocks[start : start + span], key=lambda b: b.asked) for start in starts]
     every = math.ceil(len(shown) / 10)
-    labels = [str(start + 1) if place % every == 0 else "" for place, start in enumerate(starts)]
+    labels = [str(start + 1) if index % every == 0 else "" for index, start in enumerate(starts)]
     asked, bounds = [block.asked for block in shown], [block.bound for block in shown]
     title = "Comparisons in each block, and the most that the bound allows"
     return bars_under_a_line(asked, bounds, labels, title, f"at most {bounds[0]:,} in a block")
 
 
 def scatter(points: Floats, centres: Ints, width: int = 720, height: int = 440) -> Svg:
-    """2-D points, each with a line to its centre: `centres` has that point's place."""
+    """2-D points, each with a line to its centre: `centres` has that point's index."""
     svg = Svg(width, height, "Points, with a line from each to the point that stands for it")
     svg.add(
         "rect", x=0.5, y=0.5, width=width - 1, height=height - 1, rx=6, fill="none", stroke=RULE
@@ -121,8 +121,8 @@ def scatter(points: Floats, centres: Ints, width: int = 720, height: int = 440) 
     svg.add("path", d=lines, stroke=PALE_BLUE, fill="none", stroke_width=1.2)
     size = 7 if len(points) < 500 else 3
     kept = sorted({int(centres[i]) for i in shown})
-    for places, colour, diameter in [(shown, "#8b96a5", size), (kept, INK, 1.6 * size)]:
-        dots = "".join("M{} {}h0".format(*xy[i]) for i in places)
+    for indices, colour, diameter in [(shown, "#8b96a5", size), (kept, INK, 1.6 * size)]:
+        dots = "".join("M{} {}h0".format(*xy[i]) for i in indices)
         svg.add("path", d=dots, stroke=colour, stroke_width=diameter, stroke_linecap="round")
     return svg
 

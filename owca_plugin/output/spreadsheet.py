@@ -5,6 +5,7 @@ from __future__ import annotations
 import csv
 import io
 import re
+from codecs import BOM_UTF8
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -16,16 +17,16 @@ from owca_plugin.output.guard import check_output
 from owca_plugin.result import Tabular
 
 _FACE_COLUMNS = "id,source,left,top,right,bottom,time"
+_START = _FACE_COLUMNS.encode()
 _HEADERS = {
     "select": "cluster,kept,behind,special,distance,weight,representativeness,poor,undecided",
     "group": "person,name,track,sureness,best,poor",
     "identify": "name,distance,undecided,reason,enrolled,start,end",
     "audit": "name,finding,likely,distance,same_as",
-    "calibrate": "label,pairs,farthest_same,nearest_stranger,nearest_stranger_id",
+    "calibrate": "label,pairs,farthest_same,nearest_stranger,nearest_stranger_id,likely",
     "embed": "poor,embedding",
 }
 _FORMULA = re.compile(r"[\t\r]|\s*[-=+@\uff0d\uff1d\uff0b\uff20]")
-_LONGEST_HEADER = 1000
 
 
 def write_csv(result: Tabular, path: PathLike) -> None:
@@ -52,8 +53,7 @@ def check_csv(path: PathLike, in_use: Iterable[PathLike] = ()) -> None:
     """Raise `UsageError` unless `path` is new, empty, or a table that is as owca wrote it."""
 
     def is_ours(file: BinaryIO) -> bool:
-        header = file.readline(_LONGEST_HEADER).decode("utf-8-sig", "replace").rstrip()
-        if not any(header == f"{_FACE_COLUMNS},{columns}" for columns in _HEADERS.values()):
+        if not file.read(len(BOM_UTF8 + _START)).removeprefix(BOM_UTF8).startswith(_START):
             return False
         if _checksum(Path(path)) not in (noted := _noted_checksums(path)):
             cause = "was changed after owca wrote it" if noted else "may have been edited"

@@ -1,18 +1,19 @@
-"""Finds thresholds for a provider from a folder that has a subfolder for each person."""
+"""Finds thresholds for a provider from faces whose people are known."""
 
 from __future__ import annotations
 
-import itertools
 import math
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Unpack
 
 import numpy as np
 
 from owca_plugin.errors import InputError, require_at_least
 from owca_plugin.face import Face, Skipped
+from owca_plugin.inputs.labels import FOLDERS, Labels, labels_of
 from owca_plugin.inputs.photo_tracks import subjects_of
 from owca_plugin.inputs.reader import Reading
 from owca_plugin.inputs.tables.saved_model import oracle_for
@@ -22,6 +23,8 @@ from owca_plugin.oracle.oracle import Oracle, ProviderLike
 from owca_plugin.oracle.requests import Asking, Embed
 from owca_plugin.result import FaceRow, Tabular
 from owca_plugin.run import ReadingOptions, Run
+from owca_plugin.studies.sampling import sample_calls, sample_pairs
+from owca_plugin.studies.wrong_labels import WrongLabel, wrong_labels
 
 PAID_PAIRS, FREE_PAIRS = 500, 100_000
 _SAFETY = 0.9
@@ -35,19 +38,38 @@ class Calibration(Tabular):
     kind = "calibrate"
 
     provider: str
-    people: int
-    faces: int
-    same: list[float]
-    """Distances between two faces of one person."""
-    different: list[float]
-    closest_strangers: tuple[str, str] | None
     skipped: list[Skipped]
     ledger: Ledger
     stopped: str | None
     largest_allowed: float
-    sampled: list[Face] = field(repr=False)
-    """The faces from which the pairs were drawn."""
+    wrong_labels: list[WrongLabel]
+    """The faces whose labels the distances contradict. No figure counts their pairs."""
+    label_of: dict[Face, str] = field(repr=False)
+    """The faces from which the pairs were drawn, each with its person."""
     distances: dict[Pair, float] = field(repr=False)
+
+    @property
+    def people(self) -> int:
+        return len(set(self.label_of.values()))
+
+    @property
+    def faces(self) -> int:
+        return len(self.label_of)
+
+    @cached_property
+    def same(self) -> list[float]:
+        """Distances between two faces of one person."""
+        return list(self._trusted(is_same=True).values())
+
+    @cached_property
+    def different(self) -> list[float]:
+        """Distances between strangers."""
+        return list(self._trusted(is_same=False).values())
+
+    @property
+    def closest_strangers(self) -> tuple[str, str] | None:
+        strangers = self._trusted(is_same=False).items()
+        return min((d, (a.id, b.id)) for (a, b), d in strangers)[1] if strangers else None
 
     @property
     def paper_threshold(self) -> float | None:
@@ -65,22 +87,24 @@ class Calibration(Tabular):
         return min(1, 3 / len(self.different)) if self.different else None
 
     def face_rows(self) -> Iterator[FaceRow]:
-        same: dict[Face, list[float]] = {face: [] for face in self.sampled}
-        strangers: dict[Face, list[tuple[float, str]]] = {face: [] for face in self.sampled}
+        same: dict[Face, list[float]] = {face: [] for face in self.label_of}
+        strangers: dict[Face, list[tuple[float, str]]] = {face: [] for face in self.label_of}
         for pair, distance in self.distances.items():
             for face, other in (pair, pair[::-1]):
-                if _person(face) == _person(other):
+                if self.label_of[face] == self.label_of[other]:
                     same[face].append(distance)
                 else:
                     strangers[face].append((distance, other.id))
-        for face in self.sampled:
+        likely = {each.face: each.likely for each in self.wrong_labels}
+        for face in self.label_of:
             nearest, nearest_id = min(strangers[face], default=(None, None))
             values = {
-                "label": _person(face),
+                "label": self.label_of[face],
                 "pairs": len(same[face]) + len(strangers[face]),
                 "farthest_same": max(same[face], default=None),
                 "nearest_stranger": nearest,
                 "nearest_stranger_id": nearest_id,
+                "likely": likely.get(face),
             }
             yield FaceRow(face, values)
 
@@ -99,6 +123,10 @@ class Calibration(Tabular):
             "false_match_bound": self.false_match_bound,
             "same_within_safe": None if within is None else float(within),
             "closest_strangers": self.closest_strangers,
+            "wrong_labels": [
+                {"id": face.id, "label": label, "likely": likely, "distance": distance}
+                for face, label, likely, distance in self.wrong_labels
+            ],
             "bin_edges": np.linspace(0, top, 21).tolist(),
             "same": _distribution(self.same, top),
             "different": _distribution(self.different, top),
@@ -106,57 +134,68 @@ class Calibration(Tabular):
             "ledger": self.ledger.to_dict(),
         }
 
+    def _trusted(self, *, is_same: bool) -> dict[Pair, float]:
+        label_of, wrong = self.label_of, {each.face for each in self.wrong_labels}
+        return {
+            (a, b): distance
+            for (a, b), distance in self.distances.items()
+            if (label_of[a] == label_of[b]) == is_same and a not in wrong and b not in wrong
+        }
+
 
 def calibrate(
     inputs: Any,
     oracle: Oracle | ProviderLike | None = None,
     *,
+    labels: Labels = FOLDERS,
     pairs: int | None = None,
     seed: int = 0,
     **reading: Unpack[ReadingOptions],
 ) -> Calibration:
-    """Measure a seeded sample of pairs. Each source's top folder names its person.
+    """Measure a seeded sample of pairs among labelled faces, and suggest thresholds.
 
-    `pairs` defaults to as many as the oracle's `max_calls` can buy, or else to 500 if calls are
-    paid and to 100,000 if they aren't. The inputs are read as by `load_faces`.
+    Args:
+        inputs, reading: As for `load_faces`.
+        labels: "folders" for each source's top folder, a sequence with a person for each row or
+            picture, the name of a table's column, a table's path, or a mapping from ids or sources
+            to people. A face with no label is skipped.
+        pairs: How many to measure. The default is as many as the oracle's `max_calls` can buy, or
+            else 500 if calls are paid and 100,000 if they aren't.
     """
     require_at_least(2, pairs=pairs)
-    oracle = oracle_for(inputs, oracle)
-    run = Run(oracle)
-    loaded = run.input_faces(inputs, Reading(keep_folders=True, **reading))
-    people = run.drive(_people(run.reading_block(loaded[0]), loaded)) if loaded else []
-    if len(people) < 2 or all(len(faces) < 2 for faces in people):
-        raise InputError(
-            "calibrating needs a folder for each of two or more people, some with two faces"
-        )
-    per_call = run.traits(loaded[0]).faces_per_call
-    count, chance = pairs or planned_pairs(oracle, per_call), random.Random(seed)
-    sample = (
-        _stars(people, count, per_call, chance) if per_call > 1 else _sample(people, count, chance)
-    )
-    with run:
+    oracle, how = oracle_for(inputs, oracle), Reading(keep_folders=True, **reading)
+    with Run(oracle) as run:
+        faces = run.input_faces(inputs, how)
+        given = dict(zip(faces, labels_of(faces, labels, inputs, how), strict=True))
+        labelled = {face: label for face, label in given.items() if label}
+        people = run.drive(_people(run.reading_block(faces[0]), labelled)) if labelled else []
+        if len(people) < 2 or all(len(own) < 2 for own in people):
+            raise InputError(
+                "calibrating needs a folder or `labels` for two or more people, some with two faces"
+            )
+        per_call, rng = run.traits(faces[0]).faces_per_call, random.Random(seed)
+        count = pairs or _planned_pairs(oracle, per_call)
+        if per_call > 1:
+            sample = sample_calls(people, count, per_call, rng)
+        else:
+            sample = sample_pairs(people, count, rng)
         answers = zip(sample, run.measure(sample), strict=True)
-    measured = {pair: answer for pair, answer in answers if isinstance(answer, float)}
-    distances = measured.items()
-    strangers = [(d, (a.id, b.id)) for (a, b), d in distances if _person(a) != _person(b)]
+    distances = {pair: answer for pair, answer in answers if isinstance(answer, float)}
+    unlabelled = dict.fromkeys(face.source for face in faces if face not in labelled)
     limits = oracle.provider.thresholds
     return Calibration(
         provider=oracle.provider.name,
-        people=len(people),
-        faces=sum(map(len, people)),
-        same=[distance for (a, b), distance in distances if _person(a) == _person(b)],
-        different=[distance for distance, _ in strangers],
-        closest_strangers=min(strangers)[1] if strangers else None,
-        skipped=loaded.skipped,
+        skipped=faces.skipped + [Skipped(source, "it has no label") for source in unlabelled],
         ledger=run.outside_blocks,
         stopped=run.stopped,
         largest_allowed=limits.max_duplicate if limits else math.inf,
-        sampled=list(itertools.chain(*people)),
-        distances=measured,
+        wrong_labels=wrong_labels(distances, labelled),
+        label_of={face: labelled[face] for own in people for face in own},
+        distances=distances,
     )
 
 
-def planned_pairs(oracle: Oracle, faces_per_call: int = 1) -> int:
+def _planned_pairs(oracle: Oracle, faces_per_call: int) -> int:
     if oracle.provider.free:
         return FREE_PAIRS
     if oracle.budget.max_calls is None:
@@ -165,66 +204,17 @@ def planned_pairs(oracle: Oracle, faces_per_call: int = 1) -> int:
     return max(2, oracle.budget.max_calls * max(1, faces_per_call // 2))
 
 
-def _person(face: Face) -> str:
-    return face.folder.partition("/")[0]
-
-
-def _people(block: Block, faces: Sequence[Face]) -> Asking[list[list[Face]]]:
+def _people(block: Block, label_of: dict[Face, str]) -> Asking[list[list[Face]]]:
     """Each person's sound faces, without bystanders or second copies."""
     pictures: dict[str, dict[object, list[Face]]] = {}
-    for face in (yield Embed(block, faces)).sound:
-        if _person(face):
-            scene = (face.source, face.time) if face.origin or face.box else face.id
-            pictures.setdefault(_person(face), {}).setdefault(scene, []).append(face)
+    for face in (yield Embed(block, list(label_of))).sound:
+        picture = (face.source, face.time) if face.origin or face.box else face.id
+        pictures.setdefault(label_of[face], {}).setdefault(picture, []).append(face)
     people = []
-    for photos in (list(scenes.values()) for scenes in pictures.values()):
-        subjects = yield from subjects_of(block, photos)
+    for own in pictures.values():
+        subjects = yield from subjects_of(block, list(own.values()))
         people.append(list({face.key: face for face in subjects}.values()))
     return people
-
-
-def _sample(people: list[list[Face]], count: int, chance: random.Random) -> list[Pair]:
-    """Mostly strangers, since a rare near pair sets the safe threshold. Mixed, in case of a cap."""
-    faces = list(itertools.chain(*people))
-    # Face i is paired with those after it: first its own person's, then strangers'.
-    ends = np.repeat(np.cumsum([len(own) for own in people]), [len(own) for own in people])
-    nexts = np.arange(1, len(faces) + 1)
-
-    def draw(firsts: Any, lasts: Any, most: int) -> list[Pair]:
-        totals = np.cumsum(lasts - firsts)
-        picks = np.array(chance.sample(range(totals[-1]), min(most, totals[-1])), dtype=int)
-        rows = np.searchsorted(totals, picks, side="right")
-        columns = lasts[rows] - (totals[rows] - picks)
-        return [(faces[i], faces[j]) for i, j in zip(rows.tolist(), columns.tolist(), strict=True)]
-
-    pairs = draw(nexts, ends, max(1, count // 4))
-    pairs += draw(ends, np.full(len(faces), len(faces)), count - len(pairs))
-    chance.shuffle(pairs)
-    return pairs
-
-
-def _stars(people: list[list[Face]], count: int, size: int, chance: random.Random) -> list[Pair]:
-    """The same mix for calls of `size` faces: each face in turn meets so many that it hasn't."""
-    faces = list(itertools.chain(*people))
-    kin = {face: own for own in people for face in own}
-    met = {face: {face} for face in faces}
-
-    def new_to(face: Face, among: list[Face], most: int) -> list[Face]:
-        drawn = chance.sample(among, min(len(among), most + len(met[face])))
-        others = [other for other in drawn if other not in met[face]][:most]
-        for other in others:
-            met[face].add(other)
-            met[other].add(face)
-        return others
-
-    pairs: list[Pair] = []
-    count = min(count, math.comb(len(faces), 2))
-    turns = itertools.cycle(sorted(chance.sample(faces, len(faces)), key=lambda f: len(kin[f]) < 2))
-    while room := min(size, count - len(pairs)):
-        face = next(turns)
-        own = new_to(face, kin[face], max(1, room // 4))
-        pairs += [(face, other) for other in own + new_to(face, faces, room - len(own))]
-    return pairs
 
 
 def _distribution(distances: list[float], top: float) -> dict[str, Any]:

@@ -11,7 +11,16 @@ from typing import Any, NamedTuple
 
 from owca_plugin.errors import InputError, UsageError
 from owca_plugin.files import PathLike
-from owca_plugin.inputs.labels import FOLDERS, Labels, labels_of, names_of, plain, read_names
+from owca_plugin.inputs.labels import (
+    FOLDERS,
+    Labels,
+    labels_of,
+    names_of,
+    plain,
+    read_names,
+    require_labels,
+    table_path,
+)
 from owca_plugin.result import FORMAT, Result
 from owca_plugin.studies.scores import grouping_scores, wrong_ids
 
@@ -59,28 +68,36 @@ def evaluate(
         raise InputError(f"this is not a whole owca result ({error!r})") from None
 
 
+def costs(document: Document) -> dict[str, Any]:
+    """The figures of OWCA's Table 2 that need no labels, from the JSON of a selection."""
+    clusters, ledger = document["clusters"], document["ledger"]
+    return {
+        "faces_in": sum(len(cluster["members"]) for cluster in clusters),
+        "faces_out": len(clusters),
+        "bound": ledger["bound"],
+        "asked": ledger["asked"],
+        "seconds_a_call": ledger["provider_seconds"] / ledger["calls"] if ledger["calls"] else None,
+        "special_out": sum(bool(cluster["special"]) for cluster in clusters),
+    }
+
+
 def _table_2(
     document: Document,
     members: list[Document],
     label_of: dict[str, str],
     special: Collection[str] | PathLike | None,
 ) -> dict[str, Any]:
-    clusters, ledger = document["clusters"], document["ledger"]
+    clusters = document["clusters"]
     found = [cluster["members"][0] for cluster in clusters if cluster["special"]]
     if isinstance(special, str | os.PathLike):
         special = read_names(Path(special), names_of(_named(members)))
     listed = None if special is None else set(map(plain, special))
     hits = sum(bool(names_of([face]) & (listed or set())) for face in _named(found))
     return {
-        "faces_in": len(members),
-        "faces_out": len(clusters),
+        **costs(document),
         "people_in": len(set(label_of.values())),
         "people_out": len({label_of[cluster["kept"]] for cluster in clusters}),
-        "bound": ledger["bound"],
-        "asked": ledger["asked"],
-        "seconds_a_call": ledger["provider_seconds"] / ledger["calls"] if ledger["calls"] else None,
         "special_in": None if listed is None else len(listed),
-        "special_out": len(found),
         "special_hit_ratio": 100 * hits / len(found) if listed is not None and found else None,
         "misclassified": sum(
             label_of[member["id"]] != label_of[cluster["kept"]]
@@ -112,25 +129,16 @@ def _labelled(result: object, items: list[Document], labels: Labels) -> dict[str
     """The person of each of the result's faces or tracks, by its id."""
     if isinstance(labels, str) and labels == FOLDERS:
         found = _top_folders(items)
-    elif isinstance(result, Result) and not _names_its_faces(labels):
-        found = _in_input_order(result, items, labels)
-    elif _names_its_faces(labels):
+    elif isinstance(labels, Mapping) or table_path(labels):
         found = labels_of(_named(items), labels)
+    elif isinstance(result, Result):
+        found = _in_input_order(result, items, labels)
     else:
         raise UsageError(
             "a result's JSON has neither the order nor the columns of its input, so `labels` must "
             'be "folders", a mapping from ids to people, or the path of a table that exists'
         )
-    label_of = {item["id"]: label for item, label in zip(items, found, strict=True) if label}
-    if missing := [item["id"] for item in items if item["id"] not in label_of]:
-        others = f" and {len(missing) - 1} more have" if len(missing) > 1 else " has"
-        raise InputError(f"{missing[0]}{others} no label")
-    return label_of
-
-
-def _names_its_faces(labels: Labels) -> bool:
-    is_file = isinstance(labels, str) and os.path.lexists(labels)
-    return is_file or isinstance(labels, Mapping | os.PathLike)
+    return require_labels(_named(items), found)
 
 
 def _in_input_order(result: Any, items: list[Document], labels: Labels) -> list[str | None]:

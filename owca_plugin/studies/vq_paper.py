@@ -70,7 +70,7 @@ def _sweep(tracks: Sequence[Track], oracle: Oracle, settings: Settings) -> dict[
     if not traits.guide or len(tracks) > vq_faces.MOST_TRACKS:
         return {}
     roster = TrackRoster(run.free_block(tracks[0].faces[0]), run.place(tracks), settings)
-    roster.waiting += [Entry(track, place) for place, track in enumerate(tracks)]
+    roster.waiting += [Entry(track, index) for index, track in enumerate(tracks)]
     run.drive(roster.look())
     if run.stopped:
         raise BudgetSpent(run.stopped)

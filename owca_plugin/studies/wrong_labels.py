@@ -54,7 +54,7 @@ def wrong_labels(
     def passes_for(face: Face, label: str) -> bool:
         measured = to_label[face, label]
         by_chance = typical - _DEVIATIONS * deviation / math.sqrt(len(measured))
-        return median(measured) <= min(usual_same, by_chance)
+        return bool(median(measured) <= min(usual_same, by_chance))
 
     found: dict[Face, WrongLabel] = {}
     near = [pair for pair, distance in strangers.items() if distance <= usual_same]

@@ -35,7 +35,7 @@ class Sheet:
     def named(self, names: str | int) -> list[Column]:
         """The columns for a title, or for titles, ranges (v0:v127) and patterns (v*) in a list."""
         titles = [column.title.lower() for column in self.columns]
-        places: list[int] = []
+        indices: list[int] = []
         names = str(names).lower()
         for name in [names] if names in titles else names.split(","):
             first, _, last = (name := name.strip()).partition(":")
@@ -45,8 +45,8 @@ class Sheet:
                 found = list(range(titles.index(first), titles.index(last) + 1))
             if not found:
                 raise InputError(f"{self.name} has no column {name}, only {spelled(self.columns)}")
-            places += found
-        return [self.columns[place] for place in dict.fromkeys(places)]
+            indices += found
+        return [self.columns[index] for index in dict.fromkeys(indices)]
 
     def matrix(self, columns: list[Column]) -> Floats:
         """The columns side by side. Arrays keep their type, since a row's key hashes its bytes."""
@@ -65,13 +65,13 @@ class Sheet:
                 numbers = cells if cells.dtype.kind in "fiu" else cells.astype(float)
                 return numbers.reshape(len(cells), -1)
         rows: list[Floats] = []
-        for place, cell in enumerate(column.cells):
+        for index, cell in enumerate(column.cells):
             try:
                 rows.append(self._read(cell, is_list=column.kind == "list"))
                 if (found := len(rows[-1])) != len(rows[0]):
                     raise ValueError(f"it has {found} values where the first has {len(rows[0])}")
             except ValueError as error:
-                raise self.error(place, f"in column {column.title}, {error}") from None
+                raise self.error(index, f"in column {column.title}, {error}") from None
         return np.array(rows)
 
     def _read(self, cell: Any, *, is_list: bool) -> Floats:
@@ -102,8 +102,8 @@ def spelled(columns: list[Column]) -> str:
     """Titles as `Sheet.named` takes them back, with v0:v127 for neighbours that count up."""
 
     def run_of(entry: tuple[int, Column]) -> object:
-        place, title = entry[0], entry[1].title
-        return re.sub(r"\d{1,9}", lambda number: f"#{int(number[0]) - place}", title)
+        index, title = entry[0], entry[1].title
+        return re.sub(r"\d{1,9}", lambda number: f"#{int(number[0]) - index}", title)
 
     runs = [[c.title for _, c in run] for _, run in itertools.groupby(enumerate(columns), run_of)]
     parts = [f"{run[0]}:{run[-1]}" if len(run) > 2 else ",".join(run) for run in runs]
