@@ -20,12 +20,13 @@ _FACE_COLUMNS = "id,source,left,top,right,bottom,time"
 _START = _FACE_COLUMNS.encode()
 _HEADERS = {
     "select": "cluster,kept,behind,special,distance,weight,representativeness,poor,undecided",
-    "group": "person,name,track,sureness,best,poor",
+    "group": "person,name,track,sureness,best,poor,checked",
     "identify": "name,distance,undecided,reason,enrolled,start,end",
     "audit": "name,finding,likely,distance,same_as",
     "calibrate": "label,pairs,farthest_same,nearest_stranger,nearest_stranger_id,likely",
     "embed": "poor,embedding",
 }
+"""For a table with no rows."""
 _FORMULA = re.compile(r"[\t\r]|\s*[-=+@\uff0d\uff1d\uff0b\uff20]")
 
 
@@ -36,10 +37,11 @@ def write_csv(result: Tabular, path: PathLike) -> None:
         UsageError: The file exists, and isn't a table that is still as owca wrote it.
     """
     check_csv(path)
-    text = io.StringIO()
-    writer = csv.DictWriter(text, f"{_FACE_COLUMNS},{_HEADERS[result.kind]}".split(","))
+    text, rows = io.StringIO(), result.rows()
+    titles = list(rows[0]) if rows else f"{_FACE_COLUMNS},{_HEADERS[result.kind]}".split(",")
+    writer = csv.DictWriter(text, titles)
     writer.writeheader()
-    writer.writerows({key: _inert(cell) for key, cell in row.items()} for row in result.rows())
+    writer.writerows({key: _inert(cell) for key, cell in row.items()} for row in rows)
     # Excel needs a byte order mark to see UTF-8, and other readers are better off without one.
     encoding = "ascii" if text.getvalue().isascii() else "utf-8-sig"
     table = text.getvalue().encode(encoding, "backslashreplace")
