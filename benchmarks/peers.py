@@ -24,16 +24,18 @@ def _insightface(size: int) -> Any:
     return app
 
 
-def _pictures(folder: str) -> Iterator[tuple[str, Any]]:
+def _pictures(folder: str, reduction: int = 1) -> Iterator[tuple[str, Any]]:
     import cv2
 
+    flag = {1: cv2.IMREAD_COLOR, 4: cv2.IMREAD_REDUCED_COLOR_4}[reduction]
     for path in sorted(Path(folder).rglob("*.jpg")):
-        yield path.relative_to(folder).as_posix(), cv2.imread(str(path))
+        yield path.relative_to(folder).as_posix(), cv2.imread(str(path), flag)
 
 
-def insightface(folder: str, size: str, output: str) -> None:
-    app = _insightface(int(size))
-    found = [(name, f.bbox, f.embedding) for name, bgr in _pictures(folder) for f in app.get(bgr)]
+def insightface(folder: str, size: str, reduction: str, output: str) -> None:
+    app, factor = _insightface(int(size)), int(reduction)
+    pictures = _pictures(folder, factor)
+    found = [(name, f.bbox * factor, f.embedding) for name, bgr in pictures for f in app.get(bgr)]
     Path(output).write_bytes(pickle.dumps(found))
 
 

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import pickle
-import shutil
 import sys
 from pathlib import Path
 
 import numpy as np
+from camera_photos import Placed, write_photos
 from common import OWCA, PEER, Bench, Cost, table
-from PIL import Image
 
 from owca_plugin import Oracle, load_faces
 
@@ -20,15 +19,26 @@ HEADINGS = ["Work", "Peer", "Peer, s", "owca, s", "Times faster"]
 
 
 def photos(bench: Bench) -> None:
-    wild, large = bench.data / "wild", _large_photos(bench)
+    wild = bench.data / "wild"
     bench.run(*OWCA, "select", wild, "--provider", "sface", repeats=1)  # stores the fast graphs
     bench.run(*OWCA, "select", wild, "--provider", "arcface", repeats=1)
     times, agreements, peers_faces = [], [], []
     for work, folder, provider, peer, arguments in [
-        ("`wild`, `arcface`", wild, "arcface", "insightface, defaults", ["insightface", wild, 0]),
-        ("`wild`, `arcface`", wild, "arcface", "insightface, 256 px", ["insightface", wild, 256]),
+        (
+            "`wild`, `arcface`",
+            wild,
+            "arcface",
+            "insightface, defaults",
+            ["insightface", wild, 0, 1],
+        ),
+        (
+            "`wild`, `arcface`",
+            wild,
+            "arcface",
+            "insightface, 256 px",
+            ["insightface", wild, 256, 1],
+        ),
         ("`wild`, `sface`", wild, "sface", "OpenCV", ["opencv", wild]),
-        ("60 JPEGs of 12 MP", large, "arcface", "insightface, defaults", ["insightface", large, 0]),
     ]:
         found = bench.scratch / "peer.pickle"
         theirs = bench.run(*PEER, *arguments, found)
@@ -45,6 +55,23 @@ def photos(bench: Bench) -> None:
         times.append(_row(f"`wild` again, `{provider}`", "our first run", first, again))
     table(HEADINGS, times)
     table(["Work", "Peer", "Its faces found", "Median cosine", "Within 0.98"], agreements)
+
+
+def camera(bench: Bench) -> None:
+    folder, output = bench.scratch / "camera", bench.scratch / "peer.pickle"
+    placed = write_photos(bench.data, folder, 60)
+    ours, counts, times = {}, [], []
+    for provider in ("arcface", "sface"):
+        found = _ours(folder, provider)  # this also stores the fast graphs
+        counts.append([f"owca, `{provider}`", _placed_found(placed, found), len(found)])
+        ours[provider] = bench.run(*OWCA, "select", folder, "--provider", provider, cold=True)
+    for peer, reduction in [("insightface, 640 px", 1), ("the same, on a quarter-size decode", 4)]:
+        theirs = bench.run(*PEER, "insightface", folder, 640, reduction, output)
+        found = pickle.loads(output.read_bytes())
+        counts.append([peer, _placed_found(placed, found), len(found)])
+        times += [_row(f"60 photos, `{name}`", peer, theirs, cost) for name, cost in ours.items()]
+    table(HEADINGS, times)
+    table(["Finder", f"Of {len(placed)} placed faces", "With bystanders"], counts)
 
 
 def vectors(bench: Bench) -> None:
@@ -94,23 +121,11 @@ def _row(work: str, peer: str, theirs: Cost, ours: Cost) -> list[str]:
     return [work, peer, *(f"{s:.2f}" for s in figures), f"{theirs.seconds / ours.seconds:.1f}"]
 
 
-def _large_photos(bench: Bench) -> Path:
-    """Two of wild's photos, enlarged and with grain, on each 4000x3000 picture."""
-    folder = bench.scratch / "large"
-    shutil.rmtree(folder, ignore_errors=True)
-    folder.mkdir()
-    sources = sorted((bench.data / "wild").rglob("*.jpg"))[::7]
-    grain = np.random.default_rng(0).normal(0, 3, (3000, 4000, 1)).astype(np.int16)
-    for number in range(60):
-        canvas = Image.new("RGB", (4000, 3000), (110, 120, 130))
-        for place, side in enumerate((1900, 900)):
-            photo = Image.open(sources[2 * number + place]).resize(
-                (side, side), Image.Resampling.BICUBIC
-            )
-            canvas.paste(photo, (200 + 2400 * place, 500))
-        pixels = (np.asarray(canvas) + grain).clip(0, 255).astype(np.uint8)
-        Image.fromarray(pixels).save(folder / f"{number}.jpg", quality=90)
-    return folder
+def _placed_found(placed: list[Placed], found: list[Found]) -> int:
+    return sum(
+        any(name == file and a < x < c and b < y < d for name, (a, b, c, d), _ in found)
+        for file, x, y, _ in placed
+    )
 
 
 def _ours(folder: Path, provider: str) -> list[Found]:

@@ -282,8 +282,8 @@ def test_an_older_cache_does_not_keep_a_face_of_a_large_photo_hidden(tmp_path, s
     )
     with Oracle("toy", cache=tmp_path) as oracle:
         first, _ = load_faces(picture, oracle)
-        shelf = oracle.stores.shelf(oracle.detector)
-        shelf.put(digest(picture), json.dumps(json.loads(shelf.get(digest(picture)))[:1]))
+        store = oracle.stores.answers(oracle.detector)
+        store.put(digest(picture), json.dumps(json.loads(store.get(digest(picture)))[:1]))
     faces = load_faces(picture, Oracle("toy", cache=tmp_path))
     assert (len(faces), faces[0].key) == (found, first.key)
 

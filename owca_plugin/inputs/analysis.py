@@ -51,6 +51,8 @@ class Job(NamedTuple):
     is_frame: bool
     spots: list[Spot] | None
     """Given if a store had them, and only embeddings are lacking."""
+    quick: bool = False
+    """Whether a large photo may be read the quick way, which gives slightly other boxes."""
 
     @property
     def size(self) -> int:
@@ -58,12 +60,12 @@ class Job(NamedTuple):
 
     def run(self, analyst: Analyst) -> Findings:
         def analyse(picture: Picture) -> Findings:
-            findings = Findings([], [])
+            findings = Findings([], [], picture.is_large_photo)
             for spot in analyst.detect(picture) if self.spots is None else self.spots:
                 analyst.examine(self.name, spot, cut_out(picture, spot), findings)
             return findings
 
-        return picture_of(self.content, is_frame=self.is_frame).use(analyse)
+        return picture_of(self.content, is_frame=self.is_frame, quick=self.quick).use(analyse)
 
 
 class Findings(NamedTuple):
@@ -72,6 +74,7 @@ class Findings(NamedTuple):
     spots: list[Spot]
     embeddings: list[list[Embedding]]
     """For each spot, one from each embedder."""
+    is_large_photo: bool = False
 
 
 class WholePicture(Detector):

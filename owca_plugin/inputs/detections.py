@@ -140,12 +140,14 @@ class FaceFinder:
             wanted = [f for f in scene.faces if scene.moment or f.retention is self._retention]
             if all(each.recall(face) for face in wanted for each in self._embeddings):
                 return None
-        if not self._stores.tape.replay:
+        if self._stores.may_compute:
             self.prepare()
         elif spots is None or self._embeddings[0].provider.stored:
             WholePicture().detect(origins.picture_of(content()))  # a damaged file has no entry
-            raise self._stores.tape.replay.missing(f"the faces of {scene.source.name}")
-        return Job(scene.source.name, content(), scene.moment is not None, spots)
+            self._stores.check_may_compute(f"the faces of {scene.source.name}")
+        return Job(
+            scene.source.name, content(), scene.moment is not None, spots, self.store.is_quick
+        )
 
     def adopt(self, scene: Detections, findings: Findings) -> None:
         """Give the scene the faces that a job found, and count and store their embeddings."""
@@ -164,7 +166,7 @@ class FaceFinder:
         if isinstance(outcome, InputError):
             scene.faces, scene.problem = [], str(outcome)
         elif outcome:
-            self.store.put_photo(scene.key, outcome.spots)
+            self.store.put_photo(scene.key, outcome.spots, is_large=outcome.is_large_photo)
             self.adopt(scene, outcome)
         elif (twin := seen.detections.get(scene.key, scene)) is not scene and not scene.faces:
             scene.problem = twin.problem
@@ -206,7 +208,7 @@ class FaceFinder:
 
     @property
     def is_replaying(self) -> bool:
-        return bool(self._stores.tape.replay)
+        return not self._stores.may_compute
 
     def prepare(self) -> None:
         if not self._is_prepared:

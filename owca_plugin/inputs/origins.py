@@ -120,11 +120,11 @@ def byte_size(content: Any) -> int:
     return len(content) if isinstance(content, bytes) else int(content.nbytes)
 
 
-def picture_of(content: Any, *, is_frame: bool = False) -> Picture:
+def picture_of(content: Any, *, is_frame: bool = False, quick: bool = False) -> Picture:
     from owca_plugin.inputs.pictures.picture import Picture, from_array
 
     image = from_array(content) if isinstance(content, np.ndarray) else content
-    return Picture(image, is_frame=is_frame)
+    return Picture(image, is_frame=is_frame, quick=quick)
 
 
 @dataclass(frozen=True, slots=True)

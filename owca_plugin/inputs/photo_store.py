@@ -8,15 +8,22 @@ from typing import Any, NamedTuple
 
 from owca_plugin.face import Retention, digest
 from owca_plugin.inputs.pictures.identity import pixel_key
-from owca_plugin.oracle.stores.answer_store import Answer, AnswerStore
+from owca_plugin.oracle.stores.answer_store import AnswerStore
 from owca_plugin.oracle.stores.cache import Cache
-from owca_plugin.oracle.stores.stores import Stores
+from owca_plugin.oracle.stores.stores import Cached, Stores
 from owca_plugin.plugins.contracts import Component, Provider
 from owca_plugin.plugins.detection import Detector
 
 # Stored detections that don't end with this mark come from a search in which one face could hide
 # another, in any photo longer than this. Such a photo is searched again; its faces keep their keys.
 _MARK, _LONGEST_UNMARKED = "\n", 320
+_QUICK, _EXACT = "/quick", "/exact"
+"""Ends the key of a large photo's detections, which depend on how it was read."""
+_CACHED: dict[Retention, Cached] = {
+    Retention.EVERYTHING: True,
+    Retention.DISTANCES: "read",
+    Retention.NOTHING: False,
+}
 
 
 class PhotoKeys(NamedTuple):
@@ -54,8 +61,10 @@ class PhotoStore:
         self, stores: Stores, provider: Provider, detector: Detector, retention: Retention
     ) -> None:
         self._stores, self._provider, self._detector = stores, provider, detector
-        self._reads_cache = retention is not Retention.NOTHING
-        self._writes_cache = retention is Retention.EVERYTHING
+        self._cached = _CACHED[retention]
+        self.is_quick = provider.free
+        """Paid answers are stored by box, so a paid provider needs the boxes that it always got."""
+        self._search = _QUICK if self.is_quick else _EXACT
 
     def keys_of(self, data: bytes, seen: dict[str, str]) -> PhotoKeys:
         """A photo keeps the key of its first file, so that a metadata edit loses no answer.
@@ -63,63 +72,68 @@ class PhotoStore:
         `seen` has the first files of this run, which must be known without a cache too.
         """
         file = digest(data)
-        if not self._reads_cache:
+        if not self._cached:
             return PhotoKeys(file, file, file)
         pixels = self._pixel_key(file, data)
         if pixels == file:
             return PhotoKeys(file, file, file)
         first = seen.setdefault(pixels, self._first_file(pixels, seen.get(pixels, file)))
         # Earlier releases knew each file by its own hash, and those answers still hold.
-        if first != file and (self.get(file) or self._reading(self._provider).get(file)):
+        if first != file and any(
+            self._store(c).get(file) for c in (self._detector, self._provider)
+        ):
             first = file
         return PhotoKeys(file, pixels, first)
 
     def get(self, key: str) -> Any:
-        stored = self._reading(self._detector).get(key)
+        stored = self._store(self._detector).get(key)
         return json.loads(stored) if isinstance(stored, str) else None
 
     def put(self, key: str, value: Any, mark: str = "") -> None:
-        self._writing(self._detector).put(key, json.dumps(value, separators=(",", ":")) + mark)
+        self._store(self._detector).put(key, json.dumps(value, separators=(",", ":")) + mark)
 
     def get_photo(self, key: str, longer_side: Callable[[], int]) -> Any:
         """A photo's detections, if they still hold. In a replay they always do."""
-        if not isinstance(stored := self._reading(self._detector).get(key), str):
+        store = self._store(self._detector)
+        if not isinstance(stored := store.get(key + self._search) or store.get(key), str):
             return None
-        if not stored.endswith(_MARK) and not self._stores.tape.replay:
+        if not stored.endswith(_MARK) and self._stores.may_compute:
             if longer_side() > _LONGEST_UNMARKED:
                 return None
-            self.put_photo(key, json.loads(stored))
+            store.put(key, stored + _MARK)
         return json.loads(stored)
 
-    def put_photo(self, key: str, spots: Any) -> None:
-        self.put(key, spots, _MARK)
+    def put_photo(self, key: str, spots: Any, *, is_large: bool) -> None:
+        self.put(key + self._search if is_large else key, spots, _MARK)
 
     def _pixel_key(self, file: str, data: bytes) -> str:
-        if isinstance(known := self._reading(_PIXEL_KEYS, recorded=False).get(file), str):
+        if isinstance(known := self._store(_PIXEL_KEYS, recorded=False).get(file), str):
             return known
         if (pixels := pixel_key(data)) != file:
-            self._writing(_PIXEL_KEYS, recorded=False).put(file, pixels)
+            self._store(_PIXEL_KEYS, recorded=False).put(file, pixels)
         return pixels
 
     def _first_file(self, pixels: str, file: str) -> str:
-        tables = [(self._reading(_FIRST_FILES), self._writing(_FIRST_FILES))]
+        tables = [self._store(_FIRST_FILES)]
         if not self._provider.free:
-            tables.insert(0, (self._reading(_PAID_FIRST_FILES),) * 2)
-        known: list[Answer | None] = [source.get(pixels) for source, _ in tables]
+            tables.insert(0, self._stores.answers(_PAID_FIRST_FILES))
+        known = [table.get(pixels) for table in tables]
         first = next((each for each in known if isinstance(each, str)), file)
-        for (_, destination), each in zip(tables, known, strict=True):
+        for table, each in zip(tables, known, strict=True):
             if each is None:
-                destination.put(pixels, first)
+                table.put(pixels, first)
         return first
 
-    def _reading(self, component: Component, *, recorded: bool = True) -> AnswerStore:
-        return self._stores.shelf(component, on_disk=self._reads_cache, recorded=recorded)
+    def _store(self, component: Component, *, recorded: bool = True) -> AnswerStore:
+        return self._stores.answers(component, cached=self._cached, recorded=recorded)
 
-    def _writing(self, component: Component, *, recorded: bool = True) -> AnswerStore:
-        return self._stores.shelf(component, on_disk=self._writes_cache, recorded=recorded)
+
+def picture_key(stored_key: str) -> str:
+    """The key of the photo or frame whose detections are stored under this one."""
+    return stored_key.removesuffix(_QUICK).removesuffix(_EXACT)
 
 
 def first_keys(cache: Cache, pixels: str) -> set[str]:
     """The keys of the first files in which a cache saw these pixels, if it ever did."""
-    tables = (cache.shelf(str(_FIRST_FILES.fingerprint()), paid=paid) for paid in (False, True))
-    return {first for table in tables if table and isinstance(first := table.get(pixels), str)}
+    tables = (cache.answers(str(_FIRST_FILES.fingerprint()), paid=paid) for paid in (False, True))
+    return {first for table in tables if isinstance(first := table.get(pixels), str)}

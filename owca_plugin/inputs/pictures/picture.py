@@ -39,6 +39,7 @@ _TO_UPRIGHT = {
 _BLOCK_ROWS = 16
 _MOST_MISSING = 0.1
 """The share of its rows that a JPEG may lack, beside the row of blocks in which it ends."""
+_LARGE_PHOTO_SIDE = 2560
 _LARGE_PIXELS = 16_000_000
 # A JPEG is decoded at a fraction of its size, so several fit in memory where one other does.
 _JPEG_THREADS = PerProcess(partial(ThreadPoolExecutor, 4, "owca-large"))
@@ -48,7 +49,9 @@ _OTHER_THREADS = PerProcess(partial(ThreadPoolExecutor, 1, "owca-large"))
 class Picture:
     """Encoded bytes or a PIL image. Coordinates are those of the full-size, upright picture."""
 
-    def __init__(self, content: bytes | Image.Image, *, is_frame: bool = False) -> None:
+    def __init__(
+        self, content: bytes | Image.Image, *, is_frame: bool = False, quick: bool = False
+    ) -> None:
         self.is_frame = is_frame
         """A video's frames are upright and many, so a detector should spend less on each."""
         self.regions: list[Box] | None = None
@@ -63,6 +66,9 @@ class Picture:
             self._header, self._stored_size = header, header.size
             self._unused: Image.Image | None = header if self._scalable else None
         self.working_factor = 2 ** max(0, math.ceil(math.log2(max(header.size) / WORKING_SIDE)))
+        self.is_large_photo = not is_frame and max(header.size) >= _LARGE_PHOTO_SIDE
+        self.quick_factor = max(2, self.working_factor // 4) if quick and self.is_large_photo else 0
+        """If set, one decode at this reduction serves for all but small faces."""
 
     def use(self, work: Callable[[Picture], T]) -> T:
         """Work on the picture. Large ones take turns, so that memory doesn't grow with the cores.
@@ -95,20 +101,27 @@ class Picture:
         return self.reduced(1)
 
     def reduced(self, factor: int) -> Image.Image:
-        """The picture `factor` times smaller, where `factor` is a power of two."""
+        """The picture `factor` times smaller: a power of two, or a multiple of `quick_factor`."""
         if factor not in self._levels:
-            coarsest_decode = min(self.working_factor, 8) if self._scalable else 1
-            if factor > coarsest_decode:
-                level = self.reduced(coarsest_decode).reduce(factor // coarsest_decode)
+            source = min(self.quick_factor or self.working_factor, 8) if self._scalable else 1
+            if factor <= source:
+                self._levels[factor] = self._decode(factor)
             else:
-                level = self._decode(factor)
-            self._levels[factor] = level
+                if 0 < 8 * self.quick_factor < factor:
+                    source = factor // 8  # a thumbnail needn't go over all the pixels again
+                self._levels[factor] = self.reduced(source).reduce(factor // source)
         return self._levels[factor]
 
     def level_for(self, view: Floats) -> int:
-        """The largest reduction that still has a pixel for each pixel of a view."""
+        """The largest reduction that still has a pixel for each pixel of a view.
+
+        A quick reading would rather enlarge by up to two than decode the picture again.
+        """
         step = math.hypot(view[0, 0], view[1, 0])
-        return 1 << max(0, int(math.log2(step))) if step > 0 else 1
+        factor = 1 << max(0, int(math.log2(step))) if step > 0 else 1
+        return (
+            self.quick_factor if self._scalable and step <= self.quick_factor < 2 * step else factor
+        )
 
     def view(self, view: Floats, size: tuple[int, int]) -> Image.Image:
         """Resample through a 2x3 map from the view's pixels to the picture's. Outside is black."""

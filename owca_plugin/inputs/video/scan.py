@@ -13,6 +13,7 @@ from owca_plugin.face import KEY_LENGTH, Face
 from owca_plugin.inputs.analysis import Findings, Spot, Work
 from owca_plugin.inputs.detections import Detections, FaceFinder
 from owca_plugin.inputs.origins import VideoFrame
+from owca_plugin.inputs.photo_store import picture_key
 from owca_plugin.inputs.sources import Source
 from owca_plugin.inputs.video.changed_regions import Layout, Look, RunJob, laid_out
 from owca_plugin.inputs.video.samples import Moment, VideoFile
@@ -147,7 +148,7 @@ class Footage:
 def stored_detections(key: str, answer: object) -> Iterator[tuple[str, list[Spot]]]:
     """The scenes that a detector's stored answer tells of, each with its key: one, or a run."""
     if isinstance(answer, str) and answer.startswith("[["):
-        yield key, list(map(Spot.of, json.loads(answer)))
+        yield picture_key(key), list(map(Spot.of, json.loads(answer)))
     elif isinstance(answer, str) and answer.startswith('{"samples"'):
         for moment, spots, _ in json.loads(answer)["samples"]:
             yield _scene_key(key[:KEY_LENGTH], Moment(*moment)), list(map(Spot.of, spots))

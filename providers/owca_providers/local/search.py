@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from owca_plugin.face import Floats
+from owca_plugin.face import Floats, Ints
 
 if TYPE_CHECKING:
     from PIL import Image
@@ -40,6 +40,8 @@ _PATCH, _ZOOM = 16, 3
 """A glimmer is checked in a patch of this side, enlarged so that its face would be easy to see."""
 _PIXELS_A_GLIMMER = 5_000
 """Only the strongest glimmers are checked, so that the check costs under half of the look."""
+_SKIM_PATCH, _SKIM_GLIMMERS = 32, 36
+"""A skim checks so many glimmers, in patches of the decoded picture, at a quarter of its cost."""
 
 _Span = tuple[int, int]
 
@@ -89,13 +91,48 @@ class FaceSearch:
             self._factor //= 2
 
     def run(self) -> Floats:
-        faces = self._find(0)
+        faces = self._skim() if self._picture.quick_factor else _NONE
+        faces = faces if len(faces) else self._find(0)
         if _best(faces) < self._traits.sure and not self._picture.is_frame:
             faces = self._try_harder(faces)
         for face in faces:
             if face[0] < self._traits.upright:
                 self._straighten(face)
         return faces
+
+    def _skim(self) -> Floats:
+        """Search a large photo at under half the pixels of `_find`, unless it shows a crowd."""
+        base = self._picture.quick_factor
+        factor = base * min(_ZOOM, self._side // (base * _LEAST_SIDES[0]))
+        if not factor or min(self._picture.size) < _LEAST_SIDES[1] * factor:
+            return _NONE
+        hints = np.vstack([self._level(factor, 0), self._level(8 * factor, 0)])
+        faces = self._settle(hints, factor, 0)
+        hints = self._confirmed(self._open_glimmers(faces, factor, 0), factor)
+        faces = self._with_more(faces, hints, factor, 0)
+        # One small face is a bystander. Two, or one of half the size, are a sign of more.
+        smallness = _CROWD_SIZE * self._factor / _sizes(faces)
+        return self._finer(faces, 0) if smallness[smallness > 1].sum() >= 2 else faces
+
+    def _confirmed(self, glimmers: Floats, factor: int) -> Floats:
+        """The faces that the finest level at hand shows around the strongest glimmers."""
+        base = self._picture.quick_factor
+        centres = _strongest_centres(glimmers[_sizes(glimmers) < _CROWD_SIZE * factor], factor)
+        if not len(centres):
+            return _NONE
+        side, zoom = _SKIM_PATCH, _PATCH * _ZOOM / _SKIM_PATCH
+        corners = (centres[:_SKIM_GLIMMERS] * factor / base - side / 2).astype(int)
+        sheet = _sheet(self._picture.reduced(base), corners, side)
+        hints = self._look(_enlarged(sheet, zoom, _BILINEAR), self._traits.enlarged)
+        hints[:, 1:] /= zoom
+        cells = ((hints[:, 1:3] + hints[:, 3:5]) // (2 * side)).astype(int)
+        patches = (cells @ (1, sheet.width // side)).clip(0, len(corners) - 1)
+        hints[:, 1:] = (hints[:, 1:] + np.tile(corners[patches] - cells * side, 7)) * base
+        return hints
+
+    def _open_glimmers(self, faces: Floats, factor: int, turns: int) -> Floats:
+        glimmers = self._glimmers.get((factor, turns), _NONE)
+        return glimmers[~_covered(glimmers, faces)]
 
     def _try_harder(self, faces: Floats) -> Floats:
         turns = self._turns_of(faces[0]) if len(faces) else self._turns_of_picture()
@@ -142,17 +179,19 @@ class FaceSearch:
         if self._picture.is_frame:
             return faces
         hints = self._framed(_GLANCE_SIDE, turns)
-        hints = hints[~_covered(hints, faces) & (_sizes(hints) > self._side / 3)]
-        large = self._settle(hints, self._side / 72, turns)
-        return np.vstack([faces, large[~_covered(large, faces)]])
+        return self._with_more(faces, hints[_sizes(hints) > self._side / 3], self._side / 72, turns)
+
+    def _with_more(self, faces: Floats, hints: Floats, factor: float, turns: int) -> Floats:
+        """Add the new faces among the hints. A close look may show that a hint is a known one."""
+        more = self._settle(hints[~_covered(hints, faces)], factor, turns)
+        return np.vstack([faces, more[~_covered(more, faces)]])
 
     def _finer(self, faces: Floats, turns: int) -> Floats:
         """Look at twice the resolution, and again while faces at the limit of sight turn up."""
         factor = self._factor
         while self._can_refine(factor):
             factor //= 2
-            hints = self._level(factor, turns)
-            faces = np.vstack([faces, self._settle(hints[~_covered(hints, faces)], factor, turns)])
+            faces = self._with_more(faces, self._level(factor, turns), factor, turns)
             if not self._hides_more(faces, factor, turns):
                 break
         return faces
@@ -167,11 +206,12 @@ class FaceSearch:
         """
         if _is_crowd(faces, factor):
             return True
-        glimmers = self._glimmers.get((factor, turns), _NONE)
-        glimmers = glimmers[~_covered(glimmers, faces)]
-        if not len(glimmers):
+        centres = _strongest_centres(self._open_glimmers(faces, factor, turns), factor)
+        if not len(centres):
             return False
-        sheet = _enlarged(self._picture.reduced(factor), glimmers, factor)
+        level = self._picture.reduced(factor)
+        corners = centres[: level.width * level.height // _PIXELS_A_GLIMMER] - _PATCH / 2
+        sheet = _enlarged(_sheet(level, corners.astype(int), _PATCH), _ZOOM, _BICUBIC)
         return bool(len(self._look(np.rot90(sheet, turns), self._traits.enlarged)))
 
     def _turns_of(self, face: Floats) -> int:
@@ -263,21 +303,28 @@ class FaceSearch:
         return _placed(self._look(pixels, self._traits.hint), view)
 
 
-def _enlarged(level: Image.Image, glimmers: Floats, factor: int) -> NDArray[np.uint8]:
-    """What lies around each of the strongest glimmers, enlarged, side by side on one sheet."""
-    from PIL import Image
-
+def _strongest_centres(glimmers: Floats, factor: int) -> Floats:
+    """Where glimmers lie in a look's pixels: the strongest first, and one for each place."""
     glimmers = glimmers[np.argsort(-glimmers[:, 0], kind="stable")]
     centres = (glimmers[:, 1:3] + glimmers[:, 3:5]) / (2 * factor)
-    firsts = np.unique(centres // (_PATCH // 2), axis=0, return_index=True)[1]
-    chosen = centres[np.sort(firsts)[: level.width * level.height // _PIXELS_A_GLIMMER]]
-    columns = 2 * math.ceil(math.sqrt(len(chosen)) / 2)  # even, so that the side suits the network
-    rows = 2 * math.ceil(len(chosen) / columns / 2)
-    sheet = Image.new("RGB", (columns * _PATCH, rows * _PATCH))
-    for number, (x, y) in enumerate((chosen - _PATCH / 2).astype(int).tolist()):
-        corner = (number % columns * _PATCH, number // columns * _PATCH)
-        sheet.paste(level.crop((x, y, x + _PATCH, y + _PATCH)), corner)
-    return np.asarray(sheet.resize((sheet.width * _ZOOM, sheet.height * _ZOOM), _BICUBIC))
+    return centres[np.sort(np.unique(centres // (_PATCH // 2), axis=0, return_index=True)[1])]
+
+
+def _sheet(level: Image.Image, corners: Ints, side: int) -> Image.Image:
+    """The square patches at these corners, side by side, so that one look checks them all."""
+    from PIL import Image
+
+    columns = 2 * math.ceil(math.sqrt(len(corners)) / 2)  # even, so that the side suits the network
+    rows = 2 * math.ceil(len(corners) / columns / 2)
+    sheet = Image.new("RGB", (columns * side, rows * side))
+    for number, (x, y) in enumerate(corners.tolist()):
+        row, column = divmod(number, columns)
+        sheet.paste(level.crop((x, y, x + side, y + side)), (column * side, row * side))
+    return sheet
+
+
+def _enlarged(image: Image.Image, zoom: float, resampling: int) -> NDArray[np.uint8]:
+    return np.asarray(image.resize((int(image.width * zoom), int(image.height * zoom)), resampling))
 
 
 def _placed(hints: Floats, view: Floats) -> Floats:
