@@ -50,8 +50,8 @@ class Fans:
         self._tracks, self._progress, self._is_retry = tracks, progress, is_retry
         self._threshold, self._size = plan.threshold, traits.faces_per_call
         self._tries = min(_FACES_A_PIECE, eq5_bound(1, traits.block_size))
-        self._groups, self._wider = plan.labels[tracks.owners], plan.wider_labels[tracks.owners]
-        self._members = Members.by(self._wider)
+        self._groups = plan.labels[tracks.owners]
+        self._members = Members.by(self._groups)
         self._tied = progress.pieces[tracks.owners]
         """Each face's piece, as it will be if this round's links hold."""
         self._asked = {(a, b) for a, b in np.vstack([progress.asked, progress.asked[:, ::-1]])}
@@ -72,10 +72,8 @@ class Fans:
 
     def _spokes(self, hub: int, other: int) -> list[int]:
         """`other`, and the nearest face of each near piece. Then more, while the call has room."""
-        if self._groups[hub] != self._groups[other]:
-            return [other]  # a near miss gets no extra chances
-        tied, (faces, _) = self._tied, self._members.of(self._wider[[hub]])
-        is_loose = (self._groups[faces] == self._groups[hub]) & (tied[faces] != tied[hub])
+        tied, (faces, _) = self._tied, self._members.of(self._groups[[hub]])
+        is_loose = tied[faces] != tied[hub]
         faces = faces[is_loose & self._is_seen[faces] & (faces != other)]
         guide_distances = self._tracks.distances(faces, np.full(len(faces), hub))
         order = guide_distances.argsort(kind="stable")[: (guide_distances <= self._threshold).sum()]
@@ -96,7 +94,7 @@ class Fans:
 
     def _tie(self, hub: int, spokes: list[int]) -> list[tuple[int, int, int]]:
         """Each piece but the earliest pays, by its first track. So a known person never does."""
-        tied, (faces, _) = self._tied, self._members.of(self._wider[[hub]])
+        tied, (faces, _) = self._tied, self._members.of(self._groups[[hub]])
         first = tied[[hub, *spokes]].min()
         links = [(s, hub, tied[hub] if tied[s] == first else tied[s]) for s in spokes]
         tied[faces[np.isin(tied[faces], tied[[hub, *spokes]])]] = first

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -16,18 +17,19 @@ from owca_plugin.grouping.batched_links import Progress
 from owca_plugin.grouping.merging import components, spanning_forest
 from owca_plugin.grouping.plan import Plan
 from owca_plugin.grouping.roster import TrackRoster
-from owca_plugin.oracle.eq5_bound import Block
-from owca_plugin.oracle.requests import Asking, CapSpent, Compare, Rank
+from owca_plugin.guide.vectors import Space
+from owca_plugin.oracle.eq5_bound import Block, Pair
+from owca_plugin.oracle.requests import Asking, CapSpent, Compare, Confirm, Rank, Trusted
 
 _TRIES = 3
 """Rounds of links. Tracks that have failed this often are more likely two people."""
-_NEAR_MISS_SHARE = 0.75
-"""Where the guide sees two people, the provider must find them this much within the threshold.
-Such links are picked for being the most alike, and two models are fooled by the same faces."""
 
 
 class Measured(NamedTuple):
-    """Pairs of faces, by their numbers, with the provider's distance for each."""
+    """Pairs of faces, by their numbers, with the provider's distance for each.
+
+    That is NaN for a pair that was taken on trust.
+    """
 
     faces: Ints
     distances: Floats
@@ -65,14 +67,23 @@ class Proof:
 
     def ask(self, wanted: dict[Block, list[tuple[int, int]]]) -> Asking[None]:
         """One round, of as many of the pairs as each block can afford."""
-        faces, requests = self._roster.faces, []
-        for block, pairs in wanted.items():
-            shown = [(faces[a], faces[b]) for a, b in pairs]
-            requests.append(Compare(block, shown[: block.affordable(shown)]))
-        for pairs, answers in zip(wanted.values(), (yield list(requests)), strict=True):
+        requests = [Compare(block, self._affordable(block, own)) for block, own in wanted.items()]
+        yield from self._send(requests, wanted.values())
+
+    def _affordable(self, block: Block, pairs: list[tuple[int, int]]) -> list[Pair]:
+        faces = self._roster.faces
+        shown = [(faces[a], faces[b]) for a, b in pairs]
+        return shown[: block.affordable(shown)]
+
+    def _send(
+        self, requests: Iterable[Compare], numbers: Iterable[list[tuple[int, int]]]
+    ) -> Asking[None]:
+        for pairs, answers in zip(numbers, (yield list(requests)), strict=True):
             for (a, b), answer in zip(pairs, answers, strict=False):
                 if isinstance(answer, float):
                     self._answers[(a, b) if a < b else (b, a)] = answer
+                elif isinstance(answer, Trusted):
+                    self._answers[(a, b) if a < b else (b, a)] = math.nan
                 elif isinstance(answer, CapSpent):
                     self.stopped.add((a, b) if a < b else (b, a))
 
@@ -85,8 +96,8 @@ class Proof:
             if not len(wanted):
                 return
             faceless = len(roster.faceless)
-            payers = _children(nodes[np.vstack([held, wanted])], len(starts))[len(held) :]
-            yield from self._ask_links(wanted, payers)
+            payers = children(nodes[np.vstack([held, wanted])], len(starts))[len(held) :]
+            yield from self._ask_links(wanted, payers, plan, threshold)
             tries += len(roster.faceless) == faceless
 
     def prove_in_fans(
@@ -104,7 +115,7 @@ class Proof:
             if not len(fans):
                 return
             links, payers = fans[:, :2], fans[:, 2]
-            yield from self._ask_links(links, payers)
+            yield from self._ask_links(links, payers, plan, threshold)
             # A fan that met a face which the provider can't see was no fair try.
             spoilt = links[np.isin(links, self._faceless()).any(axis=1), 1]
             self._hubs = np.union1d(self._hubs, np.setdiff1d(links[:, 1], spoilt))
@@ -133,8 +144,7 @@ class Proof:
         """The measured links that the plan wants and that are short enough, shortest first."""
         measured = self.measured
         a, b = self._roster.owners[measured.faces.T]
-        limits = np.where(plan.labels[a] == plan.labels[b], 1, _NEAR_MISS_SHARE) * threshold
-        holds = (plan.wider_labels[a] == plan.wider_labels[b]) & (measured.distances <= limits)
+        holds = (plan.labels[a] == plan.labels[b]) & ~(measured.distances > threshold)
         return measured.where(
             np.flatnonzero(holds)[measured.distances[holds].argsort(kind="stable")]
         )
@@ -151,14 +161,34 @@ class Proof:
         is_asked = np.isin(np.sort(links) @ [count, 1], self._asked() @ [count, 1])
         return links.compress(~is_asked, axis=0)
 
-    def _ask_links(self, links: Ints, payers: Ints) -> Asking[None]:
-        roster, wanted = self._roster, defaultdict(list)
-        for a, b, payer in zip(*links.T.tolist(), payers.tolist(), strict=True):
-            wanted[roster.block_at(roster.entries[payer].place)].append((a, b))
-        yield from self.ask(wanted)
+    def _ask_links(self, links: Ints, payers: Ints, plan: Plan, limit: float) -> Asking[None]:
+        roster, wanted, doubts = self._roster, defaultdict(list), defaultdict(list)
+        columns = *links.T, payers, (yield from self._doubts(links, plan, limit))
+        for a, b, payer, doubt in zip(*(column.tolist() for column in columns), strict=True):
+            block = roster.block_at(roster.entries[payer].place)
+            wanted[block].append((a, b))
+            doubts[block].append(doubt)
+        requests = []
+        for block, own in wanted.items():
+            pairs = self._affordable(block, own)
+            requests.append(Confirm(block, pairs, "join", limit, doubts[block][: len(pairs)]))
+        yield from self._send(requests, wanted.values())
+
+    def _doubts(self, links: Ints, plan: Plan, limit: float) -> Asking[Floats]:
+        """The guide's distance for each link, as a share of its threshold."""
+        block = self._roster.free_block
+        if block.traits.is_own_guide or not (block.traits.guide and limit < math.inf):
+            return np.full(len(links), np.inf)
+        faces = [self._roster.faces[face] for face in links.ravel().tolist()]
+
+        def lengths(space: Space) -> Floats:
+            rows = space.vectors(faces)
+            return space.rounded(rows[::2].along(rows[1::2]))
+
+        return np.asarray((yield Rank(block, "links", faces, lengths))) / max(plan.threshold, 1e-12)
 
 
-def _children(edges: Ints, count: int) -> Ints:
+def children(edges: Ints, count: int) -> Ints:
     """For each edge of a forest, the end that is farther from its tree's first node.
 
     That track is the one being decided, so its block pays, and no track pays for two links.

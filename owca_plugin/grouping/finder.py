@@ -15,14 +15,14 @@ from owca_plugin.face import Floats, Ints, digest
 from owca_plugin.grouping import vq_faces
 from owca_plugin.grouping.batched_links import Fans, Progress
 from owca_plugin.grouping.best import choose_best
-from owca_plugin.grouping.confirm import Measured, Proof
+from owca_plugin.grouping.confirm import Measured, Proof, children
 from owca_plugin.grouping.merging import Rules
 from owca_plugin.grouping.plan import Plan, propose
 from owca_plugin.grouping.prototypes import Tracks
 from owca_plugin.grouping.result import Area, Found, Link, Person, Weights
 from owca_plugin.grouping.roster import TrackRoster, best_first
 from owca_plugin.grouping.settings import RADIUS_SHARE, Settings
-from owca_plugin.grouping.threshold import LOOSEST, fit_threshold
+from owca_plugin.grouping.threshold import fit_threshold
 from owca_plugin.grouping.unguided import Codebook
 from owca_plugin.guide.vectors import Space
 from owca_plugin.oracle.requests import Asking, Rank
@@ -101,7 +101,10 @@ class PeopleFinder:
         if roster.entries:
             firsts, links = self._proof.joined(plan, rules.starts, self._longest_link(plan))
             if self._settings.threshold is None:
-                found.threshold = max(found.threshold, float(links.distances.max(initial=0)))
+                found.threshold = float(np.nanmax(links.distances, initial=found.threshold))
+            if (is_trusted := np.isnan(links.distances)).any():
+                joined = children(rules.starts[roster.owners[links.faces]], len(firsts))
+                found.unchecked = {roster.entries[track].track for track in joined[is_trusted]}
             people = yield from self._people(found, plan, firsts, links)
         named = {person.name: person for person in people.values()}
         for entry in [*roster.alone, *roster.waiting]:
@@ -145,7 +148,7 @@ class PeopleFinder:
             return Fans(tracks, plan, self.traits, progress, is_retry=is_retry).links()
 
         sizes = f"{self.traits.faces_per_call} {self.traits.block_size} {plan.threshold}"
-        mark = _mark(plan.labels, plan.wider_labels, *progress)
+        mark = _mark(plan.labels, *progress)
         return self._rank(f"fans {sizes} {is_retry} {mark}", fans)
 
     def _propose(self, tracks: Tracks, rules: Rules) -> Plan:
@@ -160,7 +163,6 @@ class PeopleFinder:
             settings,
             threshold=threshold,
             radius=self._radius,
-            reach=threshold if self.traits.is_own_guide else round(LOOSEST * self._scale, 4),
             as_stars=self._as_stars,
         )
 
@@ -214,7 +216,10 @@ class PeopleFinder:
                 people[label].sureness.append(sure)
         columns = labels[roster.owners[links.faces[:, 0]]], *links.faces.T, links.distances
         for label, a, b, distance in zip(*(column.tolist() for column in columns), strict=True):
-            people[label].links.append(Link(roster.faces[a], roster.faces[b], distance))
+            link = Link(
+                roster.faces[a], roster.faces[b], None if math.isnan(distance) else distance
+            )
+            people[label].links.append(link)
         return {place: people[label] for label, place in places.items()}
 
 

@@ -28,8 +28,6 @@ class Plan:
     """Pairs of faces, the most promising first. Those after the first few are spares."""
     threshold: float
     """The one that the groups were formed at, on the guide's scale."""
-    wider_labels: Ints
-    """The groups with the near misses merged, for a provider that may know better."""
     cost: float | None = None
     sigma: float | None = None
     areas: list[list[int]] = field(default_factory=list)
@@ -39,7 +37,7 @@ class Plan:
     def restored(cls, values: dict[str, Any]) -> Plan:
         """From its fields, in which a recording has turned the arrays into lists."""
         plan = cls(**values)
-        plan.labels, plan.wider_labels = np.asarray(plan.labels), np.asarray(plan.wider_labels)
+        plan.labels = np.asarray(plan.labels)
         plan.links = np.asarray(plan.links, int).reshape(-1, 2)
         return plan
 
@@ -51,16 +49,14 @@ def propose(
     *,
     threshold: float,
     radius: float,
-    reach: float,
     as_stars: bool,
 ) -> Plan:
     """Group the tracks on the guide's vectors.
 
     Args:
-        reach: Groups that would merge at this wider threshold are near misses.
         as_stars: Whether it is cheaper to ask for links that share a face.
     """
-    plan = Plan(rules.starts, np.empty((0, 2), int), threshold, rules.starts)
+    plan = Plan(rules.starts, np.empty((0, 2), int), threshold)
     if settings.is_literal:
         groups = _solve_literally(tracks, rules, settings, radius, plan)
     else:
@@ -69,11 +65,8 @@ def propose(
             weights = vq_faces.weigh(tracks.prototypes.take(sound).between(), threshold, settings)
             plan.cost = vq_faces.cost(weights, groups.labels[sound])
     groups.attach(rules.poor, math.inf if settings.people else threshold)
-    plan.labels = groups.labels.copy()
+    plan.labels = groups.labels
     stars = _stars(tracks, groups, threshold) if as_stars else plan.links
-    if reach > threshold and not (settings.people or settings.is_literal):
-        groups.merge(reach)
-    plan.wider_labels = groups.labels
     plan.links = np.vstack([stars, groups.inner_links()])
     return plan
 

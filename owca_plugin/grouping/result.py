@@ -18,7 +18,12 @@ class Link(NamedTuple):
 
     face: Face
     other: Face
-    distance: float
+    distance: float | None
+    """None if the link was taken on the guide's word, which happens only under `agreement`."""
+
+    @property
+    def checked(self) -> bool:
+        return self.distance is not None
 
 
 @dataclass(slots=True)
@@ -72,6 +77,8 @@ class Found:
     weights: Weights = field(default_factory=lambda: Weights([], np.empty((0, 0))), repr=False)
     poor: set[Track] = field(default_factory=set, repr=False)
     """The tracks that have only poor faces."""
+    unchecked: set[Track] = field(default_factory=set, repr=False)
+    """The tracks that joined their person by a link that the provider didn't measure."""
     skipped: list[Skipped] = field(default_factory=list, repr=False)
 
 
@@ -102,7 +109,8 @@ class Grouping(Result, Found):
                 shared = {"person": number, "name": person.name, "track": track.id}
                 for face in track.sightings or track.faces:
                     own = {"best": face.id in best, "poor": face.poor or track in self.poor}
-                    yield FaceRow(face, {**shared, "sureness": sureness, **own})
+                    checked = track not in self.unchecked
+                    yield FaceRow(face, {**shared, "sureness": sureness, **own, "checked": checked})
 
     def _fields(self) -> dict[str, Any]:
         tracks = [track for person in self.people for track in person.tracks]
@@ -132,11 +140,16 @@ class Grouping(Result, Found):
                     "end": track.end,
                     "poor": track in self.poor,
                     "sureness": sureness,
+                    "checked": track not in self.unchecked,
                 }
                 for track, sureness in zip(person.tracks, person.sureness, strict=True)
             ],
             "links": [
-                {"faces": (link.face.id, link.other.id), "distance": link.distance}
+                {
+                    "faces": (link.face.id, link.other.id),
+                    "distance": link.distance,
+                    "checked": link.checked,
+                }
                 for link in person.links
             ],
         }

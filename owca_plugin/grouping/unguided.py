@@ -71,7 +71,7 @@ class Codebook:
         depths = np.zeros(len(owners))
         depths[list(self._lengths)] = np.array([*self._lengths.values()]) / (self._radius or 1)
         labels = np.array(self._labels, int)
-        plan = Plan(labels, np.empty((0, 2), int), self._threshold, labels)
+        plan = Plan(labels, np.empty((0, 2), int), self._threshold)
         plan.areas = shared_areas(self._areas, depths, owners)
         if self._proof.stopped or not len(labels):  # the paper's method needs all of its answers
             return plan
@@ -88,7 +88,7 @@ class Codebook:
             plan.links = np.array(roster.firsts)[np.column_stack([np.arange(len(labels)), labels])]
         elif settings.people:
             labels = self._join_nearest(rules, labels, settings.people)
-        plan.labels = plan.wider_labels = labels
+        plan.labels = labels
         return plan
 
     def _tessellate(self, track: int) -> Asking[None]:

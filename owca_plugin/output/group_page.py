@@ -17,6 +17,7 @@ UNSURE = 0.2
 """A track with a lower sureness is marked. Of LFW's photos that is 7%, and half of the mistakes."""
 
 _MOST_VIEWS, _FACES_OF_A_VIEW = 40, 10
+_ON_TRUST = "not checked by the provider"
 
 
 class Span(NamedTuple):
@@ -35,6 +36,7 @@ class Card:
     seen_in: str
     row: Row
     unsure: int
+    unchecked: int
     timelines: dict[str, list[Span]]
 
 
@@ -72,21 +74,22 @@ def view(result: Grouping) -> dict[str, Any]:
 
 def _card(result: Grouping, number: int, ends: dict[str, float]) -> Card:
     person = result.people[number - 1]
-    tiles = _tiles(person)
+    tiles = _tiles(person, result.unchecked)
     return Card(
         title=person.name or result.label(number).capitalize(),
         seen_in=what_was_read(tile.face for tile in tiles),
         row=Row(tiles),
         unsure=sum(tile.mark == "unsure" for tile in tiles),
+        unchecked=sum(track in result.unchecked for track in person.tracks),
         timelines=_timelines(person.tracks, ends),
     )
 
 
-def _tiles(person: Person) -> list[Tile]:
+def _tiles(person: Person, unchecked: set[Track]) -> list[Tile]:
     """The best face to compare with, and then the others from the least sure to the surest."""
     by_sureness = sorted(zip(person.sureness, person.tracks, strict=True), key=lambda pair: pair[0])
     tiles = [
-        Tile(face, "unsure" if sureness < UNSURE else "")
+        Tile(face, "unsure" if sureness < UNSURE else "", _ON_TRUST if track in unchecked else "")
         for sureness, track in by_sureness
         for face in track.faces
     ]
