@@ -185,7 +185,9 @@ class Proof:
             rows = space.vectors(faces)
             return space.rounded(rows[::2].along(rows[1::2]))
 
-        return np.asarray((yield Rank(block, "links", faces, lengths))) / max(plan.threshold, 1e-12)
+        return np.asarray(
+            np.divide((yield Rank(block, "links", faces, lengths)), plan.threshold or 1)
+        )
 
 
 def children(edges: Ints, count: int) -> Ints:

@@ -156,14 +156,16 @@ def group(
     root = _root_of(gallery) if gallery else None
     with Run(oracle, block_size) as run:
         job, everyone = _new_job(oracle, run, settings, default), _known_people(known, run)
-        tracks = run.input_tracks(inputs, how, by_folder=folder_tracks)
         if not root:
+            tracks = run.input_tracks(inputs, how, by_folder=folder_tracks)
             for name, own in everyone.items():
                 job.add_known(name, own)
             job.add(tracks)
             return _grouping(run, job.find(), settings)
-        from owca_plugin.gallery.regroup import FiledTracks
+        from owca_plugin.gallery.regroup import FiledTracks, reading_for
 
+        how = reading_for(root, how)
+        tracks = run.input_tracks(inputs, how, by_folder=folder_tracks)
         filed = FiledTracks(root, tracks, run, how)
         if people and filed.has_history:
             # It speaks of the input, and would force the input's strangers on the gallery's people.
@@ -171,7 +173,7 @@ def group(
             if filed.new:
                 logger.warning("`people` has no effect with a gallery that has pictures already")
         result = _grouping(run, filed.group(job, everyone), settings)
-        result.gallery = str(real_path(root))
+        result.gallery, result.gallery_folders = str(real_path(root)), filed.folders
         return result
 
 

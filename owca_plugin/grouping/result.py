@@ -92,6 +92,8 @@ class Grouping(Result, Found):
     solver: str
     gallery: str | None = None
     """The folder that the people's names come from."""
+    gallery_folders: dict[str, Any] = field(default_factory=dict, repr=False)
+    """What finds each name's folder again, if the user renames it before the result is copied."""
 
     @cached_property
     def labels(self) -> Ints:
