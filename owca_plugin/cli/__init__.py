@@ -38,14 +38,17 @@ for module in (select, group, identify, watch, exports, studies, serve, provider
 
 
 class _Messages(logging.Handler):
-    """Shows each of the library's warnings once."""
+    """Shows each of the library's warnings once, unless it tells of something that recurs."""
 
     def __init__(self) -> None:
         super().__init__(logging.WARNING)
         self._shown: set[str] = set()
 
     def emit(self, record: logging.LogRecord) -> None:
-        if (message := record.getMessage()) not in self._shown:
+        message = record.getMessage()
+        if getattr(record, "may_repeat", False):
+            _say(message)
+        elif message not in self._shown:
             self._shown.add(message)
             _say(message)
 

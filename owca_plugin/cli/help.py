@@ -6,8 +6,9 @@ import click
 
 _EVERYDAY = "Everyday options"
 _SECTIONS = {
-    "Paid calls": "max_calls monthly_calls dry_run options concurrency",
-    "Reading the inputs": "exclude fps detector vector_column id_column models workers scheduler",
+    "Paid calls": "max_calls monthly_calls agreement dry_run options concurrency",
+    "Reading the inputs": "exclude fps rotate ignore insecure detector vector_column id_column "
+    "models workers scheduler",
     "Saved answers": "cache no_cache record replay",
     "The method": "guide strategy block_size remember mirrors proximity solver radius sigma seed",
 }

@@ -156,16 +156,13 @@ measuring_a_gallery = _together(
     as_json,
 )
 
-measuring = _together(
-    click.option(
-        "--exclude",
-        type=ANY_PATH,
-        multiple=True,
-        help="Leave this folder out. It can be given several times.",
-    ),
-    fps,
-    measuring_a_gallery,
+exclude = click.option(
+    "--exclude",
+    type=ANY_PATH,
+    multiple=True,
+    help="Leave this folder out. It can be given several times.",
 )
+measuring = _together(exclude, fps, measuring_a_gallery)
 
 report = click.option(
     "--report",

@@ -28,7 +28,7 @@ _ORACLE_OPTIONS = "options detector guide record replay models max_calls monthly
 _READING_OPTIONS = ("fps", "workers", "exclude", "vector_column", "id_column")
 _CONTENTS = ("clusters", "people", "matches", "names")
 """Every kind of result has one of these, which is empty if no face was usable."""
-_FILING_OPTIONS = ("min_size", "only_best")
+_FILING_OPTIONS = ("min_size", "only_best", "portraits")
 
 
 def open_oracle(given: dict[str, Any]) -> Oracle:
