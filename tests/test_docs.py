@@ -1,6 +1,6 @@
 """Runs the docs' snippets, in a folder laid out as they suppose."""
 
-import doctest
+import math
 import re
 import shutil
 import subprocess
@@ -10,9 +10,16 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
+from owca_plugin.oracle.eq5_bound import eq5_bound
 from support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+NUMBER = r"\d+(?:,\d{3})*(?:\.\d+)?"
+# A model's last digits differ between processors, and can move these. Other figures are exact.
+MOVED_BY_A_MODEL = (
+    rf"((?:(?<=Kept )|(?<=Paid calls: )|(?<=costing )|(?<=Distances: )|(?<=\"distance\": )){NUMBER}"
+    r'|(?<="box": \[)[\d, ]+)'
+)
 
 
 def snippets(language, pages):
@@ -63,6 +70,25 @@ def test_commands(workplace, code):
     assert not (workplace / "thinned/train").exists()
 
 
+def is_arithmetic(command):
+    """Whether it reads only a table, and so runs no model."""
+    return bool(re.search(r"--provider (cosine|euclidean)", command))
+
+
+def shows(shown, printed, *, is_exact):
+    """Whether `shown` is what was printed, where ... stands for any text."""
+    shown, printed = (re.sub(r'"at": "[^"]*"', '"at": ""', text) for text in (shown, printed))
+    parts = [shown] if is_exact else re.split(MOVED_BY_A_MODEL, shown)
+    pattern = "([\\d,. ]+)".join(re.escape(part) for part in parts[::2])
+    if not (match := re.fullmatch(pattern.replace(re.escape("..."), ".*?"), printed, re.DOTALL)):
+        return False
+    wanted, got = (
+        [float(number.replace(",", "")) for number in re.findall(NUMBER, " ".join(figures))]
+        for figures in (parts[1::2], match.groups())
+    )
+    return got == pytest.approx(wanted, rel=0.05)
+
+
 def test_the_readme_shows_what_its_commands_print(workplace, data):
     (workplace / "orl").symlink_to(data / "orl")
     sessions = "".join(snippet.values[0] for snippet in snippets("console", PAGES[:1]))
@@ -70,9 +96,28 @@ def test_the_readme_shows_what_its_commands_print(workplace, data):
     assert steps
     for command, shown in steps:
         printed = subprocess.check_output(command, shell=True, text=True, stderr=subprocess.STDOUT)
-        # A model's last digits differ between processors, and can move a count or a box.
-        wanted, got = (re.sub(r"\d+", "0", text) for text in (shown, printed))
-        assert doctest.OutputChecker().check_output(wanted, got, doctest.ELLIPSIS), printed
+        assert shows(shown, printed, is_exact=is_arithmetic(command)), printed
+
+
+def test_a_wrong_figure_in_the_readme_would_be_noticed():
+    shown = "Kept 73 of 400 faces.\n...\nPaid calls: 350 to facepp, costing 0.35.\n"
+    printed = shown.replace("...", "Two\nmore lines")
+    assert shows(shown, printed, is_exact=True)
+    assert not shows(shown, printed.replace("73", "74"), is_exact=True)
+    assert shows(shown, printed.replace("73", "74"), is_exact=False)
+    for right, wrong in [("73", "90"), ("400", "401"), ("0.35", "0.7")]:
+        assert not shows(shown, printed.replace(right, wrong), is_exact=False)
+
+
+def test_the_readmes_sums():
+    text = " ".join(PAGES[0].read_text().split())
+
+    def figures(pattern):
+        return [int(number.replace(",", "")) for number in re.search(pattern, text).groups()]
+
+    faces, pairs = figures(f"every pair of ({NUMBER}) faces takes ({NUMBER})")
+    bound, size = figures(f"allows ({NUMBER}) for each block of ({NUMBER})")
+    assert (pairs, bound) == (math.comb(faces, 2), eq5_bound(size, size))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
