@@ -69,7 +69,9 @@ def test_acompare_keeps_the_loop_free_with_caps_cache_and_replay(tmp_path):
 
     numbers = [n % 10 + 1 for n in range(100)]
     bodies, tape = list(map(str, numbers)), tmp_path / "tape.jsonl"
-    oracle = Oracle(provider, fingerprint="1", cache=tmp_path, record=tape, max_calls=10)
+    oracle = Oracle(
+        provider, fingerprint="1", cache=tmp_path, record=tape, max_calls=10, concurrency=10
+    )
     with oracle, serving(comparing_app(oracle)) as url:
         assert all_at_once(url, bodies, ping_while_the_provider_hangs) == numbers
         assert all_at_once(url, ["11"]) == ["spent"]

@@ -89,6 +89,7 @@ def test_a_recording_is_sorted_stable_and_private(facepp, owca, tmp_path):
     assert [a[:2] for a in answers] == sorted(a[:2] for a in answers)
     assert {label for label, _, _ in answers} == {
         "facepp",
+        "facepp calls",
         "photos",
         "toy",
         "toy rankings",

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import copy
 import json
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 from owca_plugin.errors import UsageError
 from owca_plugin.face import Embedding, Face, digest
@@ -54,7 +55,7 @@ class DistanceOracle:
     ) -> None:
         self.ledger = Ledger()
         self.provider, self._stores = provider, stores
-        self._caller = Caller(provider, None if provider.free else budget, concurrency)
+        self._caller = Caller(provider, budget, concurrency)
         self._source: Pairs | EmbeddingSource
         if isinstance(provider, Embedder):
             self._source = EmbeddingSource(provider, stores, self._caller, is_provider=True)
@@ -66,11 +67,19 @@ class DistanceOracle:
             for guide in guides
         }
 
+    def for_account(self, budget: Budget) -> Self:
+        """A view that spends from `budget`, with a ledger of its own under this one's."""
+        view = copy.copy(self)
+        view.ledger, view._caller = Ledger(parent=self.ledger), self._caller.for_account(budget)
+        view._source = source = self._source.with_caller(view._caller)
+        if isinstance(source, EmbeddingSource):
+            view._guides = {g: source if g.is_provider else v for g, v in self._guides.items()}
+        return view
+
     @property
     def thresholds(self) -> Thresholds | None:
         """The defaults for this run."""
-        source = self._source
-        known = source.thresholds if isinstance(source, Pairs) else self.provider.thresholds
+        known = self._stores.thresholds(self.provider)
         if known and known.same_person_unguided is not None and not self._guides:
             return replace(known, same_person=known.same_person_unguided)
         return known
@@ -192,17 +201,17 @@ class DistanceOracle:
         guide, ledger = request.block.traits.guide, request.block.ledger
         assert guide, "only an algorithm that has a guide may rank"
         vectors = self._guides[guide]
-        # The provider's own vectors are in a recording, so its rankings can be computed again.
-        shelf = None if guide.is_provider else self._stores.tape.notes(vectors.provider, "rankings")
-        if shelf is None:
+        # The provider's own vectors are stored, so its rankings can be computed again.
+        notes = None if guide.is_provider else self._stores.notes(vectors.provider, "rankings")
+        if notes is None:
             return vectors.rank(request.compute, ledger)
         key = digest(" ".join([request.topic, *(face.key for face in request.faces)]).encode())
-        if not isinstance(stored := shelf.get(key), str):
+        if not isinstance(stored := notes.get(key), str):
             first, last = request.faces[0].id, request.faces[-1].id
-            self._stores.tape.refuse_if_replaying(f"the guide's ranking of {first} to {last}")
+            self._stores.check_may_compute(f"the guide's ranking of {first} to {last}")
             ranking = vectors.rank(request.compute, ledger)
             stored = json.dumps(ranking, separators=(",", ":"), default=lambda rows: rows.tolist())
-            shelf.put(key, stored)
+            notes.put(key, stored)
         return json.loads(stored)
 
 

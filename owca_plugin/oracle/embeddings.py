@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
 import uuid
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -23,13 +24,38 @@ from owca_plugin.oracle.packing import Batch, Question
 from owca_plugin.oracle.requests import Answer, CapSpent, Embedded, Faceless
 from owca_plugin.oracle.stores.answer_store import AnswerStore, NoStore
 from owca_plugin.oracle.stores.embeddings import embedding_key, encoded, stored_embedding
-from owca_plugin.oracle.stores.stores import Stores
+from owca_plugin.oracle.stores.stores import Cached, Stores
 from owca_plugin.plugins.answers import checked_embedding
 from owca_plugin.plugins.contracts import Embedder
 
 _PAIRS_AT_ONCE = 4096
 """A round may hold a million pairs, and their rows needn't all be in memory together."""
 _UNREADABLE = Embedding(np.empty(0), trusted=True)
+_CACHED: dict[Retention, Cached] = {
+    Retention.EVERYTHING: True,
+    Retention.DISTANCES: "read",
+    Retention.NOTHING: False,
+}
+
+
+class _VectorLength:
+    """Tells a stored vector that was cut short. Only a computed one proves the right length."""
+
+    value = 0
+    _is_proven = False
+
+    def fits(self, face: Face, embedding: Embedding) -> bool:
+        """A table's rows may have any length, and an empty vector stands for no face."""
+        if face.vector is not None or not embedding.vector.size:
+            return True
+        self.value = self.value or embedding.vector.size
+        return embedding.vector.size == self.value
+
+    def learn(self, face: Face, computed: Embedding) -> bool:
+        """Whether it is as long as those that were computed before."""
+        if not self._is_proven and face.vector is None and computed.vector.size:
+            self.value, self._is_proven = computed.vector.size, True
+        return self.fits(face, computed)
 
 
 class EmbeddingSource:
@@ -41,12 +67,19 @@ class EmbeddingSource:
         self.provider = provider
         self._stores, self._caller, self.is_provider = stores, caller, is_provider
         self._metric = METRICS[provider.metric]
-        self._locks = KeyedLocks()
+        self._locks, self._length = KeyedLocks(), _VectorLength()
+        self._own_slot = uuid.uuid4().hex
+
+    def with_caller(self, caller: Caller) -> Self:
+        """The same stores and locks, with calls that are counted elsewhere."""
+        source = copy.copy(self)
+        source._caller = caller
+        return source
 
     @property
     def is_at_hand(self) -> bool:
-        """False for a guide in a replay, whose rankings are recorded in place of its vectors."""
-        return self.is_provider or not self._stores.tape.replay
+        """False for a guide whose rankings the stores hold in place of its vectors."""
+        return self.is_provider or self._stores.may_compute
 
     def can_rank(self, face: Face) -> bool:
         """A separate guide needs an aligned face, or a row that it knows how to read."""
@@ -103,7 +136,7 @@ class EmbeddingSource:
 
     def compare(self, requests: Sequence[Batch]) -> list[list[Answer]]:
         """A paid embedding that may not be stored leaves its distances, so it is bought once."""
-        if self.provider.free or self._stores.tape.is_on:
+        if self.provider.free or self._stores.is_transcribing:
             return self._compare(requests)
         known = [[self._kept(Question(*p, r.ledger)) for p in r.pairs] for r in requests]
         missing = [
@@ -116,21 +149,21 @@ class EmbeddingSource:
             for pair, answer in zip(request.pairs, answers, strict=True):
                 if isinstance(answer, float):
                     question = Question(*pair, request.ledger)
-                    self._distance_shelf(question).put(question.key, answer)
+                    self._distance_store(question).put(question.key, answer)
         rest = iter(bought)
         return [[next(rest) if kept is None else kept for kept in own] for own in known]
 
     def _kept(self, question: Question) -> float | None:
-        if not isinstance(stored := self._distance_shelf(question).get(question.key), float | int):
+        if not isinstance(stored := self._distance_store(question).get(question.key), float | int):
             return None
-        question.ledger.add(cache_hits=1)
+        self._caller.count_cache_hit(question.ledger)
         return float(stored)
 
-    def _distance_shelf(self, question: Question) -> AnswerStore:
+    def _distance_store(self, question: Question) -> AnswerStore:
         retentions = {question.a.retention, question.b.retention}
         is_wanted = Retention.DISTANCES in retentions and Retention.NOTHING not in retentions
         return (
-            self._stores.shelf(self.provider) if is_wanted and self.provider.stored else NoStore()
+            self._stores.answers(self.provider) if is_wanted and self.provider.stored else NoStore()
         )
 
     def _compare(self, requests: Sequence[Batch]) -> list[list[Answer]]:
@@ -144,23 +177,27 @@ class EmbeddingSource:
 
     def recall(self, face: Face, ledger: Ledger) -> bool:
         """Whether the face has its embedding, or can have it without a call."""
-        held, is_first_use = face.embeddings.get(self._slot), False
-        if self.is_provider and self._stores.tape.is_on:
-            is_first_use = self._stores.tape.note_call(self.provider, [embedding_key(face)])
-            if held and held is not _UNREADABLE and is_first_use and self._stores.tape.recording:
-                self._shelf(face).put(embedding_key(face), encoded(held))
-        if held:
+        held = face.embeddings.get(self._slot)
+        if held and self._length.fits(face, held):
+            if self._note_use(face, Ledger()) and held is not _UNREADABLE:
+                self._store(face).put(embedding_key(face), encoded(held))
             return True
-        if (stored := stored_embedding(self._shelf(face), face)) is None:
+        stored = stored_embedding(self._store(face), face)
+        is_sound = stored is not None and self._length.fits(face, stored)
+        is_counted = any(self._note_use(face, ledger if is_sound else Ledger()).values())
+        if not (stored and is_sound):
             return False
         face.embeddings[self._slot] = stored
         if not self.is_provider:
             ledger.add(guide_cache_hits=1)
-        elif is_first_use and self._stores.tape.replay:
-            ledger.add(calls=1, replayed_calls=1)
-        else:
-            ledger.add(cache_hits=1)
+        elif not is_counted:
+            self._caller.count_cache_hit(ledger)
         return True
+
+    def _note_use(self, face: Face, ledger: Ledger) -> dict[str, bool]:
+        if not (self.is_provider and self._stores.is_transcribing):
+            return {}
+        return self._stores.count_calls(self.provider, [([embedding_key(face)], ledger)])
 
     def keep(self, face: Face, embedding: Embedding, ledger: Ledger) -> None:
         """Count and store an embedding that has just been computed."""
@@ -168,8 +205,10 @@ class EmbeddingSource:
             self._caller.count_call(ledger)
         else:
             ledger.add(guide_embeddings=1)
+        if not self._length.learn(face, embedding):
+            raise self._uneven()
         face.embeddings[self._slot] = embedding
-        self._shelf(face).put(embedding_key(face), encoded(embedding))
+        self._store(face).put(embedding_key(face), encoded(embedding))
 
     def _embed(self, wanted: Iterable[tuple[Face, Ledger]]) -> dict[Face, CapSpent]:
         """Give each face its embedding, and return those for which a cap allowed no call."""
@@ -183,14 +222,20 @@ class EmbeddingSource:
             except BudgetSpent as spent:
                 stopped[face] = CapSpent(str(spent))
 
-        missing = {face: ledger for face, ledger in wanted if not self.recall(face, ledger)}
+        faces: dict[Face, Ledger] = {}
+        for face, ledger in wanted:
+            faces.setdefault(face, ledger)
+        missing = {face: ledger for face, ledger in faces.items() if not self.recall(face, ledger)}
+        length = self._length.value
         self._caller.run_all([partial(buy, *each) for each in missing.items()])
+        if length and length != self._length.value:  # so the first stored vector was damaged
+            return self._embed(faces.items())
         return stopped
 
     def _buy(self, face: Face, ledger: Ledger) -> None:
         if self.provider.stored:
-            self._stores.tape.refuse_if_replaying(f"the embedding of {face.id}")
-        with self._locks.hold(face.key), self._shelf(face).claim(embedding_key(face)):
+            self._stores.check_may_compute(f"the embedding of {face.id}")
+        with self._locks.hold(face.key), self._store(face).lock(embedding_key(face)):
             if self.recall(face, ledger):
                 return
             try:
@@ -227,16 +272,16 @@ class EmbeddingSource:
     def _uneven(self) -> ProviderError:
         return ProviderError(f"{self.provider.name} gave vectors of different lengths")
 
-    def _shelf(self, face: Face) -> AnswerStore:
+    def _store(self, face: Face) -> AnswerStore:
         if not self.provider.stored:
             return NoStore()
-        on_disk = face.retention is Retention.EVERYTHING
-        return self._stores.shelf(self.provider, on_disk=on_disk, recorded=self.is_provider)
+        cached = _CACHED[face.retention]
+        return self._stores.answers(self.provider, cached=cached, recorded=self.is_provider)
 
     @cached_property
     def _slot(self) -> str:
         """Where a face holds this embedder's vector. Equal embedders share it."""
-        return self.provider.fingerprint() or uuid.uuid4().hex
+        return self.provider.fingerprint() or self._own_slot
 
 
 @dataclass(frozen=True)

@@ -25,10 +25,10 @@ from owca_plugin.oracle.parts import (
     build_guides,
     build_provider,
     choose_threshold,
+    is_plain_function,
 )
 from owca_plugin.oracle.parts import ProviderLike as ProviderLike
 from owca_plugin.oracle.requests import distance_or_error
-from owca_plugin.oracle.stores.cache import default_folder
 from owca_plugin.oracle.stores.stores import Stores
 from owca_plugin.plugins.contracts import Embedder
 from owca_plugin.plugins.detection import Detector
@@ -36,8 +36,9 @@ from owca_plugin.plugins.registry import registry
 from owca_plugin.run import Run
 from owca_plugin.threads import in_thread
 
-following_the_environment: WeakSet[Oracle] = WeakSet()
-"""The live oracles that left recording and replay to `OWCA_RECORD` and `OWCA_REPLAY`."""
+live_oracles: WeakSet[Oracle] = WeakSet()
+"""Every oracle of this process that is still in use, without those for accounts."""
+following_the_environment = live_oracles
 
 
 class Oracle:
@@ -55,15 +56,17 @@ class Oracle:
         detector: A name, a `Detector`, or "none" to take each picture as one face.
         guide: The free embedding provider that ranks candidates, or "none" to rank nothing. By
             default a free provider guides itself, and "sface" guides a paid one.
-        cache: A folder, or False for none. The default is `OWCA_CACHE` or the user's data folder.
+        cache: A folder, a postgresql:// address, or False for none. The default is `OWCA_CACHE`,
+            or else the user's data folder.
         record, replay: A recording to write or to answer from. Unless one is given, or is
             False, `OWCA_RECORD` and `OWCA_REPLAY` say.
         models: A folder of model files. Also `OWCA_MODELS`; without either they are downloaded.
         max_calls: The most attempts for this oracle. Only this process can spend them.
         monthly_calls: The most attempts in the UTC month, over all processes that share the cache.
-        concurrency: How many calls run at once.
+        concurrency: The most calls at once, over all threads. The default is what the provider
+            declares: 1 for a plain function.
         fingerprint: For a plain function, a text that changes whenever its answers would. With
-            one, its answers are cached on disk.
+            one, its answers are cached.
     """
 
     def __init__(
@@ -83,16 +86,15 @@ class Oracle:
         fingerprint: str | None = None,
     ) -> None:
         require_at_least(1, concurrency=concurrency)
-        models = _path(models, "OWCA_MODELS")
-        cache = default_folder() if cache is None or cache is True else _path(cache)
+        models = models or os.environ.get("OWCA_MODELS")
+        models = Path(models).expanduser().absolute() if models else None
         self.provider = build_provider(provider, options, models, fingerprint=fingerprint)
         self.detector = build_detector(detector, self.provider, models)
         guides = build_guides(guide, self.provider, self.detector, models)
-        if record is None and replay is None:
-            following_the_environment.add(self)
-            record, replay = _path(None, "OWCA_RECORD"), _path(None, "OWCA_REPLAY")
-        self.stores = Stores(cache, _path(record), _path(replay))
-        self.budget = Budget(self.provider.name, self.stores, max_calls, monthly_calls)
+        self.stores = Stores(cache, record, replay)
+        # Functions that have one name are told apart by their fingerprints.
+        variant = (fingerprint or "") if is_plain_function(provider) else None
+        self.budget = Budget(self.provider.name, self.stores, max_calls, monthly_calls, variant)
         self.distances = DistanceOracle(
             self.provider, guides, self.stores, self.budget, concurrency
         )
@@ -105,15 +107,15 @@ class Oracle:
             options=options,
             detector=detector,
             guide=guide,
-            cache=cache or False,
-            record=_path(record) or False,
-            replay=_path(replay) or False,
             models=models,
             max_calls=max_calls,
             monthly_calls=monthly_calls,
             concurrency=concurrency,
             fingerprint=fingerprint,
+            **self.stores.settings,
         )
+        self._account_of: tuple[Oracle, str, int | None] | None = None
+        live_oracles.add(self)
         registry().notify("owca_oracle_opened", oracle=self)
 
     def compare(self, a: Any, b: Any) -> float:
@@ -157,6 +159,31 @@ class Oracle:
         """
         return OpenBlock(Run(self, block_size, guided=False), faces)
 
+    def for_account(self, name: str, *, monthly_calls: int | None = None) -> Oracle:
+        """An oracle for one customer, with a monthly count and cap of its own under this one's.
+
+        It is cheap enough to make for each request. It shares this oracle's models, limits and
+        cache, so an answer is paid for by the first account that asks for it.
+        """
+        account = object.__new__(type(self))
+        vars(account).update(vars(self))
+        account.budget = self.budget.for_account(name, monthly_calls)
+        account.distances = self.distances.for_account(account.budget)
+        account.ledger, account._account_of = account.distances.ledger, (self, name, monthly_calls)
+        return account
+
+    @property
+    def account(self) -> str | None:
+        """The name that was given to `for_account`, if this oracle came from there."""
+        return self.budget.account
+
+    def spent(self) -> int:
+        """The requests of this UTC month, retries included, over all who share the cache.
+
+        For an account, they are its own. Otherwise they are the provider's, of all accounts.
+        """
+        return self.budget.spent()
+
     def with_provider(self, provider: ProviderLike) -> Oracle:
         """An oracle for a free provider of rows, which has this one's guide and counts in it."""
         other = Oracle(provider, guide=self._rebuild.keywords["guide"], cache=False, record=False)
@@ -184,7 +211,9 @@ class Oracle:
         return Ledger(parent=self.ledger)
 
     def close(self) -> None:
-        """Write the recording, and let go of threads and files."""
+        """Write the recording, and let go of threads and files. An account has none of its own."""
+        if self._account_of:
+            return self.stores.flush()
         self.distances.close()
         self.stores.close()
 
@@ -195,6 +224,8 @@ class Oracle:
         self.close()
 
     def __reduce__(self) -> tuple[Any, ...]:
+        if self._account_of:
+            return _account_for_a_worker, self._account_of
         return _copy_for_a_worker, (self._rebuild,)
 
     def _face(self, picture: Any, name: str) -> Face:
@@ -215,6 +246,5 @@ def _copy_for_a_worker(rebuild: partial[Oracle]) -> Oracle:
     return oracle
 
 
-def _path(given: PathLike | Literal[False] | None, variable: str = "") -> Path | None:
-    name = given or os.environ.get(variable)
-    return Path(name).expanduser().absolute() if name else None
+def _account_for_a_worker(oracle: Oracle, name: str, monthly_calls: int | None) -> Oracle:
+    return oracle.for_account(name, monthly_calls=monthly_calls)

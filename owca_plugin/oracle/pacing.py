@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 import time
+from collections.abc import Callable
 
 from owca_plugin.forks import Lock
 
@@ -24,11 +25,19 @@ class Pacer:
         self._streak = 1
         self._turn, self._lock = Lock(), Lock()
 
-    def wait(self, cancelled: threading.Event) -> float:
-        """Block until the next request may start, and return that time."""
+    def wait(self, cancelled: threading.Event, take_turn: Callable[[float], float]) -> float:
+        """Block until the next request may start, and return that time.
+
+        `take_turn` keeps a gap among all processes. It gives the seconds that are left to wait.
+        """
         with self._turn:
             cancelled.wait(max(0.0, self._last_start + self._gap - time.monotonic()))
-            self._last_start = time.monotonic()
+            while self._shortest_gap and not cancelled.is_set():
+                if not (left := take_turn(self._shortest_gap)):
+                    break
+                cancelled.wait(left)
+            if not cancelled.is_set():
+                self._last_start = time.monotonic()
             return self._last_start
 
     def accepted(self) -> None:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import TypeVar
+from typing import Self, TypeVar
 
 from owca_plugin.errors import BudgetSpent, FaceGone, NoFace, ProviderError, Refused
 from owca_plugin.face import Face, Retention
@@ -17,10 +18,9 @@ from owca_plugin.oracle.packing import Batch, Question, pack
 from owca_plugin.oracle.requests import Answer, CapSpent, Faceless
 from owca_plugin.oracle.stores.answer_store import AnswerStore
 from owca_plugin.oracle.stores.stores import Stores
-from owca_plugin.oracle.validity import NO_FACE, ValidStore
+from owca_plugin.oracle.stores.validity import NO_FACE, ValidStore
 from owca_plugin.plugins.answers import checked_distance, checked_distances
 from owca_plugin.plugins.contracts import Comparer
-from owca_plugin.thresholds import Thresholds
 
 T = TypeVar("T")
 
@@ -35,36 +35,22 @@ class Pairs:
     def __init__(self, provider: Comparer, stores: Stores, caller: Caller) -> None:
         self._provider, self._stores, self._caller = provider, stores, caller
         self._locks = KeyedLocks()
-        self._shelves: dict[AnswerStore, ValidStore] = {}
+        self._valid: dict[AnswerStore, ValidStore] = {}
+        self._may_call = caller.may_call
+
+    def with_caller(self, caller: Caller) -> Self:
+        """The same stores and locks, with calls that are counted elsewhere."""
+        pairs = copy.copy(self)
+        pairs._caller = caller
+        return pairs
 
     @property
     def faces_per_call(self) -> int:
-        """Algorithms plan on this, so a replay takes it from the recording."""
-        return self._as_recorded("faces per call", self._provider.faces_per_call)
-
-    @property
-    def thresholds(self) -> Thresholds | None:
-        """The provider's defaults, or in a replay those that the recording was made with."""
-        earlier = self._provider.earlier_thresholds
-        is_earlier = earlier and self._as_recorded("edition of the defaults", 2) == 1
-        return earlier if is_earlier else self._provider.thresholds
-
-    def _as_recorded(self, subject: str, number: int) -> int:
-        """A number that decides what is asked. A recording that doesn't note it was made with 1."""
-        if not (notes := self._stores.tape.notes(self._provider, "calls")):
-            return number
-        noted = int(notes.get(subject) or 1)
-        if noted != number:
-            notes.put(subject, number)
-        return noted if self._stores.tape.replay else number
+        return self._stores.faces_per_call(self._provider)
 
     def distance(self, a: Face, b: Face, ledger: Ledger) -> Answer:
-        if a.key == b.key and a.origin:  # two failed downloads are no perfect match
-            try:
-                a.cutout()
-            except FaceGone as gone:
-                return Faceless(gone.faces, str(gone), is_unreadable=True)
-            return self._known_faceless(a, b) or 0.0
+        if a.key == b.key and a.origin:
+            return self._fault_of_twins(a, b, ledger) or 0.0
         question = Question(a, b, ledger)
         if (answer := self._recall_all([question])[0]) is not None:
             return answer
@@ -73,48 +59,56 @@ class Pairs:
     def compare(self, requests: Sequence[Batch]) -> list[list[Answer]]:
         questions = [Question(a, b, r.ledger) for r in requests for a, b in r.pairs]
         answers = self._recall_all(questions)
-        if None in answers and self.faces_per_call > 1 and not self._stores.tape.replay:
+        if None in answers and self.faces_per_call > 1 and self._stores.may_compute:
             self._fill_by_many(questions, answers)
 
-        def fill(place: int) -> None:
+        def fill(index: int) -> None:
             try:
-                answers[place] = self._buy(questions[place])
+                answers[index] = self._buy(questions[index])
             except BudgetSpent as spent:
-                answers[place] = CapSpent(str(spent))
+                answers[index] = CapSpent(str(spent))
 
         # Take the blocks in turn: one block's pairs often wait for the same face's upload.
         turns = [turn for request in requests for turn in range(len(request.pairs))]
         missing = sorted((p for p, a in enumerate(answers) if a is None), key=turns.__getitem__)
-        self._caller.run_all([partial(fill, place) for place in missing])
+        self._caller.run_all([partial(fill, index) for index in missing])
         filled = (answer for answer in answers if answer is not None)
         return [list(itertools.islice(filled, len(request.pairs))) for request in requests]
 
+    def _fault_of_twins(self, a: Face, b: Face, ledger: Ledger) -> Faceless | None:
+        """Two copies of one picture match perfectly, but only if it shows a face."""
+        try:
+            a.cutout()
+        except FaceGone as gone:
+            return Faceless(gone.faces, str(gone), is_unreadable=True)
+        with self._store(a, a).lock(a.key):
+            if self._verdict(a) is None and self._stores.may_compute:
+                self._judge(a, self._verdict_alone(a, ledger))
+        if verdict := self._verdict(a):
+            self._stores.count_calls(self._provider, [([a.key], ledger)])
+        return self._refusal((a, b)) if verdict == _REFUSED else self._known_faceless(a, b)
+
     def _recall_all(self, questions: list[Question]) -> list[Answer | None]:
-        """A replay counts the calls that a run with an empty cache would make."""
-        replayed: set[str] = set()
-        for call in pack(questions, self.faces_per_call) if self._stores.tape.is_on else ():
-            keys = [question.key for question in call]
-            if self._stores.tape.note_call(self._provider, keys) and self._stores.tape.replay:
-                call[0].ledger.add(calls=1, replayed_calls=1)
-                replayed.update(keys)
-        answers = []
-        for question in questions:
-            is_replayed = bool(replayed) and question.key in replayed
-            answers.append(self._stored(question) if is_replayed else self._recall(question))
-            if is_replayed:
-                replayed.remove(question.key)
-        return answers
+        def calls() -> Iterator[tuple[list[str], Ledger]]:
+            for call in pack(questions, self.faces_per_call):
+                yield [key for q in call for key in (q.key, q.a.key, q.b.key)], call[0].ledger
+
+        counted = self._stores.count_calls(self._provider, calls())
+        return [
+            self._stored(q) if counted and counted.pop(q.key, False) else self._recall(q)
+            for q in questions
+        ]
 
     def _recall(self, question: Question) -> Answer | None:
         if question.a.key == question.b.key:
             return 0.0
         if (answer := self._stored(question)) is not None:
-            question.ledger.add(cache_hits=1)
+            self._caller.count_cache_hit(question.ledger)
         return answer
 
     def _stored(self, question: Question) -> Answer | None:
         a, b, _ = question
-        if isinstance(stored := self._shelf(a, b).get(question.key), float | int):
+        if isinstance(stored := self._store(a, b).get(question.key), float | int):
             return float(stored)
         verdicts = {face: self._verdict(face) for face in (a, b)}
         if refused := tuple(face for face in verdicts if verdicts[face] == _REFUSED):
@@ -123,22 +117,22 @@ class Pairs:
 
     def _fill_by_many(self, questions: list[Question], answers: list[Answer | None]) -> None:
         """The packing ignores the cache, so a pair goes the same way in a warm and a cold run."""
-        places = {q.key: place for place, q in enumerate(questions) if answers[place] is None}
+        indexes = {q.key: index for index, q in enumerate(questions) if answers[index] is None}
 
         def fill(call: list[Question]) -> None:
-            keys, shelf = [question.key for question in call], self._shelf(*call[0][:2])
-            with suppress(BudgetSpent), self._locks.hold(*keys), shelf.claim(*keys):
+            keys, store = [question.key for question in call], self._store(*call[0][:2])
+            with suppress(BudgetSpent), self._locks.hold(*keys), store.lock(*keys):
                 # A lone pair, like one that gets no score here, is asked by itself afterwards.
-                call = [q for q in call if self._stored(q) is None and not shelf.get(_unscored(q))]
+                call = [q for q in call if self._stored(q) is None and not store.get(_unscored(q))]
                 if len(call) > 1:
                     for question, distance in zip(call, self._ask_many(call), strict=True):
                         if distance is None:
-                            shelf.put(_unscored(question), 1)
+                            store.put(_unscored(question), 1)
                         else:
-                            answers[places[question.key]] = self._keep(question, distance)
+                            answers[indexes[question.key]] = self._keep(question, distance)
 
         calls = [
-            [q for q in call if q.key in places] for call in pack(questions, self.faces_per_call)
+            [q for q in call if q.key in indexes] for call in pack(questions, self.faces_per_call)
         ]
         self._caller.run_all([partial(fill, call) for call in calls if len(call) > 1])
 
@@ -151,12 +145,12 @@ class Pairs:
 
     def _buy(self, question: Question) -> Answer:
         a, b, ledger = question
-        self._stores.tape.refuse_if_replaying(f"the distance between {a.id} and {b.id}")
+        self._stores.check_may_compute(f"the distance between {a.id} and {b.id}")
         if b.key < a.key:  # a provider's score may depend on the order
             question = Question(b, a, ledger)
         while True:
             uploads = self._uploads(a, b)
-            with self._locks.hold(question.key, *uploads), self._shelf(a, b).claim(question.key):
+            with self._locks.hold(question.key, *uploads), self._store(a, b).lock(question.key):
                 if (answer := self._recall(question)) is not None:
                     return answer
                 if uploads == self._uploads(a, b):  # else another thread has just uploaded one
@@ -168,7 +162,7 @@ class Pairs:
     def _ask(self, question: Question) -> Answer:
         a, b, ledger = question
         try:
-            if self._shelf(a, b).get(question.key) == NO_FACE:
+            if self._store(a, b).get(question.key) == NO_FACE:
                 return self._learn_which(question)
             distance = self._call(partial(checked_distance, self._provider, a, b), ledger)
         except FaceGone as gone:
@@ -180,13 +174,13 @@ class Pairs:
         except NoFace as error:
             for face in (a, b) if error.faces else ():
                 self._judge(face, NO_FACE if face in error.faces else _FACE)
-            self._shelf(a, b).put(question.key, NO_FACE)
+            self._store(a, b).put(question.key, NO_FACE)
             return self._learn_which(question)
         return self._keep(question, distance)
 
     def _keep(self, question: Question, distance: float) -> float:
         a, b, _ = question
-        self._shelf(a, b).put(question.key, distance)
+        self._store(a, b).put(question.key, distance)
         for face in (a, b):
             if self._verdict(face) is None:
                 self._judge(face, _FACE)
@@ -206,20 +200,23 @@ class Pairs:
         """One of the two shows no face. If the provider didn't say which, try each on itself."""
         a, b, ledger = question
         for face, other in [(a, b), (b, a)]:
-            with self._locks.hold(f"verdict on {face.key}"):
+            with self._store(face, face).lock(face.key):
                 if self._verdict(face) is None:
-                    is_blamed = self._verdict(other) == _FACE or self._is_faceless(face, ledger)
+                    is_blamed = self._verdict(other) == _FACE
+                    is_blamed = is_blamed or self._verdict_alone(face, ledger) != _FACE
                     self._judge(face, NO_FACE if is_blamed else _FACE)
         if faceless := self._known_faceless(a, b):
             return faceless
         raise ProviderError(f"{self._provider.name} sees a face in {a.id} and {b.id} only apart")
 
-    def _is_faceless(self, face: Face, ledger: Ledger) -> bool:
+    def _verdict_alone(self, face: Face, ledger: Ledger) -> str:
         try:
             self._call(partial(checked_distance, self._provider, face, face), ledger)
+        except Refused:
+            return _REFUSED
         except NoFace:
-            return True
-        return False
+            return NO_FACE
+        return _FACE
 
     def _known_faceless(self, *faces: Face) -> Faceless | None:
         unseen = tuple(face for face in faces if self._verdict(face) == NO_FACE)
@@ -229,19 +226,20 @@ class Pairs:
         return Faceless(faces, f"{self._provider.name} refused the picture's format or size")
 
     def _verdict(self, face: Face) -> object:
-        return self._shelf(face, face).get(face.key)
+        return self._store(face, face).get(face.key)
 
     def _judge(self, face: Face, verdict: str) -> None:
-        self._shelf(face, face).put(face.key, verdict)
+        self._store(face, face).put(face.key, verdict)
 
-    def _shelf(self, a: Face, b: Face) -> AnswerStore:
-        on_disk = Retention.NOTHING not in (a.retention, b.retention)
-        shelf = self._stores.shelf(self._provider, on_disk=on_disk)
-        if shelf not in self._shelves:
-            is_replay, may_call = bool(self._stores.tape.replay), self._caller.may_call
-            valid = ValidStore(shelf, self._provider, is_replay=is_replay, may_call=may_call)
-            self._shelves.setdefault(shelf, valid)
-        return self._shelves[shelf]
+    def _store(self, a: Face, b: Face) -> AnswerStore:
+        cached = Retention.NOTHING not in (a.retention, b.retention)
+        store = self._stores.answers(self._provider, cached=cached)
+        if store not in self._valid:
+            valid = ValidStore(
+                store, self._provider, may_compute=self._stores.may_compute, may_call=self._may_call
+            )
+            self._valid.setdefault(store, valid)
+        return self._valid[store]
 
 
 def _unscored(question: Question) -> str:

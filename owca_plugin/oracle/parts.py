@@ -6,7 +6,7 @@ import logging
 import math
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, TypeGuard
 
 from owca_plugin.errors import UsageError
 from owca_plugin.inputs.analysis import WholePicture
@@ -43,9 +43,17 @@ def build_provider(
         wanted = registry().provider(wanted)
     elif not callable(wanted):
         raise UsageError(f"a {type(wanted).__name__} can't be a provider")
-    elif not (isinstance(wanted, type) and issubclass(wanted, Provider)):
+    elif not _is_provider_class(wanted):
         wanted = provider_class(wanted, fingerprint=fingerprint, free=free)
     return wanted(options, models)
+
+
+def is_plain_function(wanted: ProviderLike) -> bool:
+    return not (isinstance(wanted, str | Provider) or _is_provider_class(wanted))
+
+
+def _is_provider_class(wanted: object) -> TypeGuard[type[Provider]]:
+    return isinstance(wanted, type) and issubclass(wanted, Provider)
 
 
 def build_detector(

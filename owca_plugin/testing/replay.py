@@ -13,7 +13,7 @@ from owca_plugin.face import digest
 from owca_plugin.files import write_atomically
 from owca_plugin.oracle.eq5_bound import Block
 from owca_plugin.oracle.ledger import Ledger
-from owca_plugin.oracle.oracle import Oracle, following_the_environment
+from owca_plugin.oracle.oracle import Oracle, live_oracles
 from owca_plugin.oracle.stores.stores import Recorder
 from owca_plugin.plugins.hooks import hookimpl
 from owca_plugin.plugins.registry import registry
@@ -77,7 +77,7 @@ class Replay:
     def watching(self) -> Iterator[None]:
         """Take in the oracles that exist, such as one built on import, and those to come."""
         with ExitStack() as stack:
-            for oracle in list(following_the_environment):
+            for oracle in [each for each in live_oracles if each.stores.follows_the_environment]:
                 recorder = Recorder(self._draft, None if self._draft else self.path)
                 stack.enter_context(oracle.stores.using(recorder))
                 self.owca_oracle_opened(oracle)

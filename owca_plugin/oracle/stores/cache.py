@@ -29,10 +29,6 @@ _PHOTO_KEYS = "photos-"
 """Under this fingerprint lie the keys by which photos are known, which answer no question."""
 
 
-def default_folder() -> Any:
-    return cache_address(None)
-
-
 def cache_address(given: PathLike | None) -> Path | str:
     """The absolute folder or the database that is meant. It may have a password in it."""
     # Not the user's cache folder: cleaners empty that, and answers here were paid for.
@@ -66,6 +62,11 @@ def open_cache(given: PathLike | None = None) -> Cache:
 
 def this_month() -> str:
     return f"{datetime.now(UTC):%Y-%m}"
+
+
+def account_counter(counter: str, account: str | None) -> str:
+    """The name under which one account's share of a provider's calls is counted."""
+    return counter if account is None else f"{counter}\n{account}"
 
 
 class Cache:
@@ -120,7 +121,7 @@ class Cache:
         return full[0] if full else None
 
     def spent(self, month: str, counter: str) -> int:
-        return int(self._paid.notes(f"spend/{month}/{counter}").get("", 0))
+        return int(self._paid.note(f"spend/{month}/{counter}") or 0)
 
     def counter_of(self, month: str, name: str, variant: str, *, reserve: bool) -> str:
         """The name under which one of the providers that share `name` is counted.
@@ -128,14 +129,11 @@ class Cache:
         The month's first to spend keeps the plain name, and with it what an earlier release
         counted there.
         """
-        first = [variant]
-
-        def note_first(notes: list[str | None], now: float) -> list[str] | None:
-            first[0] = variant if notes[0] is None else notes[0]
-            return first if reserve and notes[0] is None else None
-
-        self._paid.update_notes([f"first/{month}/{name}"], note_first)
-        return name if first[0] == variant else f"{name} ({variant or 'no fingerprint'})"
+        note = f"first/{month}/{name}"
+        if reserve:
+            self._paid.update_notes([note], lambda noted, _: [variant] if None in noted else None)
+        is_first = self._paid.note(note) in (None, variant)
+        return name if is_first else f"{name} ({variant or 'no fingerprint'})"
 
     def take_turn(self, name: str, gap: float) -> float:
         """Note a request's start and give 0, or else the seconds until `gap` after the last one."""

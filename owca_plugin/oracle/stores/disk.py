@@ -123,6 +123,9 @@ class DiskTable:
                 for ending in ("", "-wal", "-shm", "-journal"):
                     self._file.with_name(self._file.name + ending).unlink(missing_ok=True)
 
+    def note(self, name: str) -> Any:
+        return self._run(lambda cache: cache.get(_NOTE + name))
+
     def notes(self, prefix: str) -> dict[str, Any]:
         found = self._run(lambda cache: _starting_with(cache, _NOTE + prefix))
         return {key.removeprefix(_NOTE + prefix): value for key, value in found.items()}

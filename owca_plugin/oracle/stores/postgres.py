@@ -74,6 +74,10 @@ class PostgresTable:
     def clear(self) -> None:
         self._query(f"TRUNCATE {self._name}")
 
+    def note(self, name: str) -> Any:
+        found = self._query("SELECT value FROM owca_notes WHERE name = %s", name)
+        return json.loads(found[0][0] or "null") if found else None
+
     def notes(self, prefix: str) -> dict[str, Any]:
         found = self._query(
             "SELECT name, value FROM owca_notes WHERE name >= %s AND name < %s ORDER BY name",

@@ -85,12 +85,12 @@ class Stores:
         record: RecordingPath = False,
         replay: RecordingPath = False,
     ) -> None:
-        self.follows_the_environment = False
+        self.follows_the_environment = record is None and replay is None
         if self.follows_the_environment:
             record, replay = os.environ.get("OWCA_RECORD"), os.environ.get("OWCA_REPLAY")
         record = local_path(record, "`record` must be a file") if record else None
         replay = local_path(replay, "`replay` must be a file") if replay else None
-        if cache:
+        if cache is None or cache:
             cache = cache_address(None if cache is True else cache)
         self.settings: dict[str, Any] = {
             "cache": cache or False,
@@ -105,10 +105,6 @@ class Stores:
     @property
     def tape(self) -> Recorder:
         return self.recorder
-
-    @property
-    def cache_folder(self) -> object:
-        return self.settings["cache"]
 
     def shelf(
         self, component: Component, *, on_disk: bool = True, recorded: bool = True
@@ -156,18 +152,20 @@ class Stores:
 
     def count_calls(
         self, provider: Provider, calls: Iterable[tuple[list[str], Ledger]]
-    ) -> set[str]:
+    ) -> dict[str, bool]:
         """Learn of the calls that a run would make with empty stores, by their answers' keys.
 
-        A replay counts each as a call, the first time. It gives the keys that it has counted so,
-        which are no cache hits. Where it has no use for `calls`, it doesn't go through them.
+        It gives the keys of the calls that are new to it. Each is True if the store stands in for
+        the provider and has counted the call, so that its answers are no cache hits. Unless it
+        `is_transcribing`, it never looks at `calls`.
         """
-        counted: set[str] = set()
+        new: dict[str, bool] = {}
         for keys, ledger in calls if self.recorder.is_on else ():
-            if self.recorder.note_call(provider, keys) and self.recorder.replay:
-                ledger.add(calls=1, replayed_calls=1)
-                counted.update(keys)
-        return counted
+            if self.recorder.note_call(provider, keys):
+                if self.recorder.replay:
+                    ledger.add(calls=1, replayed_calls=1)
+                new |= dict.fromkeys(keys, bool(self.recorder.replay))
+        return new
 
     def faces_per_call(self, provider: Comparer) -> int:
         """It decides what is asked, so a replay has the number that its recording was made with."""
@@ -178,9 +176,10 @@ class Stores:
             notes.put("faces per call", provider.faces_per_call)
         return provider.faces_per_call if self.may_compute else noted
 
-    def thresholds(self, provider: Comparer) -> Thresholds | None:
+    def thresholds(self, provider: Provider) -> Thresholds | None:
         """The provider's defaults, or in a replay those that its recording was made with."""
-        if not (provider.thresholds and (notes := self.notes(provider, "calls"))):
+        notes = self.notes(provider, "calls") if isinstance(provider, Comparer) else None
+        if not (notes and provider.thresholds):
             return provider.thresholds
         if self.may_compute:
             notes.put("thresholds", json.dumps(asdict(provider.thresholds)))

@@ -43,6 +43,9 @@ class Table(Protocol):
     def clear(self) -> None:
         """Delete every answer for good. The notes stay."""
 
+    def note(self, name: str) -> Any:
+        """None if there is no such note."""
+
     def notes(self, prefix: str) -> dict[str, Any]:
         """The notes whose names start with `prefix`, by the rest of their names."""
 

@@ -26,7 +26,7 @@ class ValidStore(AnswerStore):
     were stored before any was named. Each later model's keys get a suffix.
 
     Args:
-        is_replay: A replay takes the model from its recording, and doubts nothing.
+        may_compute: Without it, the model is the one that the store names, and nothing is doubted.
         may_call: Whether the caps would still allow a request.
     """
 
@@ -35,11 +35,11 @@ class ValidStore(AnswerStore):
         store: AnswerStore,
         provider: Comparer,
         *,
-        is_replay: bool,
+        may_compute: bool,
         may_call: Callable[[], bool],
     ) -> None:
         self._store, self._provider = store, provider
-        self._is_replay, self._may_call = is_replay, may_call
+        self._may_compute, self._may_call = may_compute, may_call
         self._is_in_doubt = provider.name in MISTOOK_NO_FACE
         self._lock = Lock()
         self._model = store.get(_LATEST_MODEL)
@@ -50,7 +50,7 @@ class ValidStore(AnswerStore):
         answer = self._store.get(self._key(key))
         if answer is not None and self._finds_a_new_model():
             answer = self._store.get(self._key(key))
-        if answer == NO_FACE and self._is_in_doubt and not self._is_replay:
+        if answer == NO_FACE and self._is_in_doubt and self._may_compute:
             return None
         return NO_FACE if answer == _SURELY_NO_FACE else answer
 
@@ -64,7 +64,7 @@ class ValidStore(AnswerStore):
     def _key(self, key: str) -> str:
         with self._lock:
             model = self._provider.model
-            if model and model != self._model and not self._is_replay:
+            if model and model != self._model and self._may_compute:
                 if self._store.get(_FIRST_MODEL) is None:
                     self._store.put(_FIRST_MODEL, model)
                 self._store.put(_LATEST_MODEL, model)
@@ -81,7 +81,7 @@ class ValidStore(AnswerStore):
         provider, now = self._provider, time.monotonic()
         with self._lock:
             is_due = now > self._next_look or not (provider.model or self._has_looked)
-            if is_due and not self._is_replay:
+            if is_due and self._may_compute:
                 self._has_looked, self._next_look = True, now + _SECONDS_BETWEEN_LOOKS
                 if self._may_call():
                     with blaming(provider):
