@@ -10,8 +10,8 @@ from common import Bench, central, person, shuffled, table
 
 from owca_plugin import Face, Oracle, Track, copy_to, group, load_tracks
 from owca_plugin.face import Loaded
-from owca_plugin.gallery.folder.index import Places, is_person
-from owca_plugin.gallery.folder.managed import ManagedFolder
+from owca_plugin.gallery.folder.index import GalleryIndex, is_person
+from owca_plugin.gallery.folder.manifest import Manifest
 from owca_plugin.studies.scores import grouping_scores
 
 BATCHES = 5
@@ -49,14 +49,14 @@ def accuracy(bench: Bench) -> None:
 
 def _scores(gallery: Path, faces: Sequence[Face]) -> list[object]:
     """By the folder that each face ended up in. A face in `unsorted` is a group of its own."""
-    places, groups = Places(ManagedFolder(gallery)), dict[object, list[str]]()
+    index, groups = GalleryIndex(Manifest(gallery)), dict[object, list[str]]()
     for face in faces:
-        place = places.of_track(Track(face.id, face.source, [face]))
-        groups.setdefault(place if is_person(place) else face, []).append(person(face.source))
+        name = index.location_of(face)
+        groups.setdefault(name if is_person(name) else face, []).append(person(face.source))
     scores = grouping_scores(list(groups.values()))
     return [
         f"{scores['bcubed_f']:.4f}",
         scores["mixed_groups"],
         scores["split_people"],
-        len(places.people),
+        len(index.listing.folders),
     ]

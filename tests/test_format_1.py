@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import toys
+from archives import annotate
 from owca_plugin import Oracle, evaluate, select, write_report
 from support import ROOT, clusters_of, visible
 
@@ -71,5 +72,9 @@ def test_a_folder_of_people(owca):
     Path("people/person-002/two.png").rename("people/person-003/two.png")
     before = visible(Path("people"))
     toys.photo(1, 9).save("photos/new.png")
+    owca("group", "photos", "--provider", "toy", "--copy-to", "people")
+    assert visible(Path("people")) == sorted([*before, "Ann/new.png"])
+    for photo in Path("photos").rglob("*.png"):
+        annotate(photo)
     owca("group", "photos", "--provider", "toy", "--copy-to", "people")
     assert visible(Path("people")) == sorted([*before, "Ann/new.png"])

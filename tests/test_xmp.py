@@ -1,14 +1,17 @@
 """Sidecars, as the real exiftool reads them back."""
 
 import json
+import re
 import shutil
 import subprocess
 
 import pytest
 from PIL import Image
 
+import archives
 import toys
-from owca_plugin import group, write_xmp
+from owca_plugin import group, identify, write_xmp
+from support import ROOT
 
 pytestmark = pytest.mark.skipif(not shutil.which("exiftool"), reason="needs exiftool")
 
@@ -98,3 +101,48 @@ def test_only_our_own_untouched_sidecars_are_replaced(tmp_path):
     assert write_xmp(group(tmp_path, "toy")).removed == []
     assert tag(tmp_path, None).removed == [tmp_path / "d.jpg.xmp"]
     assert {path.name: path.read_bytes() for path in tmp_path.glob("*.xmp")} == theirs
+
+
+def names_in(path):
+    (found,) = exiftool(path)
+    return sorted(region["Name"] for region in found["RegionInfo"]["RegionList"])
+
+
+def test_the_command_in_the_docs_keeps_the_users_own_regions(tmp_path):
+    (photos := tmp_path / "photos").mkdir()
+    archives.draw(tmp_path / "faces/Ann/1.png", "1-1")
+    Image.open(archives.draw(tmp_path / "two.png", "1-2+2-1")).save(photo := photos / "two.jpg")
+    own = "{Name=Bob,Type=Face,Description=at the lake,Area={X=0.75,Y=0.5,W=0.4,H=0.7}}"
+    pet = "{Name=Rex,Type=Pet,Area={X=0.1,Y=0.1,W=0.1,H=0.1}}"
+    regions = f"-RegionInfo={{RegionList=[{own},{pet}]}}"
+    subprocess.run(["exiftool", "-q", "-overwrite_original", regions, photo], check=True)
+    (command,) = re.findall(r"^exiftool .*", (ROOT / "docs/exports.md").read_text(), re.MULTILINE)
+    for _ in range(2):
+        (sidecar,) = write_xmp(identify(photos, "toy", gallery=tmp_path / "faces")).written
+        subprocess.run(command.split(), cwd=tmp_path, check=True, capture_output=True)
+        assert names_in(sidecar) == names_in(photo) == ["Ann", "Bob", "Rex"]
+    assert b"at the lake" in photo.read_bytes()
+
+
+@pytest.mark.parametrize("command", ["group", "identify"])
+@pytest.mark.xfail(reason="an Identification has no gallery yet")
+def test_corrections_count_and_other_galleries_keep_their_names(owca, tmp_path, command):
+    archive = archives.Archive(owca, tmp_path)
+    archive.add("a", "1-1", "1-2", "1-3", "1-4+2-1", "1-5")
+    archive.run("a")
+    (archive.out / "person-001").rename(archive.out / "Ann")
+    archives.draw(tmp_path / "work/Bob/1.png", "2-2")
+    archives.tag(archive.inputs / "a/1-2.png", "Ann")
+    archives.tag(archive.inputs / "a/1-5.png", "Annie")
+
+    def write(gallery):
+        owca(command, archive.inputs, "--provider", "toy", "--gallery", gallery, "--xmp")
+        texts = {path.name[:-8]: path.read_text() for path in archive.inputs.rglob("*.xmp")}
+        return {photo: re.findall(r'Name[>="]+(\w+)', text) for photo, text in texts.items()}
+
+    write(archive.out)
+    (archive.out / "Ann/1-1.png").unlink()
+    archive.move("Ann/1-2.png", "Twin")
+    write(tmp_path / "work")
+    expected = {"1-2": ["Twin"], "1-3": ["Ann"], "1-4+2-1": ["Ann", "Bob"], "1-5": ["Ann"]}
+    assert write(archive.out.rename(tmp_path / "moved")) == expected

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -85,6 +87,11 @@ from owca_plugin.cli.help import Command
     help="With --copy-to, people in fewer photos or tracks share the folder unsorted.",
 )
 @click.option("--only-best", is_flag=True, help="With --copy-to, copy only the --best faces.")
+@click.option(
+    "--portraits",
+    is_flag=True,
+    help="With --copy-to, write a small portrait of each face in place of its whole photo.",
+)
 @options.measuring
 def group(inputs: tuple[Path, ...], folder_tracks: bool, **given: Any) -> None:
     """Sort the faces in photos and videos into people.
@@ -96,24 +103,35 @@ def group(inputs: tuple[Path, ...], folder_tracks: bool, **given: Any) -> None:
 
     names = "threshold people best mirrors block_size proximity solver radius sigma seed"
     settings = {name: given[name] for name in names.split()}
-    gallery = _gallery(given)
-    with open_session(given, inputs) as session:
+    _check_gallery_options(given)
+    with open_session(given, inputs) as session, _gallery(given) as gallery:
         result = session.run(
             api.group, inputs, folder_tracks=folder_tracks, gallery=gallery, **settings
         )
         session.deliver(result, summary.of_grouping)
 
 
-def _gallery(given: dict[str, Any]) -> Path | None:
-    """The folder that names the people: the one to copy to, once it exists."""
-    folder: Path | None = given["copy_to"]
-    if given["xmp"] and not (folder or given["gallery"]):
+def _check_gallery_options(given: dict[str, Any]) -> None:
+    if given["xmp"] and not (given["copy_to"] or given["gallery"]):
         raise click.UsageError("--xmp writes people's names, which come from --gallery's folders")
-    if folder and given["gallery"]:
+    if given["copy_to"] and given["gallery"]:
         raise click.UsageError("give --copy-to or --gallery, not both: each names the gallery")
-    if given["only_best"] and not folder:
-        raise click.UsageError("--only-best says what to copy, so it needs --copy-to")
-    return given["gallery"] or (folder if folder and folder.exists() else None)
+    for flag in ("--only-best", "--portraits"):
+        if given[flag[2:].replace("-", "_")] and not given["copy_to"]:
+            raise click.UsageError(f"{flag} says what to copy, so it needs --copy-to")
+
+
+@contextmanager
+def _gallery(given: dict[str, Any]) -> Iterator[Path | None]:
+    """The folder that names the people. The one to copy to is this run's alone until it ends."""
+    from owca_plugin.gallery.folder.manifest import locked
+
+    folder: Path | None = given["copy_to"]
+    if folder and not given["dry_run"]:
+        with locked(folder):
+            yield folder
+    else:
+        yield folder if folder and folder.exists() else given["gallery"]
 
 
 COMMANDS = (group,)

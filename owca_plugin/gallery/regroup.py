@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from owca_plugin.face import Face, Loaded, Track
-from owca_plugin.gallery.enrolment import Enrolment, read_gallery
-from owca_plugin.gallery.folder.copy import Copy
-from owca_plugin.gallery.folder.index import REMOVED, Places, is_person
-from owca_plugin.gallery.folder.layout import UNSORTED, files_in
-from owca_plugin.gallery.folder.managed import ManagedFolder
+from owca_plugin.face import Face, Skipped, Track, faces_of
+from owca_plugin.gallery.enrolment import Enrolment, read_gallery, read_people
+from owca_plugin.gallery.folder.copy import Photo, is_original, pixel_hash
+from owca_plugin.gallery.folder.index import DELETED, FORGOTTEN, GalleryIndex, is_person
+from owca_plugin.gallery.folder.layout import UNSORTED, is_unnamed
+from owca_plugin.gallery.folder.manifest import Manifest
+from owca_plugin.gallery.folder.records import FiledFaces
+from owca_plugin.gallery.sidecars import carried_names
+from owca_plugin.gallery.subjects import SAMPLE, resembling
 from owca_plugin.grouping.result import Found, Person
 from owca_plugin.grouping.roster import best_first
 from owca_plugin.inputs.reader import Reading
@@ -24,89 +28,118 @@ if TYPE_CHECKING:
 
 
 def reading_for(root: Path, reading: Reading) -> Reading:
-    """How to read the inputs that are grouped with this gallery."""
-    return reading
+    """A way of reading inputs that stores no embedding of the people whom this gallery forgot."""
+    return replace(reading, withheld=FiledFaces(Manifest(root)).is_withheld)
 
 
 class FiledTracks:
     """The input's tracks, divided by what a gallery says about them. It makes no paid call."""
 
     def __init__(self, root: Path, tracks: Sequence[Track], run: Run, reading: Reading):
-        self._root, self._places = root, Places(ManagedFolder(root))
-        enrolment = read_gallery(root, run, reading)
-        self._explain(enrolment)
+        self._root, self._run = root, run
+        enrolment = self._read_gallery(tracks, reading)
+        index = self._index
+        self.folders = {name: index.identity_of(name) for name in index.listing.files}
+        """For `Grouping.gallery_folders`."""
         self.known: dict[str, list[Face | Track]] = {name: [] for name in enrolment.people}
         """For each person, the input's tracks that are in their folder, and their other faces."""
-        self.folders: dict[str, object] = {}
         self.new: list[Track] = []
-        self.removed: list[Track] = []
-        """The user took these out of the gallery, so they get no name."""
+        self._deleted: list[Track] = []
+        self._forgotten: list[Track] = []
+        elsewhere = {DELETED: self._deleted, FORGOTTEN: self._forgotten}
         for track in tracks:
-            place = self._places.of_track(track)
-            if place and is_person(place):
-                self.known[place].append(track)
+            location = index.location_of_track(track) or UNSORTED
+            if is_person(location):
+                self.known[location].append(track)
             else:
-                (self.removed if place == REMOVED else self.new).append(track)
+                elsewhere.get(location, self.new).append(track)
         for name, faces in enrolment.people.items():
             self.known[name] += self._enrolled(name, faces)
-        unsorted = self._read_unsorted(run, reading)
-        self.earlier = self._waiting(unsorted, tracks)
+        self._earlier = self._read_unsorted(tracks, reading) if self.new else []
         """The tracks in `unsorted` that a new one may show again."""
-        self.has_history = bool(any(self.known.values()) or self.earlier or self.removed)
+        self._tags = self._tags_of(tracks)
+        self._take_tags()
+        gone = self._deleted + self._forgotten
+        self.has_history = bool(any(self.known.values()) or self._earlier or gone)
 
     def group(self, job: GroupingJob, known: Mapping[str, list[Face | Track]]) -> Found:
         """`known` adds to the gallery's people."""
         for name in {**self.known, **known}:
             job.add_known(name, [*self.known.get(name, ()), *known.get(name, ())])
-        job.add([*self.new, *self.earlier])
-        of_removed = job.fresh()
-        of_removed.add(self.removed)
-        found, more = job.find(), of_removed.find()
+        job.add([*self.new, *self._earlier])
+        of_deleted = job.fresh()
+        of_deleted.add(self._deleted)
+        found, more = job.find(), of_deleted.find()
         self._set_aside_earlier(found)
-        found.people = sorted(found.people + more.people, key=lambda person: -len(person.tracks))
+        self._name_by_tags(found.people)
+        # A forgotten person's faces are compared with nothing, so each stands alone.
+        alone = [Person([track], best_first(track.faces)[:1], [1.0]) for track in self._forgotten]
+        found.people = sorted(found.people + more.people + alone, key=lambda p: -len(p.tracks))
         found.poor |= more.poor
-        found.skipped += more.skipped
+        found.unchecked |= more.unchecked
+        found.skipped += more.skipped + [
+            Skipped(f"{self._root.name}/{source}", reason)
+            for source, reason in self._index.listing.unreadable
+        ]
         return found
 
-    def _explain(self, enrolment: Enrolment) -> None:
+    def _read_gallery(self, tracks: Sequence[Track], reading: Reading) -> Enrolment:
+        """It is read again if the user moved pictures meanwhile, since those went unread."""
+        while True:
+            index = self._index = GalleryIndex(Manifest(self._root), faces_of(tracks))
+            if self._root.is_file():
+                return read_gallery(self._root, self._run, reading)
+            files = index.listing.files
+            enrolment = read_people(self._root, files, self._run, reading, index=index)
+            if all(path.exists() for own in files.values() for path in own):
+                break
         for name, faces in enrolment.people.items():
             for face in faces:
-                if name in self._places.unexplained.get(Copy.of(face).key, ()):
-                    self._places.explain(face, name)
+                index.explain(face, name)
+        return enrolment
 
     def _enrolled(self, name: str, faces: list[Face]) -> list[Face]:
         """The folder's faces, without those that an input stands for or that are someone else's."""
-        places = self._places
-        tracks = [track for track in self.known[name] if isinstance(track, Track)]
-        given = {places.filing_of(face) for track in tracks for face in track.faces}
+        find = self._index.records.find
+        given = {find(face) for face in faces_of(self.known[name])} - {None}
         return [
             face
-            for face, filing in zip(faces, map(places.filing_of, faces), strict=True)
-            if not filing or (places.places[filing] == name and filing not in given)
+            for face in faces
+            if self._index.location_of(face) in (None, name) and find(face) not in given
         ]
 
-    def _read_unsorted(self, run: Run, reading: Reading) -> Loaded[Track]:
-        folder = self._root / UNSORTED
-        sources = [source_within(folder, path) for path in files_in(folder) if self.new]
-        pictures = [source for source in sources if source.kind == "picture"]
-        return run.read_tracks(pictures, reading)
-
-    def _waiting(self, unsorted: list[Track], inputs: Sequence[Track]) -> list[Track]:
-        """Leave out the faces that have a folder, that were removed, or that are inputs too."""
-        keys = {Copy.of(face).key for track in inputs for face in track.faces}
+    def _read_unsorted(self, inputs: Sequence[Track], reading: Reading) -> list[Track]:
+        """Leave out the faces that have a folder, that were deleted, or that are inputs too."""
+        index, given = self._index, {Photo.of(face).key for face in faces_of(inputs)}
+        spare = {self._root / name for name in index.spare_copies()}
+        sources, originals = {}, set()
+        for path in (path for path in index.unsorted if path not in spare):
+            source = source_within(self._root / UNSORTED, path)
+            key = pixel_hash(path) or ""
+            record = next(iter(index.records.by_copy.get(key, ())), None)
+            if source.kind != "picture" or (record.photo if record else key) in given:
+                continue
+            # The original's answers are in the cache, and it makes the whole copy for a folder.
+            is_of_a_photo = record and record.is_portrait and record.time is None
+            if record and is_of_a_photo and is_original(Path(record.original or ""), record.photo):
+                original = Path(record.original or "")
+                source = source_within(original.parent, original)
+                originals.add(original)
+            sources[source.content] = source
+        reading = replace(reading, withheld=index.records.is_withheld)
         waiting = []
-        for track in unsorted:
+        for track in self._run.read_tracks(list(sources.values()), reading):
             (face,) = track.faces
-            filing = self._places.filing_of(face)
-            is_waiting = not filing or self._places.places[filing] == UNSORTED
-            if is_waiting and (filing or Copy.of(face)).key not in keys:
+            location = index.location_of(face)
+            is_added = not (location or Photo.of(face).path in originals)
+            if location == UNSORTED or (is_added and not index.records.is_withheld(face)):
                 face = replace(face, id=f"{UNSORTED}/{face.id}")
                 waiting.append(replace(track, id=face.id, faces=[face]))
         return waiting
 
     def _set_aside_earlier(self, result: Found) -> None:
         """A result lists only its inputs."""
-        earlier = set(self.earlier)
+        earlier = set(self._earlier)
         faces, ids = {track.faces[0] for track in earlier}, {track.id for track in earlier}
         for person in result.people:
             person.earlier = [
@@ -120,8 +153,63 @@ class FiledTracks:
             person.best = [face for face in person.best if face not in faces] or best_first(own)[:1]
         result.people = [person for person in result.people if person.tracks]
         result.poor -= earlier
+        result.unchecked -= earlier
         result.skipped = [entry for entry in result.skipped if entry.source not in ids]
 
     def _may_join(self, track: Track, person: Person) -> bool:
         """Somebody who stands beside this person in a photo is not them, however alike."""
-        return person.name not in self._places.pictures.get(Copy.of(track.faces[0]).key, ())
+        index, face = self._index, track.faces[0]
+        record = index.records.find(face)
+        beside = index.records.by_photo[record.photo] if record else []
+        there = {
+            index.locations.get(other) for other in beside if record and other.time == record.time
+        }
+        return person.name not in {*there, *index.pictures.get(Photo.of(face).key, ())} - {None}
+
+    def _tags_of(self, tracks: Sequence[Track]) -> dict[Track, str]:
+        """The names that other programs gave. A face that the user took out keeps none."""
+        gone = {*self._deleted, *self._forgotten}
+        names = carried_names(faces_of(tracks))
+        votes = {t: Counter(filter(None, map(names.get, t.faces))) for t in tracks if t not in gone}
+        return {track: own.most_common(1)[0][0] for track, own in votes.items() if own}
+
+    def _take_tags(self) -> None:
+        """A tag names its faces as a folder would, unless the gallery has another name for them."""
+        new, filed = defaultdict(list), defaultdict[str, Counter[str]](Counter)
+        unfiled, enrolled = set(self.new), faces_of([e for own in self.known.values() for e in own])
+        for track, tag in self._tags.items():
+            if track in unfiled:
+                new[tag].append(track)
+            elif location := self._index.location_of_track(track):
+                filed[tag][location] += 1
+        samples = {
+            tag: faces_of(tracks)[:SAMPLE]
+            for tag, tracks in new.items()
+            if tag not in self.known and tag not in filed
+        }
+        alike = set()
+        if faces := [face for own in samples.values() for face in own]:
+            alike = set(
+                self._run.drive(resembling(self._run.reading_block(faces[0]), faces, enrolled))
+            )
+        for tag, tracks in new.items():
+            if tag in samples and 2 * len(alike.intersection(samples[tag])) > len(samples[tag]):
+                continue  # they look like somebody who has a folder, so the provider decides
+            name = tag if tag in self.known or tag in samples else filed[tag].most_common(1)[0][0]
+            self.known.setdefault(name, []).extend(tracks)
+            unfiled -= set(tracks)
+        self.new = [track for track in self.new if track in unfiled]
+
+    def _name_by_tags(self, people: list[Person]) -> None:
+        """Give a tag's name to a numbered folder, and a person's name to the rest of their tag."""
+        tags = [Counter(filter(None, map(self._tags.get, person.tracks))) for person in people]
+        tagged = [(p, own.most_common(1)[0][0]) for p, own in zip(people, tags, strict=True) if own]
+        names = {name: name for name in self.known}
+        for person, tag in tagged:
+            if person.name and tag not in names:
+                if is_unnamed(person.name) and person.name in self.folders:
+                    self.folders[tag] = self.folders.pop(person.name)
+                    person.name = tag
+                names[tag] = person.name
+        for person, tag in tagged:
+            person.name = person.name or names.get(tag, tag)

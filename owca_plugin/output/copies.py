@@ -2,17 +2,26 @@
 
 from __future__ import annotations
 
+import os
 from collections import defaultdict
 from collections.abc import Iterable
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Any
 
 from owca_plugin.errors import StoreError, UsageError, require_at_least
-from owca_plugin.face import Face, digest
+from owca_plugin.face import Face
 from owca_plugin.files import PathLike, is_same, is_within, real_path
-from owca_plugin.gallery.folder.copy import Copy, is_original
+from owca_plugin.gallery.folder.copy import (
+    Photo,
+    copy_of,
+    file_hash,
+    is_original,
+    name_of_copy,
+    pixel_hash,
+    variants,
+)
 from owca_plugin.gallery.folder.filing import DEFAULT_MIN_SIZE, Filer
-from owca_plugin.gallery.folder.managed import ManagedFolder, is_the_users
+from owca_plugin.gallery.folder.manifest import Manifest, is_the_users
 from owca_plugin.selection.result import Selection
 
 if TYPE_CHECKING:
@@ -28,7 +37,7 @@ def check_destination(folder: Path, inputs: Iterable[Path]) -> None:
             raise UsageError(f"--copy-to {folder} holds the input {path}: choose another folder")
         if is_within(folder, path) and is_the_users(folder):
             raise UsageError(f"--copy-to {folder} is part of the input: choose a new folder")
-    ManagedFolder(folder)
+    Manifest(folder)
 
 
 def copy_to(
@@ -37,6 +46,7 @@ def copy_to(
     *,
     min_size: int = DEFAULT_MIN_SIZE,
     only_best: bool = False,
+    portraits: bool = False,
 ) -> int:
     """Copy a result's pictures to a folder, and return how many of them it now holds.
 
@@ -48,6 +58,7 @@ def copy_to(
     Args:
         min_size: The photos or tracks that earn a person a folder. The rest share `unsorted`.
         only_best: Copy each person's best faces alone.
+        portraits: Give people's folders a small portrait of each face, in place of its photo.
     """
     require_at_least(1, min_size=min_size)
     path = Path(folder).expanduser()
@@ -59,10 +70,10 @@ def copy_to(
         faces = [f for person in result.people for track in person.tracks for f in track.faces]
     try:
         inputs = _originals(faces, path)
-        with ManagedFolder.editing(path) as root:
+        with Manifest.editing(path) as manifest:
             if isinstance(result, Selection):
-                return _keep(root, [Copy.of(face) for face in result.kept], inputs)
-            return Filer(root, min_size, only_best).file(result)
+                return _keep(manifest, result.kept, inputs)
+            return Filer(manifest, result, min_size, only_best, portraits).file()
     except OSError as error:
         raise StoreError(f"can't copy to {folder}: {error.strerror}") from None
 
@@ -72,26 +83,28 @@ def _originals(faces: list[Face], folder: Path) -> dict[str, set[Path | None]]:
     if any(face.origin is None for face in faces):
         raise UsageError("only pictures can be copied; for a table's rows, use the JSON result")
     originals = defaultdict(set)
-    for copy in map(Copy.of, faces):
-        originals[copy.key].add(copy.original)
+    for photo in map(Photo.of, faces):
+        for key in (photo.key, photo.file_key):
+            originals[key].add(photo.path)
     parents = {real_path(path).parent for paths in originals.values() for path in paths if path}
     if any(is_within(parent, folder) for parent in parents):
         raise UsageError(f"{folder} holds some of the inputs: choose another folder")
     return originals
 
 
-def _keep(root: ManagedFolder, copies: list[Copy], inputs: dict[str, set[Path | None]]) -> int:
-    wanted = {(copy.name, copy.key): copy for copy in copies}
-    files, held = root.notes["files"], set()
-    for name, note in list(files.items()):
-        path, identity = root.path / name, (note["name"], note["key"])
-        if not path.is_file():
-            del files[name]
-        elif identity in wanted:
+def _keep(manifest: Manifest, kept: list[Face], inputs: dict[str, set[Path | None]]) -> int:
+    wanted = {(name_of_copy(face), Photo.of(face).key): face for face in kept}
+    held = set()
+    manifest.drop_missing_files()
+    for name, note in list(manifest.notes["files"].items()):
+        path = manifest.folder / name
+        if note["key"] == note["hash"] == file_hash(path):  # format 1 knew a photo by its file
+            note["key"] = pixel_hash(path) or note["key"]
+        if (identity := (note["name"], note["key"])) in wanted:
             held.add(identity)
-        elif _is_spare(path, note, inputs) and root.remove_unchanged(path, note["hash"]):
-            del files[name]
-    return sum(identity in held or _write(root, copy) for identity, copy in wanted.items())
+        elif _is_spare(path, note, inputs):
+            manifest.remove_unchanged(name)
+    return sum(identity in held or _write(manifest, face) for identity, face in wanted.items())
 
 
 def _is_spare(copy: Path, note: dict[str, Any], inputs: dict[str, set[Path | None]]) -> bool:
@@ -105,12 +118,19 @@ def _is_spare(copy: Path, note: dict[str, Any], inputs: dict[str, set[Path | Non
     return any(is_original(path, note["key"]) and not is_same(path, copy) for path in originals)
 
 
-def _write(root: ManagedFolder, copy: Copy) -> bool:
-    if (data := copy.content()) is None:
+def _write(manifest: Manifest, face: Face) -> bool:
+    if not (copy := copy_of(face)):
         return False
-    content_hash = digest(data)
-    path = root.free_path(root.path, copy.name, content_hash)
+    *parts, last = (part for part in PurePosixPath(copy.name).parts if part not in ("/", ".."))
+    folder = manifest.folder
+    for part in parts:
+        # Never through a link, which could lead among the originals.
+        paths = map(folder.joinpath, variants(part))
+        folder = next(p for p in paths if not p.is_symlink() and (p.is_dir() or not p.exists()))
+    paths = map(folder.joinpath, variants(last))
+    path = next(p for p in paths if not os.path.lexists(p) or pixel_hash(p) == copy.key)
     if not path.exists():  # else it is the same picture but someone else's file, and stays theirs
-        name = path.relative_to(root.path).as_posix()
-        root.write(path, data, {"files": {name: copy.note(content_hash)}})
+        folder.mkdir(parents=True, exist_ok=True)
+        name = path.relative_to(manifest.folder).as_posix()
+        manifest.write(path, copy.data, {"files": {name: copy.note()}}, copy.modified)
     return True

@@ -1,55 +1,25 @@
-"""XMP sidecars with face regions of the Metadata Working Group (MWG), for photo managers.
-
-A region is its centre and size, as fractions of the picture as it is stored, before its EXIF
-orientation is applied. digiKam writes regions so, and Immich reads them so.
-"""
+"""`--xmp`: people's names in sidecars, for photo managers."""
 
 from __future__ import annotations
 
-import html
-import io
-import os
-import re
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 from owca_plugin.errors import InputError, UsageError
-from owca_plugin.face import Box, Face, Skipped, digest
-from owca_plugin.files import write_atomically
-from owca_plugin.gallery.folder.index import NUMBERED
+from owca_plugin.face import Face, Skipped
+from owca_plugin.gallery.folder.index import DELETED, FORGOTTEN, GalleryIndex, is_person
+from owca_plugin.gallery.folder.layout import composed, is_unnamed
+from owca_plugin.gallery.folder.manifest import Manifest
+from owca_plugin.gallery.regions import Area, Geometry, regions_in
+from owca_plugin.gallery.sidecars import UNKNOWN_GALLERY, Label, Sidecar, foreign_sidecars
 from owca_plugin.inputs.origins import Page, PhotoFile
-from owca_plugin.inputs.pictures.kinds import is_heic
-from owca_plugin.inputs.pictures.picture import open_header, orientation
 from owca_plugin.result import Tabular
 
-_PACKET = """\
-<x:xmpmeta xmlns:x="adobe:ns:meta/" x:xmptk="owca">
- <rdf:RDF xmlns:rdf="http://www.w3.org/1999/02/22-rdf-syntax-ns#">
-  <rdf:Description rdf:about=""
-    xmlns:mwg-rs="http://www.metadataworkinggroup.com/schemas/regions/"
-    xmlns:stArea="http://ns.adobe.com/xmp/sType/Area#"
-    xmlns:stDim="http://ns.adobe.com/xap/1.0/sType/Dimensions#">
-   <mwg-rs:Regions rdf:parseType="Resource">
-    <mwg-rs:AppliedToDimensions stDim:w="{width}" stDim:h="{height}" stDim:unit="pixel"/>
-    <mwg-rs:RegionList>
-     <rdf:Bag>
-{regions}     </rdf:Bag>
-    </mwg-rs:RegionList>
-   </mwg-rs:Regions>
-  </rdf:Description>
- </rdf:RDF>
-</x:xmpmeta>
-"""
-_REGION = """\
-      <rdf:li rdf:parseType="Resource">
-       <mwg-rs:Name>{name}</mwg-rs:Name>
-       <mwg-rs:Type>Face</mwg-rs:Type>
-       <mwg-rs:Area stArea:x="{0:.6f}" stArea:y="{1:.6f}" stArea:w="{2:.6f}" stArea:h="{3:.6f}"
-         stArea:unit="normalized"/>
-      </rdf:li>
-"""
-_NOT_IN_XML = re.compile("[\0-\x1f\ud800-\udfff\ufffe\uffff]")
+_NO_GALLERY = "none"
+"""In place of a gallery's id, for the names that a program gave."""
 
 
 @dataclass
@@ -63,110 +33,114 @@ class Sidecars:
     """Each photo that has a named person and got no sidecar, with the reason."""
 
 
-class _Named(NamedTuple):
-    face: Face
-    name: str
-
-
-class _Layout(NamedTuple):
-    """How a picture's pixels are stored."""
-
-    width: int
-    height: int
-    orientation: int
-
-    def area(self, box: Box | None) -> tuple[float, float, float, float]:
-        """The centre and size in the stored picture of a box in the upright one."""
-        is_sideways = self.orientation >= 5
-        width, height = (self.height, self.width) if is_sideways else (self.width, self.height)
-        box = box or (0, 0, width, height)
-        left, top, right, bottom = (
-            min(max(edge / side, 0), 1) for edge, side in zip(box, (width, height) * 2, strict=True)
-        )
-        x, y, across, down = (left + right) / 2, (top + bottom) / 2, right - left, bottom - top
-        x = 1 - x if self.orientation in (2, 3, 6, 7) else x
-        y = 1 - y if self.orientation in (3, 4, 7, 8) else y
-        return (y, x, down, across) if is_sideways else (x, y, across, down)
-
-
 def write_xmp(result: Tabular) -> Sidecars:
     """Write `PHOTO.xmp` beside each photo in which `group` or `identify` named somebody.
 
-    A sidecar that another program wrote or changed is left alone. One of ours is removed if
-    nobody in its photo has a name any more, unless the result is partial.
+    It keeps the photo's own regions, and the names that came from other galleries. A sidecar that
+    another program wrote or changed is left alone. One of ours is removed once it has no name to
+    add. A partial result takes no name away.
     """
     if result.kind not in ("group", "identify"):
         raise UsageError(f"only group and identify name people, and this is from {result.kind}")
-    photos: dict[PhotoFile | Page, list[_Named]] = {}
-    knows_names = result.kind == "identify"  # a grouping has none without a gallery
-    for face, values in result.face_rows():
-        knows_names |= bool(name := values["name"])
+    names: dict[Face, str | None] = {face: values["name"] for face, values in result.face_rows()}
+    photos: dict[PhotoFile | Page, list[Face]] = {}
+    for face in names:
         if isinstance(face.origin, PhotoFile | Page):
-            named = photos.setdefault(face.origin, [])
-            named += [_Named(face, name)] if name and not NUMBERED.fullmatch(name) else []
-    sidecars, may_remove = Sidecars(), knows_names and not getattr(result, "partial", False)
-    for photo, named in photos.items():
+            photos.setdefault(face.origin, []).append(face)
+    root = Path(folder) if (folder := getattr(result, "gallery", None)) else None
+    index = GalleryIndex(Manifest(root), names) if root and root.is_dir() else None
+    knows_names = bool(index) or result.kind == "identify" or any(names.values())
+    writer = _Writer(names, index, knows_names and not getattr(result, "partial", False))
+    for photo, faces in photos.items():
         try:
-            if named:
-                sidecars.written.append(_write(photo, named))
-            elif may_remove and isinstance(photo, PhotoFile) and _is_ours(_path_for(photo)):
-                _path_for(photo).unlink()
-                sidecars.removed.append(_path_for(photo))
+            writer.update(photo, faces)
         except (InputError, OSError) as error:
-            source = named[0].face.source if named else str(getattr(error, "filename", ""))
             reason = getattr(error, "strerror", None) or str(error)
-            sidecars.left_alone.append(Skipped(source, reason))
-    return sidecars
+            writer.done.left_alone.append(Skipped(faces[0].source, reason))
+    if index:
+        _note_sidecars(index.manifest, writer.done)
+    return writer.done
 
 
-def _path_for(photo: PhotoFile) -> Path:
-    return photo.path.with_name(f"{photo.path.name}.xmp")
+class _Writer:
+    """Brings one gallery's names in each sidecar up to date."""
+
+    def __init__(
+        self, names: dict[Face, str | None], index: GalleryIndex | None, may_remove: bool
+    ) -> None:
+        self.done = Sidecars()
+        self._names, self._index, self._may_remove = names, index, may_remove
+        self._gallery = index.manifest.id if index else _NO_GALLERY
+
+    def update(self, photo: PhotoFile | Page, faces: list[Face]) -> None:
+        names = {face: name for face in faces if (name := self._name_of(face))}
+        if isinstance(photo, Page):
+            if names:
+                raise InputError("a sidecar can't tell the pages of a TIFF apart")
+            return
+        sidecar = Sidecar(Sidecar.path_for(photo.path))
+        # Immich takes a.jpg.xmp in place of a.xmp, so ours would hide what that one says.
+        if names and (others := foreign_sidecars(photo.path)):
+            raise InputError(f"{others[0].name} was written or changed by another program")
+        if names or (sidecar.exists and self._may_remove):
+            self._fill(sidecar, photo, faces, names)
+            if sidecar.save():
+                self.done.written.append(sidecar.path)
+            elif sidecar.exists:
+                self.done.removed.append(sidecar.path)
+
+    def _name_of(self, face: Face) -> str | None:
+        """What the user did in the gallery counts for more than what a face looks like."""
+        location, name = self._location_of(face), self._names[face]
+        name = location if is_person(location) and not is_unnamed(location or "") else name
+        if not name or is_unnamed(name) or location in (DELETED, FORGOTTEN):
+            return None
+        return composed(name)
+
+    def _location_of(self, face: Face) -> str | None:
+        return self._index.location_of(face) if self._index else None
+
+    def _fill(
+        self, sidecar: Sidecar, photo: PhotoFile, faces: list[Face], names: dict[Face, str]
+    ) -> None:
+        geometry = Geometry.of(photo.content())
+        areas = {face: geometry.area(face.box) for face in faces}
+
+        def is_on(area: Area | None, wanted: Callable[[Face], object]) -> bool:
+            return any(area and area.is_on(areas[face]) and wanted(face) for face in faces)
+
+        def is_replaced(label: Label) -> bool:
+            if label.gallery == UNKNOWN_GALLERY:  # it is ours if this gallery knows the face
+                return is_on(label.area, lambda face: face in names or self._location_of(face))
+            is_ours = label.gallery == self._gallery
+            return is_ours and (self._may_remove or is_on(label.area, names.get))
+
+        def is_overruled(face: Face, tag: str) -> bool:
+            location = self._location_of(face)
+            return location == FORGOTTEN or (face in names and names[face] == location != tag)
+
+        sidecar.size = geometry.width, geometry.height
+        sidecar.labels = [label for label in sidecar.labels if not is_replaced(label)]
+        sidecar.photos_own = [
+            region
+            for region in regions_in(photo.path)
+            if not (region.name and is_on(region.area, partial(is_overruled, tag=region.name)))
+        ]
+        for face, name in names.items():
+            there = {each.name for each in sidecar.labels if each.area.is_on(areas[face])}
+            tags = {
+                r.name
+                for r in sidecar.photos_own
+                if r.name and r.area and r.area.is_on(areas[face])
+            }
+            if name not in there and tags <= {name}:
+                sidecar.labels.append(Label(areas[face], name, self._gallery))
 
 
-def _write(photo: PhotoFile | Page, named: list[_Named]) -> Path:
-    if isinstance(photo, Page):
-        raise InputError("a sidecar can't tell the pages of a TIFF apart")
-    path = _path_for(photo)
-    # Immich takes a.jpg.xmp in place of a.xmp, so ours would hide what that one says.
-    for other in (path, photo.path.with_suffix(".xmp")):
-        for spelling in (other, other.with_suffix(".XMP")):
-            if os.path.lexists(spelling) and not _is_ours(spelling):
-                raise InputError(f"{spelling.name} was written or changed by another program")
-    layout = _layout(photo.content())
-    regions = "".join(
-        _REGION.format(*layout.area(face.box), name=_as_text(name))
-        for face, name in sorted(named, key=lambda entry: entry.face.box or ())
-    )
-    packet = _PACKET.format(width=layout.width, height=layout.height, regions=regions).encode()
-    signed = packet + _signature(packet)
-    # An untouched file keeps its date, so that photo managers and backups needn't read it again.
-    if not path.exists() or path.read_bytes() != signed:
-        write_atomically(path, signed)
-    return path
-
-
-def _as_text(name: str) -> str:
-    # Exiv2, through which digiKam reads, would turn an escaped apostrophe into a space.
-    return html.escape(_NOT_IN_XML.sub(" ", name), quote=False)
-
-
-def _layout(content: bytes) -> _Layout:
-    with open_header(io.BytesIO(content), heic=is_heic(content)) as image:
-        turn = image.info.get("original_orientation") or orientation(image)
-        # Pillow gives the upright size for these formats, and the stored size for the others.
-        is_turned = turn >= 5 and image.format in ("HEIF", "TIFF")
-        width, height = image.size[::-1] if is_turned else image.size
-        return _Layout(width, height, turn)
-
-
-def _signature(packet: bytes) -> bytes:
-    return f"<!-- owca replaces this file while it is unchanged: {digest(packet)} -->\n".encode()
-
-
-def _is_ours(path: Path) -> bool:
-    """Whether owca wrote it, and nothing has edited it since."""
-    if path.is_symlink() or not path.is_file():
-        return False
-    content = path.read_bytes()
-    packet = content[: -len(_signature(b""))]
-    return content == packet + _signature(packet)
+def _note_sidecars(seen: Manifest, done: Sidecars) -> None:
+    """`owca forget` must find them. A gallery that can't be written to can't forget either."""
+    noted = seen.notes["sidecars"].keys()
+    if (paths := (noted | {*map(str, done.written)}) - {*map(str, done.removed)}) != noted:
+        with suppress(OSError), Manifest.editing(seen.folder) as manifest:
+            paths |= manifest.notes["sidecars"].keys() - noted
+            manifest.notes["sidecars"] = {path: {} for path in sorted(paths)}

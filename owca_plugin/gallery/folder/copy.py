@@ -1,64 +1,149 @@
-"""The file that stands for a face in a folder: its photo, or a JPEG that is made for it."""
+"""The file that stands for a face in a folder: its photo, its frame, or a small portrait."""
 
 from __future__ import annotations
 
+import functools
 import io
+import itertools
 import logging
-from dataclasses import dataclass
-from pathlib import Path
+import os
+from collections.abc import Callable, Iterator
+from pathlib import Path, PurePosixPath
+from typing import TYPE_CHECKING, NamedTuple
 
 from owca_plugin.errors import InputError, NoFace
-from owca_plugin.face import KEY_LENGTH, Face
-from owca_plugin.gallery.folder.managed import hash_of
-from owca_plugin.inputs.origins import Page, PhotoFile, PictureOrigin, VideoFrame, picture_of
+from owca_plugin.face import KEY_LENGTH, Face, digest
+from owca_plugin.gallery.folder.layout import LONGEST_NAME
+from owca_plugin.inputs import origins
+from owca_plugin.inputs.origins import Page, PhotoFile, PictureOrigin, VideoFrame
+from owca_plugin.inputs.pictures.identity import pixel_key
+
+if TYPE_CHECKING:
+    from PIL import Image
 
 logger = logging.getLogger(__name__)
 
+PORTRAIT_SIDE = 288
+"""Pixels, as `Cutout.portrait` gives them. The face is at the centre."""
+_PORTRAIT_BYTES = 30_000
 
-@dataclass(frozen=True)
-class Copy:
-    """A file that is still to be written."""
 
-    face: Face
-    name: str
+class Photo(NamedTuple):
+    """The photo, page or video that a face was found in."""
+
     key: str
-    """The hash of its file (and its page, if there are several), or the key of a face in memory."""
-    original: Path | None
+    """The hash of its pixels, which no rating or caption changes. A video has its file's hash."""
+    file_key: str
+    """The hash of its file, by which format 1 of the manifest knew it."""
+    cache_key: str
+    """The hash under which the cache holds its faces."""
+    path: Path | None
 
     @classmethod
-    def of(cls, face: Face) -> Copy:
+    def of(cls, face: Face) -> Photo:
         origin = face.origin
         if isinstance(origin, PhotoFile):
-            return cls(face, face.source, origin.key, origin.path)
+            return cls(origin.pixels, origin.key, origin.first_key, origin.path)
         if isinstance(origin, Page):
-            photo = origin.photo
-            return cls(face, f"{face.id}.jpg", f"{photo.key}@{photo.start}", photo.path)
+            file, page = origin.photo, f"@page{origin.number}"
+            old = f"{file.key}@{file.start}"
+            return cls(file.pixels + page, old, file.first_key + page, file.path)
         if isinstance(origin, VideoFrame):
-            return cls(face, f"{face.id}.jpg", origin.key, origin.path)
-        return cls(face, f"{face.id}.jpg", face.key, None)
-
-    def note(self, content_hash: str) -> dict[str, str | None]:
-        """Its record in a manifest."""
-        original = str(self.original) if self.original else None
-        return {"name": self.name, "key": self.key, "hash": content_hash, "from": original}
-
-    def content(self) -> bytes | None:
-        """None, with a warning, if the original has changed or gone since it was read."""
-        origin, file = self.face.origin, io.BytesIO()
-        try:
-            if isinstance(origin, PhotoFile):
-                return origin.file()
-            if isinstance(origin, PictureOrigin):
-                image = picture_of(origin.content()).image
-            else:
-                image = self.face.cutout().portrait()
-        except (InputError, NoFace) as error:
-            logger.warning("%s was not copied: %s", self.name, error)
-            return None
-        image.save(file, "JPEG", quality=95)
-        return file.getvalue()
+            return cls(origin.key, origin.key, origin.key, origin.path)
+        return cls(face.key, face.key, face.key, None)
 
 
-def is_original(path: Path, key: str) -> bool:
-    """Whether this is still the file that a copy with this key was made from."""
-    return hash_of(path) == key[:KEY_LENGTH]
+class Copy(NamedTuple):
+    """A file that is still to be written."""
+
+    photo: Photo
+    name: str
+    data: bytes
+    key: str
+    """The hash of its pixels."""
+    modified: float | None
+    """The date of the file that it is a whole copy of."""
+    is_portrait: bool
+
+    def note(self) -> dict[str, str | None]:
+        """Its record in a manifest's `files`."""
+        path = str(self.photo.path) if self.photo.path else None
+        return {"name": self.name, "key": self.photo.key, "hash": digest(self.data), "from": path}
+
+
+def copy_of(face: Face, *, portrait: bool = False) -> Copy | None:
+    """None, with a warning, if the original has changed or gone since it was read."""
+    origin, name, modified = face.origin, name_of_copy(face), None
+    try:
+        if portrait or not isinstance(origin, PictureOrigin):
+            data, portrait = _small_jpeg(face.cutout().portrait()), True
+            if face.id.startswith(face.source) and face.origin and Photo.of(face).path:
+                name = f"{os.path.splitext(face.source)[0]}{face.id[len(face.source) :]}.jpg"  # noqa: PTH122
+        elif isinstance(origin, PhotoFile):
+            data, modified = origin.file(), origin.path.stat().st_mtime
+        else:
+            data = jpeg(origins.picture_of(origin.content()).image)
+    except (InputError, NoFace, OSError) as error:
+        logger.warning("%s was not copied: %s", name, error)
+        return None
+    return Copy(Photo.of(face), name, data, pixel_key(data), modified, portrait)
+
+
+def name_of_copy(face: Face) -> str:
+    return face.source if isinstance(face.origin, PhotoFile) else f"{face.id}.jpg"
+
+
+def jpeg(image: Image.Image, quality: int = 95, **options: int) -> bytes:
+    file = io.BytesIO()
+    image.save(file, "JPEG", quality=quality, **options)
+    return file.getvalue()
+
+
+def variants(name: str) -> Iterator[str]:
+    """`a.jpg`, `a~2.jpg`, `a~3.jpg` and so on, each cut to a length that can be written."""
+    stem, ending = PurePosixPath(name).stem, PurePosixPath(name).suffix
+    if len(ending) > 10:  # no file type, but the rest of a name with a dot in it
+        stem, ending = name, ""
+    for number in itertools.count(1):
+        tail = f"~{number}{ending}" if number > 1 else ending
+        room = LONGEST_NAME - len(os.fsencode(tail))
+        yield os.fsencode(stem)[:room].decode(errors="ignore") + tail
+
+
+def is_original(path: Path, photo_key: str) -> bool:
+    """Whether this file still holds that photo or video."""
+    key = photo_key[:KEY_LENGTH]
+    return key == pixel_hash(path) or key == file_hash(path)
+
+
+def file_hash(path: Path) -> str | None:
+    """None if it isn't a readable file. An unchanged file is read only once."""
+    return _hash(origins.key_of_file, path)
+
+
+def pixel_hash(path: Path) -> str | None:
+    """The same, of its pixels alone."""
+    return _hash(origins.pixel_key_of_file, path)
+
+
+def _hash(function: Callable[[Path], str], path: Path) -> str | None:
+    try:
+        status = path.stat()
+        version = status.st_dev, status.st_ino, status.st_size, status.st_ctime_ns
+        return _remembered(function, path, version) if path.is_file() else None
+    except (OSError, ValueError, InputError):
+        return None
+
+
+@functools.lru_cache(100_000)
+def _remembered(function: Callable[[Path], str], path: Path, version: tuple[int, ...]) -> str:
+    return function(path)
+
+
+def _small_jpeg(portrait: Image.Image) -> bytes:
+    image = portrait.copy()
+    image.thumbnail((PORTRAIT_SIDE, PORTRAIT_SIDE))  # with no detector, it is the whole picture
+    for quality in range(90, 0, -10):
+        if len(data := jpeg(image, quality, optimize=True)) <= _PORTRAIT_BYTES:
+            break
+    return data

@@ -1,205 +1,228 @@
 """Where each face that was filed in a gallery is now, after whatever its user has done there.
 
-The manifest says only which faces were filed, so that a deleted picture isn't taken for a new one.
-Where they are comes from the folders, by the pictures' contents.
+The manifest says only which faces were filed. Where they are comes from the folders, by the
+pictures' pixels.
 """
 
 from __future__ import annotations
 
-import math
-import re
 from collections import Counter, defaultdict
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Iterable
 from pathlib import Path
+from typing import NamedTuple
 
-from owca_plugin.face import Box, Face, Track
-from owca_plugin.gallery.folder.copy import Copy
-from owca_plugin.gallery.folder.layout import MARKER, UNSORTED, files_in, marker_of, person_folders
-from owca_plugin.gallery.folder.managed import (
-    ManagedFolder,
-    Notes,
-    checked,
-    hash_of,
-    reading_manifest,
+from owca_plugin.face import Face, Track
+from owca_plugin.gallery.folder.copy import Photo, file_hash, pixel_hash
+from owca_plugin.gallery.folder.layout import (
+    MARKER,
+    UNSORTED,
+    files_in,
+    is_unnamed,
+    list_gallery,
+    marker_of,
 )
+from owca_plugin.gallery.folder.manifest import Manifest, reading_notes
+from owca_plugin.gallery.folder.records import FiledFace, FiledFaces
 
-REMOVED = ""
-"""The place of a face whose picture the user deleted, or took from its person to `unsorted`."""
-
-NUMBERED = re.compile(r"person-([0-9]{1,9})")
-"""The name of a folder that the user hasn't renamed."""
-
-
-@dataclass(frozen=True)
-class Filing:
-    """A note that one face was filed. It goes by its centre, which any detector finds again."""
-
-    key: str
-    """The hash of its photo or video."""
-    time: float | None
-    x: float
-    y: float
-    face: str | None
-    """Its own key, with the detector that found it."""
-    home: str
-    """The marker of the folder that it was filed in, `UNSORTED`, or "" if the folder had none."""
-    file: str | None
-    """The name of its copy within that folder. Not every face is copied."""
-    hash: str | None
-    original: str | None
-
-    @property
-    def id(self) -> str:
-        return f"{self.key} {self.time} {self.x:g} {self.y:g}"
-
-    def notes(self) -> Notes:
-        return {self.id: asdict(self)}
+DELETED = "/deleted"
+"""The location of a face whose picture the user deleted, or took from its person to `unsorted`."""
+FORGOTTEN = "/forgotten"
 
 
-def centre(box: Box | None) -> tuple[float, float]:
-    left, top, right, bottom = box or (0, 0, 0, 0)
-    return (left + right) / 2, (top + bottom) / 2
+class FolderIdentity(NamedTuple):
+    """What finds a person's folder again after it has been renamed or merged."""
+
+    name: str
+    marker: str | None
+    pictures: frozenset[str]
+    """Those that no other folder has."""
 
 
-class Places:
-    """A gallery as it is now. A place is a person's folder name, `UNSORTED` or `REMOVED`."""
+class GalleryIndex:
+    """A gallery as it is now. A location is a person's name, `UNSORTED`, `DELETED` or `FORGOTTEN`.
 
-    def __init__(self, root: ManagedFolder) -> None:
-        self.root = root
-        self.people = (
-            [path.name for path in person_folders(root.path)] if root.path.is_dir() else []
-        )
+    Args:
+        inputs: The faces that a run has read, which lead to originals that were moved or edited.
+    """
+
+    def __init__(self, manifest: Manifest, inputs: Iterable[Face] = ()) -> None:
+        self.manifest, self.root = manifest, manifest.folder
+        self.listing = list_gallery(self.root)
+        self.unsorted = list(files_in(self.root / UNSORTED))
         self.pictures: defaultdict[str, dict[str, Path]] = defaultdict(dict)
-        """For each hash, the file that has it in each folder."""
-        self.unexplained: dict[str, list[str]] = {}
-        """For each hash, the people who have that picture for a face that no note tells."""
-        self.places: dict[Filing, str] = {}
-        self._folders = {UNSORTED: UNSORTED}
-        """The present name of each home."""
+        """By the hash of its pixels, the file that each person, or `unsorted`, has of a picture."""
+        self._keys: dict[str, frozenset[str]] = {}
+        self._names = {UNSORTED: UNSORTED}
+        """By marker, the person whose folder has it now."""
         # Of two folders with one picture or marker, the one that the user named wins.
-        for name in [*sorted(self.people, key=lambda n: bool(NUMBERED.fullmatch(n))), UNSORTED]:
-            self._scan(name)
-        filings = [Filing(**record) for record in root.notes["faces"].values()]
-        self._by_moment: defaultdict[tuple[str, float | None], list[Filing]] = defaultdict(list)
-        self.by_copy: defaultdict[str | None, list[Filing]] = defaultdict(list)
-        """By the hash of the copy, or under None."""
-        for filing in filings:
-            self._by_moment[filing.key, filing.time].append(filing)
-            self.by_copy[filing.hash].append(filing)
-        self._place_all()
+        for name in sorted(self.listing.files, key=is_unnamed):
+            self._scan(name, self.listing.files[name])
+        self._scan(UNSORTED, self.unsorted)
+        self.records = FiledFaces(manifest)
+        self._upgrade_hashes()
+        self.records.follow(inputs)
+        self.locations: dict[FiledFace, str] = {}
+        self.unexplained: dict[str, list[str]] = {}
+        """For each picture, the people who have it for a face that no record tells."""
+        self._locate_all()
 
-    def filing_of(self, face: Face) -> Filing | None:
-        """The note on a face of an input, or of a copy in the gallery."""
+    def location_of(self, face: Face) -> str | None:
+        """None if the face was never filed."""
+        record = self.records.find(face)
+        return self.locations.get(record) if record else None
 
-        def gap(filing: Filing) -> float:
-            return math.dist((filing.x, filing.y), centre(face.box))
-
-        key = Copy.of(face).key
-        filings = self._by_moment.get((key, face.time)) or self.by_copy.get(key, [])
-        if not (nearest := min(filings, key=gap, default=None)):
-            return None
-        is_unlocated = not (face.box and (nearest.x or nearest.y))  # as with no detector
-        return nearest if is_unlocated or gap(nearest) <= face.size / 2 else None
-
-    def of_track(self, track: Track) -> str | None:
+    def location_of_track(self, track: Track) -> str | None:
         """Where most of its faces are, or None if it is new. Pictures of a person count first."""
-        filings = [filing for filing in map(self.filing_of, track.faces) if filing]
-        in_persons = [filing for filing in filings if is_person(self.places[filing])]
-        voters = [filing for filing in in_persons if filing.hash] or in_persons or filings
-        votes = Counter(self.places[filing] for filing in voters)
-        if UNSORTED in votes and all(self.places[f] == REMOVED for f in filings if f.hash):
-            return REMOVED
-        return max(votes, key=votes.__getitem__, default=None)
-
-    def filing_for(self, face: Face, home: str, file: str | None, hash: str | None) -> Filing:
-        """A note that takes the place of the face's old one, if it has one."""
-        if old := self.filing_of(face):
-            return replace(old, home=home, file=file, hash=hash)
-        copy = Copy.of(face)
-        original = str(copy.original) if copy.original else None
-        return Filing(copy.key, face.time, *centre(face.box), face.key, home, file, hash, original)
+        records = [r for r in map(self.records.find, track.faces) if r and r in self.locations]
+        with_people = [record for record in records if is_person(self.locations[record])]
+        voters = [r for r in with_people if r.copy] or with_people
+        voters = voters or [r for r in records if r.copy] or records
+        votes = Counter(self.locations[record] for record in voters)
+        return UNSORTED if UNSORTED in votes else _most(votes)
 
     def explain(self, face: Face, name: str) -> None:
         """Take this face as the one for which the user put its picture in that person's folder."""
-        key, old = Copy.of(face).key, self.filing_of(face)
-        place = self.places[old] if old else REMOVED
-        if is_person(place) and not (NUMBERED.fullmatch(place) and not NUMBERED.fullmatch(name)):
+        key, location = Photo.of(face).key, self.location_of(face)
+        if name not in self.unexplained.get(key, ()):
+            return
+        if location and is_person(location) and (is_unnamed(name) or not is_unnamed(location)):
             return  # the picture is in two folders for one face, and only a name beats a number
-        folder = self.root.path / name
-        file = self.pictures[key][name].relative_to(folder).as_posix()
-        filing = self.filing_for(face, marker_of(folder) or "", file, key)
-        for index in (self._by_moment[filing.key, filing.time], self.by_copy[key]):
-            index[:] = [*(each for each in index if each != old), filing]
-        self.places[filing] = name
-        self.root.notes["faces"] |= filing.notes()
+        record = self.records.find_or_add(face)
+        self.records.set_copy(record, key, is_portrait=record.is_portrait and record.copy == key)
+        record.is_forgotten = False
+        self.locations[record] = name
 
-    def _scan(self, name: str) -> None:
-        folder = self.root.path / name
-        for path in files_in(folder):
-            if content_hash := hash_of(path):
-                self.pictures[content_hash].setdefault(name, path)
-        # A folder that was dragged into another has been merged with it.
-        for marker in folder.rglob(MARKER) if name != UNSORTED else ():
-            if home := marker_of(marker.parent):
-                self._folders.setdefault(home, name)
-                if home not in self.root.notes["folders"]:
-                    self._import(marker, home)
+    def identity_of(self, name: str) -> FolderIdentity:
+        own = frozenset(key for key in self._keys[name] if len(self.pictures[key]) == 1)
+        return FolderIdentity(name, self.marker_of(name), own)
 
-    def _import(self, marker: Path, home: str) -> None:
-        """The first release listed each folder's faces and files in its marker."""
-        with reading_manifest(marker) as fields:
-            copies = checked("files", fields.get("files", {}))
-            by_key = defaultdict(list)
-            for name, copy in copies.items():
-                by_key[copy["key"]].append(name)
-            for key, time, x, y in fields.get("faces", ()):
-                names = [n for n in by_key[key] if time is None or f"@{time:.3f}" in n]
-                copy = copies[names[0]] if names else {}
-                original = copies[by_key[key][0]]["from"] if by_key[key] else None
-                file = names[0] if names else None
-                filing = Filing(key, time, x, y, None, home, file, copy.get("hash"), original)
-                self.root.notes["faces"] |= checked("faces", filing.notes())
-        self.root.notes["folders"][home] = folder_note(marker.parent.name)
+    def name_of(self, folder: FolderIdentity) -> str | None:
+        """Whose that folder's pictures are now, or None if it was deleted or forgotten."""
+        gone = (key for key in folder.pictures if key not in self.pictures)
+        if any(r.is_forgotten for key in gone for r in self.records.by_copy.get(key, ())):
+            return None
+        votes = Counter(
+            n for k in folder.pictures for n in self.pictures.get(k, ()) if is_person(n)
+        )
+        name = self._names.get(folder.marker or "", folder.name)
+        stays = name in votes or (not folder.pictures and name in self.listing.files)
+        return name if stays else _most(votes)
 
-    def _place_all(self) -> None:
-        for content_hash in {*self.pictures, *self.by_copy}:
-            if content_hash:
-                self._place_picture(content_hash, self.by_copy.get(content_hash, []))
+    def marker_of(self, name: str) -> str | None:
+        folders = self.listing.folders.get(name)
+        return marker_of(folders[0]) if folders else None
+
+    def spare_copies(self) -> list[str]:
+        """The pictures that owca put in `unsorted`, and whose faces have all got a folder since."""
+        waiting = {record.copy for record in self.records if record.folder == UNSORTED}
+        ours = (name for name in self.manifest.notes["files"] if name.startswith(f"{UNSORTED}/"))
+        return [name for name in ours if pixel_hash(self.root / name) not in waiting]
+
+    def save(self) -> None:
+        """Note where the faces are, so that the user's next edits are read against that."""
+        markers = {name: self.marker_of(name) for name in self.listing.files}
+        for record, location in self.locations.items():
+            if location == DELETED and not self.listing.unreadable:
+                record.file = None
+            elif is_person(location):
+                record.folder = markers[location] or record.folder
+                if path := self.pictures.get(record.copy or "", {}).get(location):
+                    parts = path.relative_to(self.root).parts
+                    record.file = "/".join(parts[1:] or parts)
+        self.records.save()
+
+    def _scan(self, name: str, files: list[Path]) -> None:
+        keys = {key: path for path in reversed(files) if (key := pixel_hash(path))}
+        for key, path in keys.items():
+            self.pictures[key][name] = path
+        self._keys[name] = frozenset(keys)
+        for folder in self.listing.folders.get(name, ()):
+            # A folder that was dragged into another has been merged with it.
+            for path in folder.rglob(MARKER):
+                if marker := marker_of(path.parent):
+                    self._names.setdefault(marker, name)
+                    if marker not in self.manifest.notes["folders"]:
+                        _import_marker(self.manifest, path, marker)
+
+    def _upgrade_hashes(self) -> None:
+        if any(record.copy and record.photo == record.source for record in self.records):
+            unknown = ((k, ps) for k, ps in self.pictures.items() if k not in self.records.by_copy)
+            files = ((file_hash(path), key) for key, paths in unknown for path in paths.values())
+            self.records.rekey({old: key for old, key in files if old})
+
+    def _locate_all(self) -> None:
+        self.locations |= {record: FORGOTTEN for record in self.records if record.is_forgotten}
+        for key in [*self.records.by_copy]:
+            for record in self.records.by_copy[key][:]:
+                self._follow_retouching(record)
+        for key in {**self.pictures, **self.records.by_copy}:
+            self._locate_picture(key)
         # A face without a copy goes wherever its folder's pictures went.
         went: defaultdict[str, Counter[str]] = defaultdict(Counter)
-        for filing, place in self.places.items():
-            if place != REMOVED:
-                went[filing.home][place] += 1
-        for filing in self.by_copy.get(None, ()):
-            votes, home = went[filing.home], self._folders.get(filing.home)
-            usual = home if home in votes or home == UNSORTED else None
-            self.places[filing] = usual or max(votes, key=votes.__getitem__, default=REMOVED)
+        for record, location in self.locations.items():
+            if location not in (DELETED, FORGOTTEN):
+                went[record.folder][location] += 1
+        for record in self.records:
+            if record not in self.locations:
+                votes, name = went[record.folder], self._names.get(record.folder)
+                stays = name in votes or name == UNSORTED
+                self.locations[record] = (name if stays else _most(votes)) or DELETED
 
-    def _place_picture(self, content_hash: str, filings: list[Filing]) -> None:
-        holders = self.pictures.get(content_hash, {})
-        for filing in filings:
-            home = self._folders.get(filing.home, REMOVED)
-            is_there = home in holders or (home and self._is_retouched(filing, home))
-            self.places[filing] = home if is_there else REMOVED
-        taken = {self.places[filing] for filing in filings}
+    def _follow_retouching(self, record: FiledFace) -> None:
+        """A copy that keeps its name, though with other pixels, stands for the same face."""
+        name = self._names.get(record.folder)
+        if not (name and record.file) or name in self.pictures.get(record.copy or "", ()):
+            return
+        folders = self.listing.folders.get(name) or [self.root / UNSORTED]
+        key = pixel_hash(folders[0] / record.file)
+        if key and all(other.photo == record.photo for other in self.records.by_copy.get(key, ())):
+            self.records.set_copy(record, key, is_portrait=False)
+
+    def _locate_picture(self, key: str) -> None:
+        holders = self.pictures.get(key, {})
+        records = [r for r in self.records.by_copy.get(key, ()) if not r.is_forgotten]
+        for record in records:
+            name = self._names.get(record.folder, DELETED)
+            self.locations[record] = name if name in holders else DELETED
+        taken = {self.locations[record] for record in records}
         others = [name for name in holders if name not in taken and name != UNSORTED]
-        # A note with no file is what is left of a person who was forgotten.
-        gone = [filing for filing in filings if self.places[filing] == REMOVED and filing.file]
-        if others and len(gone) == 1:
-            self.places[gone[0]] = others.pop(0)
+        if self.records.is_portrait(key):  # it shows one face, so any move or copy of it names that
+            moved = [record for record in records if not is_person(self.locations[record])]
+        else:
+            # Of several faces, one whose copy an earlier run saw deleted is not the one that moved.
+            missing = (record for record in records if self.locations[record] == DELETED)
+            moved = [r for r in missing if r.file or len(self.records.by_photo[r.photo]) == 1]
+            moved = moved if len(moved) == 1 else []
+        if others and moved:
+            self.locations |= dict.fromkeys(moved, others.pop(0))
         if others:
-            self.unexplained[content_hash] = others
-
-    def _is_retouched(self, filing: Filing, home: str) -> bool:
-        """Whether its copy is still there under its name, though with other bytes."""
-        found = filing.file and hash_of(self.root.path / home / filing.file)
-        return bool(found) and found not in self.by_copy
+            self.unexplained[key] = others
 
 
-def is_person(place: str | None) -> bool:
-    return place not in (None, REMOVED, UNSORTED)
+def is_person(location: str | None) -> bool:
+    return location not in (None, DELETED, FORGOTTEN, UNSORTED)
 
 
 def folder_note(name: str) -> dict[str, str]:
     """Only a number is kept, so that it isn't used again. A name must go with its folder."""
-    return {"name": name if NUMBERED.fullmatch(name) else ""}
+    return {"name": name if is_unnamed(name) else ""}
+
+
+def _most(votes: Counter[str]) -> str | None:
+    return max(votes, key=votes.__getitem__, default=None)
+
+
+def _import_marker(manifest: Manifest, path: Path, marker: str) -> None:
+    """owca 0.1.0 listed each folder's faces and files in its marker."""
+    with reading_notes(path) as fields:
+        copies, names = fields.get("files", {}), defaultdict(list)
+        for name, copy in copies.items():
+            names[copy["key"]].append(name)
+        for key, time, x, y in fields.get("faces", ()):
+            record = FiledFace(photo=key, source=key, time=time, x=x, y=y, folder=marker)
+            for name in names[key]:
+                record.original = copies[name]["from"]
+                if not record.file and (time is None or f"@{time:.3f}" in name):
+                    record.file, record.copy = name, copies[name]["hash"]
+            manifest.take({"faces": record.notes()})
+    manifest.notes["folders"][marker] = folder_note(path.parent.name)
