@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from owca_plugin.cli import exports, options, tables
+from owca_plugin.cli import exports, options, study_summaries
 from owca_plugin.cli.help import Command
 from owca_plugin.cli.terminal import say, say_json
 from owca_plugin.errors import BudgetSpent, UsageError
@@ -60,7 +60,7 @@ def evaluate(result: str, labels: str, special: Path | None, as_json: bool) -> N
     from owca_plugin.studies import evaluation
 
     scores = evaluation.evaluate(result, labels, special)
-    (say_json if as_json else tables.evaluation)(scores)
+    (say_json if as_json else study_summaries.evaluation)(scores)
 
 
 @click.command(cls=Command, epilog="owca calibrate people --provider facepp --max-calls 500")
@@ -88,7 +88,7 @@ def calibrate(data: Path, labels: str | None, pairs: int | None, seed: int, **gi
     with open_session(_reading_tables(given, data), (data,)) as session:
         settings = {"labels": labels or "folders", "pairs": pairs, "seed": seed}
         result = session.run(calibration.calibrate, data, **settings)
-        (say_json if session.as_json else tables.calibration)(result.to_dict())
+        (say_json if session.as_json else study_summaries.calibration)(result.to_dict())
         notes = exports.write_exports(result, given)
         if not session.as_json:
             say(*notes)
@@ -123,6 +123,7 @@ def reproduce() -> None:
 @click.option("--shuffle", type=int, metavar="SEED", help="Shuffle the input with this seed.")
 @_labels
 @_plot
+@options.exclude
 @options.measuring_a_gallery
 def owca_table(data: Path, plot: Path | None, **given: Any) -> None:
     """Rerun OWCA's Table 4, or sweep block sizes and thresholds.
@@ -149,7 +150,8 @@ def owca_table(data: Path, plot: Path | None, **given: Any) -> None:
         found = reproduce_owca(faces, session.oracle, **settings)
     is_sweep = len(found["runs"]) > 2
     is_table_4 = not is_sweep and found["runs"][0]["people_in"]
-    (say_json if given["as_json"] else tables.table_4 if is_table_4 else tables.sweep)(found)
+    summarise = study_summaries.table_4 if is_table_4 else study_summaries.sweep
+    (say_json if given["as_json"] else summarise)(found)
     if plot or (is_sweep and not given["as_json"]):
         runs = [run for run in found["runs"] if "problem" not in run]
         _draw(asked_and_kept(runs), plot or Path("owca-sweep.svg"), given["as_json"])
@@ -157,6 +159,7 @@ def owca_table(data: Path, plot: Path | None, **given: Any) -> None:
 
 @reproduce.command("vq-faces", cls=Command, epilog="owca reproduce vq-faces tracks")
 @_data
+@options.exclude
 @options.measuring_a_gallery
 def vq_faces_table(data: Path, **given: Any) -> None:
     """Rerun VQ-faces' Table 1, from a folder laid out as PERSON/TRACK/pictures."""
@@ -174,7 +177,7 @@ def vq_faces_table(data: Path, **given: Any) -> None:
         found = reproduce_vq_faces(
             tracks, session.oracle, Oracle("pixels", cache=False, replay=False)
         )
-    (say_json if given["as_json"] else tables.vq_table_1)(found)
+    (say_json if given["as_json"] else study_summaries.vq_table_1)(found)
 
 
 @reproduce.command(cls=Command, epilog="owca reproduce points --plot points.svg")
@@ -186,7 +189,7 @@ def points(plot: Path | None, as_json: bool) -> None:
     from owca_plugin.studies.points import reproduce_points
 
     found = reproduce_points()
-    (say_json if as_json else tables.points)(found)
+    (say_json if as_json else study_summaries.points)(found)
     if plot or not as_json:
         _draw(
             scatter_panels(found["points"], found["panels"]),

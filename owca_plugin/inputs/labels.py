@@ -15,9 +15,9 @@ from owca_plugin.errors import InputError, UsageError
 from owca_plugin.files import PathLike
 from owca_plugin.inputs.reader import Reading
 from owca_plugin.inputs.sources import list_sources
-from owca_plugin.inputs.tables.cells import Row, Table
+from owca_plugin.inputs.tables.columns import spelled
 from owca_plugin.inputs.tables.rows import RowFace
-from owca_plugin.inputs.tables.sheets import spelled
+from owca_plugin.inputs.tables.text import TextRow, TextTable
 
 Labels: TypeAlias = PathLike | Mapping[Any, Any] | Iterable[Any]
 """The word "folders", a column's name, a table's path, a mapping from ids or sources to people,
@@ -110,7 +110,7 @@ def plain(name: str) -> str:
 
 def read_names(path: Path, known: Collection[str]) -> set[str]:
     """The ids or sources that a table lists."""
-    table = Table(path)
+    table = TextTable(path)
     _, rows, key = _data_rows(table, list(table), known)
     for line, cells in rows:
         if key >= len(cells) or plain(cells[key]) not in known:
@@ -173,7 +173,7 @@ def _pictures_in(inputs: Any, reading: Reading, faces: Sequence[Named]) -> list[
 
 def _read_labels(path: Path, known: Collection[str]) -> dict[str, str]:
     """The person for each id or source. `known` has the plain names that the result uses."""
-    table = Table(path)
+    table = TextTable(path)
     above, rows, key = _data_rows(table, list(table), known)
     column = _label_column(table, above, rows, key)
     labels: dict[str, str] = {}
@@ -193,8 +193,8 @@ def _read_labels(path: Path, known: Collection[str]) -> dict[str, str]:
 
 
 def _data_rows(
-    table: Table, rows: list[Row], known: Collection[str]
-) -> tuple[list[Row], list[Row], int]:
+    table: TextTable, rows: list[TextRow], known: Collection[str]
+) -> tuple[list[TextRow], list[TextRow], int]:
     """The column that names the result's faces shows where titles and headers end."""
     width = max((len(row.cells) for row in rows), default=0)
     named = [
@@ -210,7 +210,7 @@ def _data_rows(
     return rows[:start], rows[start:], key
 
 
-def _label_column(table: Table, above: list[Row], rows: list[Row], key: int) -> int:
+def _label_column(table: TextTable, above: list[TextRow], rows: list[TextRow], key: int) -> int:
     filled = {column for row in rows for column, cell in enumerate(row.cells) if cell} - {key}
     if len(filled) == 1:
         return filled.pop()

@@ -52,7 +52,7 @@ class Svg:
         return ElementTree.tostring(self._root, encoding="unicode")
 
 
-def sheet(charts: Sequence[tuple[str, Svg]], columns: int, title: str) -> Svg:
+def _grid(charts: Sequence[tuple[str, Svg]], columns: int, title: str) -> Svg:
     """Charts of one size in a grid, each under its caption."""
     width, height = charts[0][1].width + 20, charts[0][1].height + 44
     svg = Svg(columns * width + 20, math.ceil(len(charts) / columns) * height + 10, title)
@@ -135,7 +135,7 @@ def scatter_panels(points: list[list[float]], panels: list[dict[str, Any]]) -> S
         )
         for p in panels
     ]
-    return sheet(charts, 3, "OWCA beside k-means")
+    return _grid(charts, 3, "OWCA beside k-means")
 
 
 def asked_and_kept(runs: list[dict[str, Any]]) -> Svg:
@@ -151,4 +151,4 @@ def asked_and_kept(runs: list[dict[str, Any]]) -> Svg:
             bars, line = [run[figure] for run in own], [run[limit] for run in own]
             title = f"{strategy}: {name}"
             charts.append((title, bars_under_a_line(bars, line, labels, title, limit_name)))
-    return sheet(charts, 2, "Asked and kept, by block size and threshold")
+    return _grid(charts, 2, "Asked and kept, by block size and threshold")

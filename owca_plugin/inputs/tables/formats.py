@@ -1,4 +1,4 @@
-"""Opens a table of any format, in a file or in memory, as a sheet of columns."""
+"""Opens a table of any format, in a file or in memory, as a `Table` of columns."""
 
 from __future__ import annotations
 
@@ -13,15 +13,13 @@ from typing import Any
 import numpy as np
 
 from owca_plugin.errors import InputError, missing_extra
-from owca_plugin.inputs.tables.cells import read_text
-from owca_plugin.inputs.tables.columns import VECTOR_TITLE, Column, is_number, list_length
-from owca_plugin.inputs.tables.sheets import Sheet
-from owca_plugin.inputs.tables.text import read_text_sheet
+from owca_plugin.inputs.tables.columns import VECTOR_TITLE, Column, Table, is_number, list_length
+from owca_plugin.inputs.tables.text import read_text, read_text_table
 
 FORMATS = "CSV, .npy, .npz, JSON, JSON Lines or Parquet"
 
 
-def open_sheet(content: Any, name: str) -> Sheet:
+def open_table(content: Any, name: str) -> Table:
     """`content` is a path, a 2-D array, a data frame, a series or a list of records."""
     if isinstance(content, Path):
         if (read := _READERS.get(content.suffix.lower())) is None:
@@ -62,12 +60,12 @@ def load_arrays(path: Path) -> Any:
         raise InputError(f"{path.name} is not arrays of plain numbers or text ({cause})") from None
 
 
-def _read_numpy(path: Path) -> Sheet:
+def _read_numpy(path: Path) -> Table:
     content = load_arrays(path)
     return (_of_mapping if isinstance(content, dict) else _of_array)(path.name, content)
 
 
-def _read_json(path: Path) -> Sheet:
+def _read_json(path: Path) -> Table:
     """One document, or one on each line. Python's own reader takes the NaN that Python writes."""
     text, documents, end = read_text(path).rstrip(), [], 0
     try:
@@ -85,26 +83,26 @@ def _read_json(path: Path) -> Sheet:
     return _of_rows(path.name, documents[0] if isinstance(documents[0], list) else [])
 
 
-def _read_parquet(path: Path) -> Sheet:
+def _read_parquet(path: Path) -> Table:
     try:
         import pyarrow.parquet
     except ImportError:
         raise missing_extra("Parquet", "parquet") from None
     try:
         with path.open("rb") as file:
-            table = pyarrow.parquet.ParquetFile(file).read().flatten()
+            arrow = pyarrow.parquet.ParquetFile(file).read().flatten()
     except (OSError, pyarrow.ArrowException) as error:
         raise InputError(f"{path.name} can't be read as Parquet ({error})") from None
-    sheet = _of_frame(path.name, table)
-    index = (table.schema.pandas_metadata or {}).get("index_columns", [])
-    if not (levels := [column for column in sheet.columns if column.title in index]):
-        return sheet
-    sheet.columns = [column for column in sheet.columns if column not in levels]
+    table = _of_frame(path.name, arrow)
+    index = (arrow.schema.pandas_metadata or {}).get("index_columns", [])
+    if not (levels := [column for column in table.columns if column.title in index]):
+        return table
+    table.columns = [column for column in table.columns if column not in levels]
     keys = zip(*(level.cells for level in levels), strict=True)
-    return _indexed(sheet, levels[0].title.removeprefix("__index_level_0__"), keys)
+    return _indexed(table, levels[0].title.removeprefix("__index_level_0__"), keys)
 
 
-def _of_array(name: str, array: np.ndarray[Any, Any]) -> Sheet:
+def _of_array(name: str, array: np.ndarray[Any, Any]) -> Table:
     if array.dtype.names:
         return _of_mapping(name, {title: array[title] for title in array.dtype.names})
     if array.ndim == 3 and array.shape[1] == 1:  # stacked batches of one
@@ -114,28 +112,28 @@ def _of_array(name: str, array: np.ndarray[Any, Any]) -> Sheet:
             f"{name} must hold a row of numbers for each face, not {array.dtype} of shape "
             f"{array.shape}"
         )
-    return Sheet(name, [Column("vector", array)])
+    return Table(name, [Column("vector", array)])
 
 
-def _of_frame(name: str, frame: Any) -> Sheet:
+def _of_frame(name: str, frame: Any) -> Table:
     """A data frame or series of pandas or Polars, or an Arrow table."""
     frame = frame.to_frame() if hasattr(frame, "to_frame") else frame
     if not hasattr(frame, "index"):
         titles = getattr(frame, "column_names", frame.columns)
-        return Sheet(name, [Column(title, np.asarray(frame[title])) for title in titles])
-    sheet = Sheet(name, [Column(str(title), np.asarray(cells)) for title, cells in frame.items()])
-    return _indexed(sheet, str(frame.index.names[0] or ""), frame.index)
+        return Table(name, [Column(title, np.asarray(frame[title])) for title in titles])
+    table = Table(name, [Column(str(title), np.asarray(cells)) for title, cells in frame.items()])
+    return _indexed(table, str(frame.index.names[0] or ""), frame.index)
 
 
-def _indexed(sheet: Sheet, title: str, keys: Iterable[Any]) -> Sheet:
+def _indexed(table: Table, title: str, keys: Iterable[Any]) -> Table:
     names = ["/".join(map(str, key)) if isinstance(key, tuple) else str(key) for key in keys]
     index = Column(title, names)
     # An index that only counts the rows gives way to a column of names.
     only_counts = not title and all(map(str.isdigit, names))
-    return Sheet(sheet.name, [index, *sheet.columns], ids=None if only_counts else index)
+    return Table(table.name, [index, *table.columns], ids=None if only_counts else index)
 
 
-def _of_rows(name: str, rows: Iterable[Any]) -> Sheet:
+def _of_rows(name: str, rows: Iterable[Any]) -> Table:
     """Records, lists such as [name, vector], or bare vectors."""
     records = list(map(_as_record, rows))
     # A record for each photo, with a list of its faces, gives a row for each face.
@@ -147,7 +145,7 @@ def _of_rows(name: str, rows: Iterable[Any]) -> Sheet:
         ]
     titles = dict.fromkeys(title for record in records for title in record)
     columns = [Column(str(t), [r.get(t) for r in records], isinstance(t, str)) for t in titles]
-    return Sheet(name, columns)
+    return Table(name, columns)
 
 
 def _as_record(row: Any) -> dict[Any, Any]:
@@ -164,7 +162,7 @@ def _flattened(record: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def _of_mapping(name: str, content: dict[str, Any]) -> Sheet:
+def _of_mapping(name: str, content: dict[str, Any]) -> Table:
     """A JSON object, or the arrays of an .npz."""
     vectors = next((value for key, value in content.items() if VECTOR_TITLE.fullmatch(key)), None)
     if list_length(vectors) and np.ndim(vectors[0]) == 0:  # type: ignore[index]
@@ -176,13 +174,13 @@ def _of_mapping(name: str, content: dict[str, Any]) -> Sheet:
     is_by_id = all(_has_vector(value) or _lists_faces(value) for value in content.values())
     is_wrapped = len(content) == 1 and _lists_faces(*content.values())
     if vectors is None and {"x", "y"} - set(content) and content and is_by_id and not is_wrapped:
-        sheet = _of_rows(name, ({"id": key, "face": value} for key, value in content.items()))
-        return replace(sheet, ids=sheet.columns[0])
+        table = _of_rows(name, ({"id": key, "face": value} for key, value in content.items()))
+        return replace(table, ids=table.columns[0])
     lists = {k: v for k, v in content.items() if isinstance(v, list) or getattr(v, "shape", None)}
     records = [value for value in lists.values() if len(value) and isinstance(value[0], dict)]
     if vectors is None and len(records) == 1:  # {"faces": [...]}
         return _of_rows(name, records[0])
-    return Sheet(name, list(map(Column, lists, lists.values())))
+    return Table(name, list(map(Column, lists, lists.values())))
 
 
 def _has_vector(value: Any) -> bool:
@@ -195,8 +193,8 @@ def _lists_faces(value: Any) -> bool:
     return isinstance(first, Mapping) and any(map(VECTOR_TITLE.fullmatch, _flattened(first)))
 
 
-_READERS: dict[str, Callable[[Path], Sheet]] = {
-    **dict.fromkeys([".csv", ".tsv", ".txt"], read_text_sheet),
+_READERS: dict[str, Callable[[Path], Table]] = {
+    **dict.fromkeys([".csv", ".tsv", ".txt"], read_text_table),
     **dict.fromkeys([".npy", ".npz"], _read_numpy),
     **dict.fromkeys([".json", ".jsonl", ".ndjson"], _read_json),
     **dict.fromkeys([".parquet", ".pq"], _read_parquet),

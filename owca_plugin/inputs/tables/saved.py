@@ -117,17 +117,17 @@ def saved_scenes(path: Path) -> list[Detections]:
         tracks = [_track(path, *each) for each in zip(notes.tracks, samples, strict=True)]
     except (KeyError, IndexError, TypeError, ValueError) as error:
         raise InputError(f"{path.name} was changed after owca wrote it ({error!r})") from None
-    scenes = []
+    found = []
     for (source, is_video), run in itertools.groupby(pictures, _source_of):
         if is_video:
             own = [track for track in tracks if track.source == source]
-            scenes.append(
+            found.append(
                 Detections(Source(source, "video"), list(itertools.chain(*run)), tracks=own)
             )
         else:
-            scenes += [Detections(Source(source, "picture"), faces) for faces in run]
-    scenes += [Detections(Source(name, "unreadable"), problem=why) for name, why in notes.skipped]
-    return [replace(scene, is_saved=True) for scene in scenes]
+            found += [Detections(Source(source, "picture"), faces) for faces in run]
+    found += [Detections(Source(name, "unreadable"), problem=why) for name, why in notes.skipped]
+    return [replace(each, is_saved=True) for each in found]
 
 
 def _source_of(faces: list[Face]) -> tuple[str, bool]:
