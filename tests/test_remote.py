@@ -12,9 +12,18 @@ import pytest
 from PIL import Image, ImageCms, PngImagePlugin
 
 import toys
-from owca_plugin import NoFace, NotReady, Oracle, OwcaError, ProviderError, UsageError, load_faces
+from owca_plugin import (
+    NoFace,
+    NotReady,
+    Oracle,
+    OwcaError,
+    ProviderError,
+    UsageError,
+    load_faces,
+    select,
+)
 from owca_plugin.testing.server import Reply
-from support import blank, encoded
+from support import ROOT, blank, encoded
 
 SERVICES = ["facepp", "compreface", "rekognition"]
 SECRET = b"48.8584N 2.2945E"
@@ -221,7 +230,7 @@ def test_a_first_release_no_face_from_rekognition_is_checked_once(
 ):
     good, wall = (toys.photo(1), toys.photo(1, 1)), (toys.photo(2), blank())
     with monkeypatch.context() as then:  # a refused picture was stored as if it had no face
-        then.setattr("owca_plugin.oracle.validity.MISTOOK_NO_FACE", set())
+        then.setattr("owca_plugin.oracle.stores.validity.MISTOOK_NO_FACE", set())
         rekognition_stand_in.fail_next(*[Reply(400, {"__type": "InvalidParameterException"})] * 3)
         for pair in (good, wall):
             with pytest.raises(NoFace):
@@ -230,6 +239,22 @@ def test_a_first_release_no_face_from_rekognition_is_checked_once(
         assert Oracle("rekognition", max_calls=cap).compare(*good) < 0.12
         with pytest.raises(NoFace, match="the second picture"):
             Oracle("rekognition", max_calls=cap).compare(*wall)
+
+
+def test_comprefaces_limits():
+    assert Oracle("compreface").threshold("same_person") == 0.1
+    assert Oracle("compreface", guide="none").threshold("same_person") == 0.019
+    with pytest.raises(UsageError, match=r"at most 0\.1 here"):
+        Oracle("compreface").threshold("duplicate", 0.11)
+
+
+def test_a_recording_replays_on_the_limits_that_it_was_made_with():
+    """owca 0.2.0 recorded this job, at a threshold that is now refused."""
+    recording = ROOT / "fixtures/compreface-0.2.0.jsonl"
+    oracle = Oracle("compreface", detector="toy", guide="toy", replay=recording)
+    result = select(ROOT / "fixtures/format-1/photos", oracle, threshold=0.2)
+    assert [face.id for face in result.kept] == ["s1/2.png", "s2/1.png", "s3/3.png"]
+    assert oracle.threshold("same_person") == 0.019
 
 
 def test_scores_do_not_outlive_comprefaces_model(compreface_stand_in, tmp_path):

@@ -178,8 +178,6 @@ class Comparer(Provider):
     model: str | None = None
     """For a service that can change its model, the one that its latest reply named. Stored
     answers from any other model aren't used."""
-    earlier_thresholds: ClassVar[Thresholds | None] = None
-    """The defaults before they last changed. A recording from then is replayed on those."""
 
     @abstractmethod
     def compare(self, a: Face, b: Face) -> float:

@@ -10,7 +10,7 @@ from cachetools import LRUCache
 from PIL import Image
 
 from owca_plugin.face import Box, Face, digest
-from owca_plugin.oracle.oracle import Oracle, ProviderLike, following_the_environment
+from owca_plugin.oracle.oracle import Oracle, ProviderLike
 from owca_plugin.testing.server import StandIn
 
 _REMEMBERED_FACES = 5_000
@@ -32,7 +32,7 @@ class FaceService(StandIn):
         self.oracle = (
             given if isinstance(given, Oracle) else Oracle(given, cache=False, replay=False)
         )
-        following_the_environment.discard(self.oracle)
+        self.oracle.stores.follows_the_environment = False
         self._seen: LRUCache[str, list[Face]] = LRUCache(_REMEMBERED_FACES, lambda v: len(v) + 1)
         super().__post_init__()
 

@@ -27,9 +27,15 @@ class CompreFace(HttpService, SheetService):
     }
     limits = Limits(shortest_side=1, longest_side=4096, most_bytes=2_400_000)
     # On its published curves, a similarity of 0.995 is the cosine of the local models' `duplicate`.
-    # Its users report strangers at up to 0.98.
-    thresholds = Thresholds(0.005, 0.019, max_duplicate=0.4, max_same_person=0.49, saturates=True)
-    earlier_thresholds = Thresholds(0.05, 0.25, max_duplicate=0.4, max_same_person=0.49)
+    # One of 0.9 passes about 1 pair of strangers in 100, and its users report some at up to 0.98.
+    thresholds = Thresholds(
+        duplicate=0.005,
+        same_person=0.1,
+        same_person_unguided=0.019,
+        max_duplicate=0.1,
+        max_same_person=0.49,
+        saturates=True,
+    )
 
     def score(self, source: Upload, target: Upload, *, is_sheet: bool) -> Scores:
         status, reply = self.post(

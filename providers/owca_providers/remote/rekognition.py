@@ -6,7 +6,6 @@ import math
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -39,7 +38,6 @@ class Rekognition(SheetService):
     # The vendor advises a similarity of 99 to be sure of a person, and matches at 80 by default.
     # Most views of one person pass 99, so no score marks a near-copy.
     thresholds = Thresholds(0.01, 0.2, max_duplicate=0.2, max_same_person=0.3, saturates=True)
-    earlier_thresholds = replace(thresholds, saturates=False)
 
     def __init__(self, options: Mapping[str, Any] | None = None, models: Path | None = None):
         super().__init__(options, models)
