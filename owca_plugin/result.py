@@ -48,6 +48,8 @@ class Result(Tabular):
     """What ranked the candidates for free. It may be the provider itself."""
     threshold: float
     block_size: int
+    agreement: float | None = None
+    """The share of the matches that the provider would confirm, if not all had to be checked."""
     blocks: list[Ledger] = field(repr=False)
     faces: list[Face] = field(repr=False)
     """The inputs' faces, in their order."""
@@ -81,6 +83,7 @@ class Result(Tabular):
             "guide": self.guide,
             "threshold": self.threshold,
             "block_size": self.block_size,
+            "agreement": self.agreement,
             "partial": self.partial,
             **self._fields(),
             "skipped": (entry._asdict() for entry in self.skipped),

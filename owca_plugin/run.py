@@ -19,6 +19,7 @@ from owca_plugin.face import Embedding, Face, Loaded, Retention, Track, faces_of
 from owca_plugin.files import PathLike
 from owca_plugin.inputs.reader import Reader, Reading
 from owca_plugin.inputs.tracks import tracks_of
+from owca_plugin.oracle.agreement import SpotChecker
 from owca_plugin.oracle.distance_oracle import DistanceOracle
 from owca_plugin.oracle.eq5_bound import (
     DEFAULT_BLOCK_SIZE,
@@ -29,6 +30,7 @@ from owca_plugin.oracle.eq5_bound import (
 )
 from owca_plugin.oracle.ledger import Ledger
 from owca_plugin.oracle.requests import Answer, Asking, CapSpent, Faceless, as_round
+from owca_plugin.oracle.stores.stores import Stores
 from owca_plugin.oracle.traits import OracleTraits
 from owca_plugin.plugins.registry import registry
 
@@ -51,6 +53,8 @@ class OracleParts(Protocol):
     """What a run needs of an `Oracle`."""
 
     distances: DistanceOracle
+    stores: Stores
+    agreement: float | None
 
     def new_reader(self, ledger: Ledger, *, guided: bool, retention: Retention) -> Reader: ...
 
@@ -61,6 +65,7 @@ class Run:
     Args:
         guided: False for an algorithm that ranks nothing.
         ledger: The ledger that gets this run's counts. It must descend from the oracle's.
+        spot_checker: That of a long-lived gallery. Without one, a run gathers its own evidence.
     """
 
     def __init__(
@@ -70,6 +75,7 @@ class Run:
         *,
         guided: bool = True,
         ledger: Ledger | None = None,
+        spot_checker: SpotChecker | None = None,
     ) -> None:
         check_block_size(block_size)
         self.block_size = block_size
@@ -83,6 +89,7 @@ class Run:
         self.known_faces = 0
         """How many faces of a gallery may be compared, though they fill no place."""
         self._oracle, self._distances, self._guided = oracle, oracle.distances, guided
+        self._spot_checker = spot_checker or new_spot_checker(oracle)
         self._traits: OracleTraits | None = None
         self._free_blocks: dict[OracleTraits, Block] = {}
         self._own_blocks: WeakSet[Block] = WeakSet()
@@ -91,7 +98,7 @@ class Run:
         return self
 
     def __exit__(self, *error: object) -> None:
-        self._distances.save_recording()
+        self._oracle.stores.flush()
 
     def reader(self, retention: Retention = Retention.EVERYTHING) -> Reader:
         return self._oracle.new_reader(
@@ -174,7 +181,7 @@ class Run:
                 for request in requests:
                     if request.block not in self._own_blocks:
                         raise BoundExceeded("an algorithm used a block that its run didn't make")
-                answers = self._distances.answer(requests)
+                answers = (self._spot_checker or self._distances).answer(requests)
                 answer = answers if isinstance(asked, list) else answers[0]
         finally:
             algorithm.close()
@@ -211,6 +218,7 @@ class Run:
             "provider": self._distances.provider.name,
             "guide": self._traits.guide.name if self._traits and self._traits.guide else None,
             "block_size": self.block_size,
+            "agreement": self._oracle.agreement,
             "blocks": ledgers,
             "faces": faces_of(self.inputs),
             "skipped": list(self.inputs.skipped),
@@ -233,6 +241,16 @@ class Run:
             per_face = self._distances.pays_per_face
             calls = min(faces + self.known_faces, bound) if per_face else bound
             raise _DryRunEnded(Estimate(faces, bound, calls))
+
+
+def new_spot_checker(
+    oracle: OracleParts, *, is_shared: bool = False, kept_as: str | None = None
+) -> SpotChecker | None:
+    """None without `agreement`, and for a provider whose answers cost nothing."""
+    if oracle.agreement is None or oracle.distances.provider.free:
+        return None
+    parts = oracle.distances, oracle.stores, oracle.agreement
+    return SpotChecker(*parts, is_shared=is_shared, kept_as=kept_as)
 
 
 class Estimate(NamedTuple):

@@ -52,6 +52,13 @@ threshold = click.option(
     help="Two faces match if they are at most this far apart. Lower is stricter. [default: "
     "chosen for the provider, and by group for the collection]",
 )
+agreement = click.option(
+    "--agreement",
+    type=float,
+    metavar="SHARE",
+    help="Stop paying for the guide's sure matches, once the provider's answers prove that it "
+    "would confirm this share of all matches, such as 0.99. [default: pay for every match]",
+)
 block_size = click.option(
     "--block-size",
     default=20,

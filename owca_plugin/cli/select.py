@@ -15,6 +15,7 @@ from owca_plugin.cli.help import Command
 @options.inputs
 @options.outputs
 @options.threshold
+@options.agreement
 @click.option(
     "--strategy",
     type=click.Choice(["frugal", "paper"]),

@@ -24,7 +24,9 @@ from owca_plugin.run import Estimate, dry_run
 
 T = TypeVar("T")
 
-_ORACLE_OPTIONS = "options detector guide record replay models max_calls monthly_calls concurrency"
+_ORACLE_OPTIONS = (
+    "options detector guide record replay models max_calls monthly_calls concurrency agreement"
+)
 _READING_OPTIONS = ("fps", "workers", "exclude", "vector_column", "id_column")
 _CONTENTS = ("clusters", "people", "matches", "names")
 """Every kind of result has one of these, which is empty if no face was usable."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from owca_plugin.cli.terminal import say
-from owca_plugin.output.words import count, what_was_read
+from owca_plugin.output.words import count, what_was_read, what_was_trusted
 
 if TYPE_CHECKING:
     from owca_plugin.face import Track
@@ -66,6 +66,8 @@ def costs(result: Result, comparison: str = "") -> None:
     """Money first, then the free work, then the bound."""
     ledger = result.ledger
     say(f"Paid calls: {paid_calls(ledger, result.provider)}.{comparison}")
+    if trust := what_was_trusted(result):
+        say(trust)
     free = {
         f"from {result.provider}": ledger.calls - ledger.paid_calls - ledger.replayed_calls,
         "from the recording": ledger.replayed_calls,
@@ -74,7 +76,7 @@ def costs(result: Result, comparison: str = "") -> None:
     work = [f"{count(number, 'answer')} {source}" for source, number in free.items() if number]
     if embedded := ledger.guide_embeddings + ledger.guide_cache_hits:
         work.append(f"{count(embedded, 'face')} read by {result.guide}")
-    if ledger.guide_distances:
+    if ledger.guide_distances and result.guide != result.provider:
         work.append(f"{count(ledger.guide_distances, 'pair')} ranked to choose what to ask")
     if work:
         say(f"Free work: {', '.join(work)}.")

@@ -12,7 +12,7 @@ from owca_plugin.errors import StoreError
 from owca_plugin.files import PathLike, write_atomically
 from owca_plugin.output import charts
 from owca_plugin.output.guard import check_report
-from owca_plugin.output.words import count
+from owca_plugin.output.words import count, what_was_trusted
 
 if TYPE_CHECKING:
     from owca_plugin.result import Result
@@ -36,7 +36,9 @@ def write_report(result: Result, path: PathLike) -> None:
     )
     templates.filters |= {"n": "{:,}".format, "counted": count, "clock": _clock}
     chart = charts.asked_per_block(result.blocks) if result.ledger.asked else None
-    page = templates.get_template(f"{result.kind}.html").render(result=result, chart=chart, **view)
+    page = templates.get_template(f"{result.kind}.html").render(
+        result=result, chart=chart, trust=what_was_trusted(result), **view
+    )
     try:
         write_atomically(Path(path), page.encode(errors="backslashreplace"))
     except OSError as error:

@@ -26,7 +26,7 @@ def view(result: Selection) -> dict[str, Any]:
     )
     cards = [_row(cluster) for cluster in shared[:MOST_CARDS]]
     singles = {why: Row(list(map(Tile, faces))) for why, faces in result.kept_alone().items()}
-    farthest = heapq.nlargest(_MOST_PAIRS, members, key=lambda member: member.distance)
+    farthest = heapq.nlargest(_MOST_PAIRS, members, key=lambda member: member.distance or 0)
     pairs = [Row([Tile(m.behind, "kept"), _dropped(m)]) for m in farthest if m.behind]
     share_room([*cards, *singles.values()])
     return {
@@ -42,12 +42,14 @@ def view(result: Selection) -> dict[str, Any]:
 
 
 def _row(cluster: Cluster) -> Row:
-    dropped = sorted((m for m in cluster.members if m.behind), key=lambda m: -m.distance)
+    dropped = sorted((m for m in cluster.members if m.behind), key=lambda m: -(m.distance or 0))
     return Row([Tile(cluster.kept, "kept"), *map(_dropped, dropped)])
 
 
 def _dropped(member: Member) -> Tile:
-    return Tile(member.face, note=f"distance {member.distance:.3g}")
+    return Tile(
+        member.face, note=f"distance {member.distance:.3g}" if member.checked else "not checked"
+    )
 
 
 def _scatter(members: list[Member]) -> charts.Svg | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from typing import TypeAlias
 
@@ -10,7 +11,7 @@ import numpy as np
 from owca_plugin.face import Face, Floats
 from owca_plugin.guide.memory import Memory, Neighbour
 from owca_plugin.oracle.eq5_bound import Block
-from owca_plugin.oracle.requests import Asking, compare, guide_distances_between
+from owca_plugin.oracle.requests import TRUSTED, Asking, Confirm, guide_distances_between
 from owca_plugin.selection.cutoff import MOST_TRIES, Cutoff
 from owca_plugin.selection.decisions import Decisions
 from owca_plugin.selection.result import Member
@@ -56,20 +57,25 @@ class Guided:
         """One call for each open face. Returns whether another turn could decide more."""
         tries = [(face, untried.pop(0)) for face, untried in open_faces.items()]
         pairs = [(face, kept.face) for face, kept in tries]
-        distances = yield from compare(decisions.block, pairs[: decisions.block.affordable(pairs)])
-        for (face, (kept, guide_distance)), distance in zip(tries, distances, strict=False):
+        block, limit = decisions.block, self._cutoff.limit
+        pairs = pairs[: block.affordable(pairs)]
+        doubts = [kept.guide_distance / limit if limit else math.inf for _, kept in tries]
+        request = Confirm(block, pairs, "drop", self._threshold, doubts[: len(pairs)])
+        answers = (yield request) if pairs else []
+        for (face, (kept, guide_distance)), answer in zip(tries, answers, strict=False):
+            distance = answer if isinstance(answer, float) else math.inf
             self._cutoff.learn(guide_distance, distance)
-            if distance <= self._threshold:
-                decisions.placed[face] = Member(face, kept, distance)
+            if answer is TRUSTED or distance <= self._threshold:
+                decisions.placed[face] = Member(face, kept, None if answer is TRUSTED else distance)
                 if kept in founded:
                     decisions.placed[kept] = Member(kept)
                 self._memory.use(kept)
                 del open_faces[face]
-            elif not decisions.block.sees(face):
+            elif not block.sees(face):
                 del open_faces[face]
-            elif not decisions.block.sees(kept):
+            elif not block.sees(kept):
                 self._memory.forget(kept)
-        return bool(distances and open_faces)
+        return bool(answers and open_faces)
 
     def _limit_for_a_probe(self, nearest: list[list[Neighbour]], within: Floats) -> float:
         """With no candidate at all, stretch to the one closest pair: the limit may be too low."""

@@ -21,13 +21,18 @@ class Member:
     face: Face
     behind: Face | None = None
     """The kept face that stands for it, or None if it is kept itself."""
-    distance: float = 0.0
-    """To the kept face."""
+    distance: float | None = 0.0
+    """To the kept face. None if the drop was taken on trust, under `agreement`."""
     weight: float | None = None
     """The sum of its distances to the rest of its cluster, if they were all measured."""
     poor: bool = False
     undecided: bool = False
     """Kept only because the calls ran out."""
+
+    @property
+    def checked(self) -> bool:
+        """False only for a drop that the provider was not asked about."""
+        return self.distance is not None
 
     @property
     def representativeness(self) -> float | None:
@@ -115,10 +120,11 @@ def gather(members: Iterable[Member]) -> list[Cluster]:
     for member in members:
         clusters.setdefault(member.behind or member.face, []).append(member)
     for cluster in clusters.values():
-        # Each drop was measured against its kept face, which completes these weights.
-        total = sum(member.distance for member in cluster)
         for member in cluster if len(cluster) > 1 else ():
             member.undecided = False  # it has a reason to be kept, whatever a cap left unasked
+        distances = [member.distance for member in cluster if member.distance is not None]
+        # If each drop was measured against its kept face, that completes these weights.
+        total = sum(distances) if len(distances) == len(cluster) else None
         for member in cluster if len(cluster) <= 2 else [m for m in cluster if m.behind is None]:
             if member.weight is None:
                 member.weight = total
@@ -136,6 +142,7 @@ def _cluster_fields(cluster: Cluster) -> dict[str, Any]:
 def _decision_fields(member: Member) -> dict[str, Any]:
     return {
         "distance": member.distance,
+        "checked": member.checked,
         "weight": member.weight,
         "representativeness": member.representativeness,
         "poor": member.poor,

@@ -1,0 +1,220 @@
+"""`agreement`: pays for the guide's unsure matches, and for a random few of its sure ones.
+
+It stands in front of the `DistanceOracle`, and decides which pairs of each `Confirm` get there.
+`evidence.py` has the statistics.
+"""
+
+from __future__ import annotations
+
+import logging
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any
+
+import orjson
+
+from owca_plugin.face import Retention, digest
+from owca_plugin.oracle.distance_oracle import DistanceOracle
+from owca_plugin.oracle.eq5_bound import Pair
+from owca_plugin.oracle.evidence import EDGE, Evidence
+from owca_plugin.oracle.packing import Question, pack
+from owca_plugin.oracle.requests import TRUSTED, CapSpent, Compare, Confirm, Request
+from owca_plugin.oracle.stores.answer_store import AnswerStore, MemoryStore
+from owca_plugin.oracle.stores.stores import Stores
+
+logger = logging.getLogger(__name__)
+
+_CALLS_A_STEP = 16
+"""So many are paid for side by side, before their answers can change what is trusted."""
+
+
+class _Treatment(StrEnum):
+    TRUSTED = "trusted"
+    UNSURE = "unsure"
+    SAMPLED = "sampled"
+    """Unsure too, but drawn as evidence."""
+    SPOT_CHECK = "spot check"
+
+
+@dataclass(slots=True)
+class _Proposal:
+    """One pair of a `Confirm`. Its order and its draw come from its content, so a run repeats."""
+
+    request: Confirm
+    index: int
+    answers: list[Any]
+    """Those of the whole request."""
+    seed: str = field(init=False)
+    treatment: _Treatment = _Treatment.UNSURE
+
+    def __post_init__(self) -> None:
+        self.seed = digest(" ".join(sorted(face.key for face in self.pair)).encode())
+
+    @property
+    def pair(self) -> Pair:
+        return self.request.pairs[self.index]
+
+    @property
+    def doubt(self) -> float:
+        return max(0.0, self.request.doubts[self.index])
+
+    @property
+    def draw(self) -> float:
+        """Uniform from 0 to 1, and independent of the seed's first digits, which give the order."""
+        return int(self.seed[-8:], 16) / 16**8
+
+    @property
+    def is_confirmed(self) -> bool | None:
+        """None if the provider gave no distance."""
+        answer = self.answers[self.index]
+        return answer <= self.request.limit if isinstance(answer, float) else None
+
+
+class SpotChecker:
+    """The evidence of one run, or of one long-lived gallery, and what it allows.
+
+    Args:
+        is_shared: True for a gallery's, which meets its queries in no fixed order. A recording
+            then holds the treatment of each pair.
+        kept_as: A name under which the cache keeps the evidence, for other processes too.
+    """
+
+    def __init__(
+        self,
+        distances: DistanceOracle,
+        stores: Stores,
+        agreement: float,
+        *,
+        is_shared: bool = False,
+        kept_as: str | None = None,
+    ) -> None:
+        self._distances, self._stores, self._agreement = distances, stores, agreement
+        self._is_shared, self._kept_as, self._memory = is_shared, kept_as, MemoryStore()
+
+    def answer(self, requests: list[Request]) -> list[Any]:
+        """Answer one round, as `DistanceOracle.answer` does."""
+        answers: list[Any] = [[None] * len(r.pairs) if _may_trust(r) else None for r in requests]
+        proposals = [
+            _Proposal(request, index, own)
+            for request, own in zip(requests, answers, strict=True)
+            if isinstance(request, Confirm) and own is not None
+            for index in range(len(own))
+        ]
+        shared_calls = _in_shared_calls(requests) if proposals else set()
+        by_subject: dict[tuple[str, float], list[_Proposal]] = defaultdict(list)
+        unsure = []
+        for each in proposals:
+            a, b = each.pair
+            if each.doubt < EDGE and a.key != b.key and {a.key, b.key} not in shared_calls:
+                by_subject[each.request.purpose, each.request.limit].append(each)
+            else:
+                unsure.append(each)
+        others = [request for request, own in zip(requests, answers, strict=True) if own is None]
+        rest = iter(self._pay(unsure, others))
+        for alike in by_subject.values():
+            # In a random order, the first answers are a fair sample of a sorted batch too.
+            self._decide(sorted(alike, key=lambda each: each.seed))
+        return [next(rest) if own is None else own for own in answers]
+
+    def _decide(self, proposals: list[_Proposal]) -> None:
+        store, key = self._place_of_evidence(proposals[0].request)
+        evidence, left = _loaded(store, key), iter(proposals)
+        while paid := self._next_to_pay_for(left, evidence):
+            self._pay(paid, [])
+            for each in paid:
+                is_spot_check = each.treatment is _Treatment.SPOT_CHECK
+                each.request.block.ledger.add(
+                    spot_checks=is_spot_check and each.is_confirmed is not None,
+                    disagreements=each.is_confirmed is False,
+                )
+            if sample := [each for each in paid if each.treatment is not _Treatment.UNSURE]:
+                with store.lock(key):
+                    self._learn(evidence := _loaded(store, key), sample)
+                    store.put(key, orjson.dumps(evidence).decode())
+
+    def _next_to_pay_for(self, left: Iterator[_Proposal], evidence: Evidence) -> list[_Proposal]:
+        """Take proposals until a step's calls are filled. Those on the way are trusted."""
+        cut, sampled_share = evidence.policy(self._agreement)
+        notes = self._is_shared and self._stores.notes(self._distances.provider, "agreement")
+        paid: list[_Proposal] = []
+        for each in left:
+            is_sure, is_drawn = each.doubt < cut, each.draw < sampled_share
+            if is_drawn:
+                each.treatment = _Treatment.SPOT_CHECK if is_sure else _Treatment.SAMPLED
+            elif is_sure:
+                each.treatment = _Treatment.TRUSTED
+            if notes:
+                each.treatment = _Treatment(str(notes.get(each.seed) or each.treatment))
+                notes.put(each.seed, each.treatment.value)
+            if each.treatment is _Treatment.TRUSTED:
+                each.answers[each.index] = TRUSTED
+                each.request.block.ledger.add(trusted=1)
+                continue
+            paid.append(each)
+            if len(paid) == _CALLS_A_STEP:
+                break
+        return paid
+
+    def _pay(self, proposals: list[_Proposal], others: list[Request]) -> list[Any]:
+        """Have the proposals measured in one round with `others`, and give the answers to those."""
+        asked = [Compare(each.request.block, [each.pair]) for each in proposals]
+        answers = self._distances.answer([*asked, *others])
+        for each, (answer,) in zip(proposals, answers[: len(asked)], strict=True):
+            each.answers[each.index] = answer
+        return answers[len(asked) :]
+
+    def _learn(self, evidence: Evidence, sample: list[_Proposal]) -> None:
+        cut_before, _ = evidence.policy(self._agreement)
+        for each in sample:
+            if isinstance(each.answers[each.index], CapSpent):
+                evidence.interrupt()
+            # Nothing may be noted about a face from a camera, and no frame comes twice anyway.
+            is_private = any(face.retention is Retention.NOTHING for face in each.pair)
+            if each.is_confirmed is not None and (is_private or evidence.is_new(each.seed[:8])):
+                was_sure = each.treatment is _Treatment.SPOT_CHECK
+                evidence.add(
+                    each.doubt, each.is_confirmed, was_sure=was_sure, agreement=self._agreement
+                )
+        if evidence.policy(self._agreement)[0] < cut_before:
+            logger.warning(
+                "%s has rejected a match that the guide was sure of, so such matches are paid "
+                "for again until its answers prove the `agreement` anew",
+                self._distances.provider.name,
+                extra={"may_repeat": True},
+            )
+
+    def _place_of_evidence(self, request: Confirm) -> tuple[AnswerStore, str]:
+        """Evidence holds for one kind of match, at one limit, and by the same two models."""
+        subject, guide = f"{request.purpose} {request.limit}", request.block.traits.guide
+        if self._is_shared and guide and self._stores.may_compute:
+            models = self._distances.models(guide)
+            subject = f"{subject} {models}"
+            if models and self._kept_as and (store := self._stores.evidence()):
+                return store, digest(f"{self._kept_as} {subject}".encode())
+        return self._memory, subject
+
+
+def _may_trust(request: Request) -> bool:
+    """A provider that is its own guide has nothing to agree with."""
+    traits = request.block.traits
+    return isinstance(request, Confirm) and bool(traits.guide) and not traits.is_own_guide
+
+
+def _in_shared_calls(requests: list[Request]) -> set[frozenset[str]]:
+    """The pairs that travel with others in one call, so that trusting one would save nothing."""
+    if (size := requests[0].block.traits.faces_per_call) == 1:
+        return set()
+    comparisons = (request for request in requests if isinstance(request, Compare))
+    pairs = [Question(a, b, each.block.ledger) for each in comparisons for a, b in each.pairs]
+    calls = (call for call in pack(pairs, size) if len(call) > 1)
+    return {frozenset((pair.a.key, pair.b.key)) for call in calls for pair in call}
+
+
+def _loaded(store: AnswerStore, key: str) -> Evidence:
+    """Evidence that can't be read counts as none, which only costs calls."""
+    try:
+        return Evidence(**orjson.loads(str(store.get(key))))
+    except (TypeError, ValueError):
+        return Evidence()

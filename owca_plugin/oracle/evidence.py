@@ -1,0 +1,92 @@
+"""What the provider's answers prove about the guide's sure matches: the statistics of `agreement`.
+
+A proposed match has a doubt from 0 to 1, and a *cut* trusts all matches up to some doubt. A cut is
+bad if more than 1 - agreement of the matches that it would give are ones that the provider rejects.
+
+Against each cut runs a bet that it is bad (Ville's inequality; Waudby-Smith and Ramdas, 2024). If
+it is, then the bettor's capital ever reaches 1 / RISK with a chance of at most RISK, so the test
+may be looked at after every answer. The choice among the cuts costs nothing more. All of them win
+on the same confirmed matches, and a wider cut loses whenever a narrower one does. So if any bad
+cut passes, then the narrowest bad cut passes too, and that is one test.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from dataclasses import dataclass, field
+
+RISK = 0.05
+"""The chance that the promise fails."""
+EDGE = 0.9
+"""A match with more doubt than this is one that the guide only just makes. It is never trusted."""
+
+_CUTS = 30
+_STAKES = {0.05: 0.8, 0.35: 0.2}
+"""Each rate of disagreement that is bet on, as a share of the one allowed, with its part of the
+capital. The first passes soon if the provider hardly ever disagrees, and the second survives if
+it sometimes does."""
+_OWN_SHARE = 0.8
+"""A cut's own matches must be this share of its wins, so that it can't pass on others' alone."""
+_SPOT_CHECKS = 1 / 50
+_LATEST = 1000
+"""So many pairs are remembered, which is more than the test needs at an agreement of 0.99."""
+_CHANGED_RATE, _ALARM = 5, 4.0
+"""A CUSUM test watches for this many times the allowed rate. It takes three failures close
+together to reach the alarm."""
+
+
+@dataclass
+class Evidence:
+    """The answers to a sample of the matches, which was drawn without regard to their doubts."""
+
+    confirmed: list[int] = field(default_factory=lambda: [0] * _CUTS)
+    """How many the provider confirmed, in each of the equal bands of doubt up to `EDGE`."""
+    rejected: list[int] = field(default_factory=lambda: [0] * _CUTS)
+    suspicion: float = 0.0
+    """The CUSUM statistic of the spot checks. While it is above 0, every match is paid for."""
+    latest: list[str] = field(default_factory=list)
+    """Marks of the latest pairs, so that one which is asked again and again counts once."""
+
+    def policy(self, agreement: float) -> tuple[float, float]:
+        """The doubt below which a match is sure, and the share of all matches to sample."""
+        allowed, total = 1 - agreement, sum(self.confirmed)
+        bands = 0
+        sums = zip(*map(itertools.accumulate, (self.confirmed, self.rejected)), strict=True)
+        for band, (own, losses) in enumerate(sums):
+            if self.confirmed[band] and _passes(min(total, own / _OWN_SHARE), losses, allowed):
+                bands = band + 1
+        return EDGE * bands / _CUTS, _SPOT_CHECKS if bands and not self.suspicion else 1.0
+
+    def add(self, doubt: float, is_confirmed: bool, *, was_sure: bool, agreement: float) -> None:
+        """Take one answer. If the spot checks have begun to fail, all the evidence goes."""
+        band = int(doubt / EDGE * _CUTS)
+        (self.confirmed if is_confirmed else self.rejected)[band] += 1
+        if not was_sure:
+            return
+        allowed = 1 - agreement
+        changed = min(_CHANGED_RATE * allowed, (1 + allowed) / 2)
+        ratio = (1 - changed) / agreement if is_confirmed else changed / allowed
+        self.suspicion = max(0.0, self.suspicion + math.log(ratio))
+        if self.suspicion >= _ALARM:
+            self.confirmed, self.rejected, self.suspicion = [0] * _CUTS, [0] * _CUTS, 0.0
+
+    def is_new(self, mark: str) -> bool:
+        """Whether this pair is not among the latest. From now on it is."""
+        if mark in self.latest:
+            return False
+        self.latest = [*self.latest, mark][-_LATEST:]
+        return True
+
+    def interrupt(self) -> None:
+        """A sampled match got no answer. None is trusted until a sure one is confirmed again."""
+        self.suspicion = max(self.suspicion, math.ulp(0))
+
+
+def _passes(wins: float, losses: int, allowed: float) -> bool:
+    """The capital is a mixture of likelihood ratios, each of a low rate against the allowed one."""
+    capital = 0.0
+    for rate, part in _STAKES.items():
+        gain = wins * math.log((1 - rate * allowed) / (1 - allowed)) + losses * math.log(rate)
+        capital += part * math.exp(min(gain, 100))
+    return capital >= 1 / RISK

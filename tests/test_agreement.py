@@ -1,0 +1,216 @@
+"""`agreement`: what it saves, and that its promise holds."""
+
+import csv
+import functools
+import math
+import zlib
+
+import numpy as np
+import pytest
+
+from owca_plugin import Oracle, UsageError, compares_many, load_faces, select
+from owca_plugin.oracle.evidence import EDGE, Evidence
+from owca_plugin.oracle.requests import TRUSTED, Confirm, ask
+from owca_plugin.plugins.functions import provider_class
+from owca_plugin.plugins.registry import registry
+from owca_plugin.run import Run, new_spot_checker
+
+
+class Service:
+    """A paid provider that rejects this share of the pairs, whatever the guide thinks of them."""
+
+    __name__ = "service"
+
+    def __init__(self, rejects=0.0, seed=0):
+        self.rejects, self.seed, self.calls = rejects, seed, 0
+
+    def confirms(self, a, b):
+        return zlib.crc32((a + b).tobytes(), self.seed) / 2**32 >= self.rejects
+
+    def __call__(self, a, b):
+        self.calls += 1
+        return 0.1 if self.confirms(a, b) else 0.9
+
+
+@functools.cache
+def proposals(count):
+    """Pairs that the guide calls matches, with doubts like those of real names."""
+    chance = np.random.default_rng(count)
+    anchor, *faces = load_faces(chance.normal(size=(count + 1, 2)), "euclidean")
+    return [(face, anchor) for face in faces], chance.normal(0.6, 0.15, count).clip(0, 1).tolist()
+
+
+def confirm(oracle, pairs, doubts, spot_checker=None):
+    """One round of a run, with the answer for each pair."""
+    run = Run(oracle, spot_checker=spot_checker)
+    requests = [
+        Confirm(block, pairs[20 * n : 20 * n + 20], "name", 0.5, doubts[20 * n : 20 * n + 20])
+        for n, block in enumerate(run.place([face for face, _ in pairs]))
+    ]
+    return [answer for answers in run.drive(ask(requests)) for answer in answers]
+
+
+def paid(service, **settings):
+    settings = {"guide": "euclidean", "agreement": 0.99, "cache": False} | settings
+    return Oracle(service, **settings)
+
+
+def stream(oracle, pairs, doubts, name="door"):
+    checker = new_spot_checker(oracle, is_shared=True, kept_as=name)
+    return [confirm(oracle, [p], [d], checker)[0] for p, d in zip(pairs, doubts, strict=True)]
+
+
+def simulate(rejects, seed, count=3400):
+    """The share of a stream's matches that the provider would reject, and the share paid for."""
+    chance = np.random.default_rng([seed, round(1000 * rejects)])
+    doubts, draws = chance.normal(0.6, 0.15, count).clip(0, 1), chance.random(count)
+    is_right, is_trusted = chance.random(count) >= rejects, np.zeros(count, bool)
+    evidence = Evidence()
+    for start in range(0, count, 50):
+        cut, share = evidence.policy(0.99)
+        part = slice(start, start + 50)
+        is_drawn = (draws[part] < share) & (doubts[part] < EDGE)
+        is_trusted[part] = (doubts[part] < cut) & ~is_drawn
+        drawn = doubts[part][is_drawn].tolist(), is_right[part][is_drawn].tolist()
+        for doubt, right in zip(*drawn, strict=True):
+            evidence.add(doubt, right, was_sure=doubt < cut, agreement=0.99)
+    return (is_trusted & ~is_right).sum() / (is_trusted | is_right).sum(), 1 - is_trusted.mean()
+
+
+@pytest.mark.parametrize("rejects", [0, 0.005, 0.011, 0.015, 0.1])
+def test_the_promise_fails_in_at_most_one_run_in_twenty(rejects):
+    wrong, paid_for = np.array([simulate(rejects, seed) for seed in range(200)]).T
+    assert (wrong > 0.01).mean() <= 0.05
+    assert rejects or paid_for.max() < 0.16
+    assert rejects < 0.1 or paid_for.min() == 1
+
+
+def test_a_batch_pays_for_the_proof_the_edge_and_a_few_spot_checks():
+    (pairs, doubts), oracle = proposals(3000), paid(service := Service())
+    answers, ledger = confirm(oracle, pairs, doubts), oracle.ledger
+    assert 299 < service.calls == ledger.asked == 3000 - ledger.trusted < 520
+    assert 25 < ledger.spot_checks < 85
+    assert sum(answer is TRUSTED for answer in answers) == ledger.trusted
+    assert TRUSTED not in [a for a, doubt in zip(answers, doubts, strict=True) if doubt >= 0.9]
+
+
+def test_a_sorted_batch_can_not_hide_its_bad_part_behind_a_good_one():
+    (pairs, doubts), service = proposals(3000), Service(rejects=0.1)
+    pairs = sorted(pairs, key=lambda pair: not service.confirms(pair[0].vector, pair[1].vector))
+    oracle = paid(service)
+    assert TRUSTED not in confirm(oracle, pairs, doubts)
+    assert oracle.ledger.disagreements > 250
+
+
+def test_one_pair_that_is_asked_again_and_again_proves_nothing():
+    pairs, _ = proposals(3000)
+    assert TRUSTED not in stream(paid(Service()), pairs[:1] * 400 + pairs[1:20], [0.5] * 419)
+
+
+def test_a_provider_that_changes_is_noticed_and_paid_again(caplog):
+    (pairs, doubts), oracle = proposals(3000), paid(service := Service())
+    checker = new_spot_checker(oracle, is_shared=True)
+    assert TRUSTED in confirm(oracle, pairs[:1500], doubts[:1500], checker)
+    service.rejects = 0.5
+    later = [
+        confirm(oracle, pairs[n : n + 20], doubts[n : n + 20], checker)
+        for n in range(1500, 3000, 20)
+    ]
+    assert not any(TRUSTED in answers for answers in later[25:])
+    assert "paid for again" in caplog.text
+
+
+def test_a_spent_cap_ends_the_trust_since_no_spot_check_can_be_made():
+    pairs, doubts = proposals(3000)
+    answers = stream(paid(Service(), max_calls=360), pairs[:1200], doubts[:1200])
+    assert TRUSTED in answers
+    assert TRUSTED not in answers[-200:]
+
+
+def test_a_gallery_keeps_its_evidence_until_a_model_changes(tmp_path):
+    def trusted(start, stop, name="door", fingerprint="1"):
+        oracle = paid(Service(), cache=tmp_path, fingerprint=fingerprint)
+        stream(oracle, pairs[start:stop], doubts[start:stop], name)
+        return oracle.ledger.trusted
+
+    pairs, doubts = proposals(3000)
+    assert (trusted(0, 200), trusted(200, 400) > 30, trusted(400, 450) > 40) == (0, True, True)
+    assert trusted(450, 500, name="another") == trusted(450, 500, fingerprint="2") == 0
+
+
+def test_a_stream_replays_though_its_evidence_came_from_the_cache(tmp_path):
+    pairs, doubts = proposals(3000)
+    settings, recording = {"cache": tmp_path, "fingerprint": "1"}, tmp_path / "door.jsonl"
+    stream(paid(Service(), **settings), pairs[:400], doubts[:400])
+    with paid(Service(), record=recording, **settings) as oracle:
+        live = stream(oracle, pairs[400:600], doubts[400:600])
+    replaying = paid(Service(), replay=recording, fingerprint="1")
+    assert stream(replaying, pairs[400:600], doubts[400:600]) == live
+    assert replaying.ledger.trusted == oracle.ledger.trusted > 150
+
+
+def test_pairs_that_share_a_call_are_all_checked():
+    calls = []
+
+    @compares_many(faces_per_call=20)
+    def many(face, others):
+        calls.append(1)
+        return [0.1] * len(others)
+
+    assert TRUSTED not in confirm(paid(many), *proposals(3000))
+    assert len(calls) == 150
+
+
+def cosine(a, b):
+    return max(0, float(1 - a @ b / math.hypot(*a) / math.hypot(*b)) / 2)
+
+
+@pytest.fixture(scope="module")
+def frames():
+    """Rows like a video's: 30 shots of 40 near-copies each."""
+    chance = np.random.default_rng(0)
+    return np.repeat(chance.normal(size=(30, 32)), 40, axis=0) + chance.normal(0, 0.2, (1200, 32))
+
+
+def test_select_repeats_resumes_and_replays(frames, tmp_path):
+    def thin(**settings):
+        with paid(cosine, guide="cosine", fingerprint="1", **settings) as oracle:
+            return select(frames, oracle, threshold=0.12)
+
+    whole, proven = thin(record=tmp_path / "run.jsonl"), thin(agreement=None)
+    assert whole.kept_alone() == proven.kept_alone()
+    assert (len(whole.kept), proven.ledger.paid_calls, proven.ledger.trusted) == (30, 1170, 0)
+    assert sum(not member.checked for member in whole.members) == whole.ledger.trusted > 750
+    part, rest = thin(cache=tmp_path, max_calls=335), thin(cache=tmp_path)
+    assert part.partial
+    assert part.ledger.paid_calls + rest.ledger.paid_calls == whole.ledger.paid_calls
+    replayed = thin(replay=tmp_path / "run.jsonl")
+    assert whole.rows() == rest.rows() == replayed.rows()
+
+
+def test_the_command_says_what_was_saved_and_what_was_not_checked(
+    frames, tmp_path, owca, monkeypatch
+):
+    monkeypatch.setitem(registry().providers, "paid", provider_class(cosine, name="paid"))
+    np.save(table := tmp_path / "frames.npy", frames)
+    report, rows = tmp_path / "report.html", tmp_path / "rows.csv"
+    job = ("select", table, "--provider", "paid", "--guide", "cosine", "--threshold", 0.12)
+    run = owca(*job, "--agreement", 0.99, "--report", report, "--csv", rows)
+    document = owca(*job, "--agreement", 0.99, "--json").json
+    trusted = document["ledger"]["trusted"]
+    sentence = f"Taking {trusted} sure matches on trust saved as many comparisons"
+    assert sentence in run.out
+    assert "would confirm at least 99% of all the matches" in run.out
+    assert sentence in report.read_text()
+    assert "not checked" in report.read_text()
+    members = [member for cluster in document["clusters"] for member in cluster["members"]]
+    assert sum(not member["checked"] for member in members) == trusted
+    with rows.open(encoding="utf-8-sig") as file:
+        assert sum(row["checked"].lower() == "false" for row in csv.DictReader(file)) == trusted
+    assert owca(*job, "--agreement", 99).refused(2, "--agreement", "such as 0.99")
+
+
+@pytest.mark.parametrize("share", [0, 1, 1.0, 99, "0.99", math.nan])
+def test_agreement_is_a_share_below_one(share):
+    with pytest.raises(UsageError, match="is a share"):
+        Oracle(cosine, agreement=share)
