@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from owca_plugin.live.events import Event as Event
     from owca_plugin.live.gate import Gate as Gate
     from owca_plugin.live.watch import watch as watch
+    from owca_plugin.oracle.metrics import export_metrics as export_metrics
     from owca_plugin.oracle.oracle import Oracle as Oracle
     from owca_plugin.output.copies import copy_to as copy_to
     from owca_plugin.output.embeddings import write_embeddings as write_embeddings
@@ -59,6 +60,7 @@ _EXPORTS = {
     "live.gate": "Gate",
     "grouping.group": "Grouper group",
     "gallery.identify": "identify",
+    "oracle.metrics": "export_metrics",
     "oracle.oracle": "Oracle",
     "inputs.load": "load_faces load_tracks",
     "selection.select": "select",

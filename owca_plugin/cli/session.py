@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import logging
 import os
 import sys
 from collections.abc import Callable, Iterator
@@ -147,6 +148,10 @@ def open_session(given: dict[str, Any], inputs: tuple[Path, ...]) -> Iterator[Se
 
             reading["executor"], threads = stack.enter_context(dask_executor(given["scheduler"]))
             reading["workers"] = reading["workers"] or threads
+        # The command ends by saying which cap was spent, so the oracle needn't say it too.
+        caps = logging.getLogger("owca_plugin.oracle.caps")
+        stack.callback(caps.setLevel, caps.level)
+        caps.setLevel(logging.ERROR)
         # A large run makes millions of objects that live to its end, so sweeping finds nothing.
         stack.callback(gc.set_threshold, *gc.get_threshold())
         gc.set_threshold(100_000, 50, 100)

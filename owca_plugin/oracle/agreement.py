@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any
+from typing import Any, TypeGuard
 
 import orjson
 
@@ -23,6 +23,7 @@ from owca_plugin.oracle.packing import Question, pack
 from owca_plugin.oracle.requests import TRUSTED, CapSpent, Compare, Confirm, Request
 from owca_plugin.oracle.stores.answer_store import AnswerStore, MemoryStore
 from owca_plugin.oracle.stores.stores import Stores
+from owca_plugin.plugins.contracts import Comparer
 
 logger = logging.getLogger(__name__)
 
@@ -187,16 +188,18 @@ class SpotChecker:
 
     def _place_of_evidence(self, request: Confirm) -> tuple[AnswerStore, str]:
         """Evidence holds for one kind of match, at one limit, and by the same two models."""
-        subject, guide = f"{request.purpose} {request.limit}", request.block.traits.guide
-        if self._is_shared and guide and self._stores.may_compute:
-            models = self._distances.models(guide)
-            subject = f"{subject} {models}"
-            if models and self._kept_as and (store := self._stores.evidence()):
-                return store, digest(f"{self._kept_as} {subject}".encode())
+        provider, guide = self._distances.provider, request.block.traits.guide
+        model = provider.model if isinstance(provider, Comparer) else None
+        subject = f"{request.purpose} {request.limit} {model}"
+        if self._kept_as and guide and (cache := self._stores.cache):
+            own, guides = provider.fingerprint(), self._distances.guide_fingerprint(guide)
+            if own and guides:
+                key = digest(f"{self._kept_as} {subject} {guides}".encode(errors="replace"))
+                return cache.answers(own, paid=True), f"agreement {key}"
         return self._memory, subject
 
 
-def _may_trust(request: Request) -> bool:
+def _may_trust(request: Request) -> TypeGuard[Confirm]:
     """A provider that is its own guide has nothing to agree with."""
     traits = request.block.traits
     return isinstance(request, Confirm) and bool(traits.guide) and not traits.is_own_guide

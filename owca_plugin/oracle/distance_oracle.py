@@ -168,8 +168,8 @@ class DistanceOracle:
             if isinstance(vectors, EmbeddingSource) and vectors.provider.free and vectors.is_at_hand
         ]
 
-    def save_recording(self) -> None:
-        self._stores.flush()
+    def guide_fingerprint(self, guide: Guide) -> str | None:
+        return self._guides[guide].provider.fingerprint()
 
     def close(self) -> None:
         self._caller.close()

@@ -31,6 +31,12 @@ class Ledger:
     """The provider's answers that were already stored, and so took no call."""
     attempts: int = 0
     """Every try at a provider that isn't free, retries included."""
+    trusted: int = 0
+    """Matches that were taken on the guide's word under `agreement`, and so not asked."""
+    spot_checks: int = 0
+    """Matches that were as sure as those, and were asked all the same."""
+    disagreements: int = 0
+    """Matches that the guide made with room to spare, and that the provider rejected."""
     guide_distances: int = 0
     """Distances that the guide computed for free, to rank candidates or to follow a face."""
     guide_embeddings: int = 0

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Literal, Self
 from weakref import WeakSet
 
-from owca_plugin.errors import require_at_least
+from owca_plugin.errors import UsageError, require_at_least
 from owca_plugin.face import Embedding, Face, Floats, Retention
 from owca_plugin.files import PathLike
 from owca_plugin.inputs.reader import Reader
@@ -38,7 +38,6 @@ from owca_plugin.threads import in_thread
 
 live_oracles: WeakSet[Oracle] = WeakSet()
 """Every oracle of this process that is still in use, without those for accounts."""
-following_the_environment = live_oracles
 
 
 class Oracle:
@@ -63,6 +62,8 @@ class Oracle:
         models: A folder of model files. Also `OWCA_MODELS`; without either they are downloaded.
         max_calls: The most attempts for this oracle. Only this process can spend them.
         monthly_calls: The most attempts in the UTC month, over all processes that share the cache.
+        agreement: Take the guide's sure matches on trust, once the provider's answers prove that
+            it would confirm this share of all matches. Without it, every match is paid for.
         concurrency: The most calls at once, over all threads. The default is what the provider
             declares: 1 for a plain function.
         fingerprint: For a plain function, a text that changes whenever its answers would. With
@@ -82,10 +83,16 @@ class Oracle:
         models: PathLike | None = None,
         max_calls: int | None = None,
         monthly_calls: int | None = None,
+        agreement: float | None = None,
         concurrency: int | None = None,
         fingerprint: str | None = None,
     ) -> None:
         require_at_least(1, concurrency=concurrency)
+        if agreement is not None and not (isinstance(agreement, float) and 0.5 <= agreement < 1):
+            raise UsageError(
+                f"`agreement` is a share from 0.5 to below 1, such as 0.99, not {agreement!r}"
+            )
+        self.agreement = agreement
         models = models or os.environ.get("OWCA_MODELS")
         models = Path(models).expanduser().absolute() if models else None
         self.provider = build_provider(provider, options, models, fingerprint=fingerprint)
@@ -110,6 +117,7 @@ class Oracle:
             models=models,
             max_calls=max_calls,
             monthly_calls=monthly_calls,
+            agreement=agreement,
             concurrency=concurrency,
             fingerprint=fingerprint,
             **self.stores.settings,

@@ -25,7 +25,8 @@ def what_was_trusted(result: Result) -> str:
         f"Taking {count(ledger.trusted, 'sure match', 'sure matches')} on trust saved as many "
         f"comparisons, and with 95% confidence {provider} would confirm at least "
         f"{100 * result.agreement:g}% of all the matches "
-        f"({count(ledger.spot_checks, 'spot check')}, {count(ledger.disagreements, 'disagreement')})."
+        f"({count(ledger.spot_checks, 'spot check')}, "
+        f"{count(ledger.disagreements, 'disagreement')})."
     )
 
 
