@@ -173,7 +173,7 @@ class Caller:
                 retry=tenacity.retry_if_exception_type(TryAgain),
                 wait=tenacity.wait_random_exponential(multiplier=0.05, max=20),
                 stop=self._gives_up,
-                sleep=cancelled.sleep,
+                sleep=partial(outage.back_off, sleep=cancelled.sleep),
                 reraise=True,
             )
             try:

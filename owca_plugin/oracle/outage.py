@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from owca_plugin.errors import TryAgain
@@ -23,6 +23,7 @@ class OutageGuard:
 
     def __init__(self, name: str) -> None:
         self.has_replied = False
+        self._recoveries = 0
         self._name, self._lock = name, threading.Lock()
         self._is_probing = False
         self._reset()
@@ -49,6 +50,12 @@ class OutageGuard:
             if is_probe:
                 self._is_probing = False
 
+    def back_off(self, seconds: float, sleep: Callable[[float], None]) -> None:
+        """Wait before a retry, but no longer than an outage lasts."""
+        recoveries, end = self._recoveries, time.monotonic() + seconds
+        while recoveries == self._recoveries and (left := end - time.monotonic()) > 0:
+            sleep(min(left, _FIRST_PAUSE))
+
     def failed(self, request: object, fault: TryAgain) -> None:
         """`request` is the same object for each retry of one request."""
         with self._lock:
@@ -68,5 +75,6 @@ class OutageGuard:
             if self._down_since is not None:
                 seconds = time.monotonic() - self._down_since
                 logger.warning("%s answers again, after %.0f seconds", self._name, seconds)
+            self._recoveries += self._failures >= _FAILURES_IN_A_ROW
             self.has_replied = True
             self._reset()
