@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import toys
-from owca_plugin import Oracle, group, load_faces, select
+from owca_plugin import Oracle, group, identify, load_faces, select
 from owca_plugin.face import Retention, digest
 from owca_plugin.inputs.origins import face_key
 from owca_plugin.inputs.pictures.identity import pixel_key
@@ -112,7 +112,6 @@ def test_faces_keep_the_keys_that_earlier_releases_gave_them_and_nothing_is_deco
     assert [f.key for f in load_faces(photos, Oracle("toy", cache=tmp_path / "cache"))] == keys
 
 
-@pytest.mark.xfail(reason="Oracle.compare is to use Reader.unopened")
 def test_whole_pictures_are_compared_once_whatever_their_metadata(tmp_path):
     a, b = (encoded(toys.photo(1, view)) for view in range(2))
     distance = paid(tmp_path, detector=None).compare(a, b)
@@ -155,3 +154,24 @@ def test_a_forgotten_face_is_not_stored_and_not_embedded_again(tmp_path):
         assert (faces[1].retention is Retention.NOTHING) == (each is reading)
         calls.append(oracle.ledger.calls)
     assert calls == [2, 0, 2]
+
+
+def test_identify_reads_what_group_stored_and_stores_nothing_new(photos, tmp_path):
+    put(tmp_path / "gallery/ann/1.jpg", encoded(toys.photo(1, 9)))
+    new = put(tmp_path / "new.jpg", encoded(toys.photo(1, 8)))
+    grouped([photos, tmp_path / "gallery"], Oracle("toy", cache=tmp_path / "cache"))
+    calls = []
+    for queries in (photos, new, new):
+        oracle = Oracle("toy", cache=tmp_path / "cache")
+        identify(queries, gallery=tmp_path / "gallery", oracle=oracle)
+        calls.append(oracle.ledger.calls)
+    assert calls == [0, 1, 1]
+    hashes = [digest(new.read_bytes()), pixel_key(new.read_bytes())]
+    assert not oracle.stores.cache.answers_about(hashes)
+
+
+@pytest.mark.parametrize("damage", ["[[[1,2\n", "{}\n", '[[["a"],null,0]]\n', "[7]\n", 0.5])
+def test_damaged_detections_are_found_again(tmp_path, damage):
+    oracle = Oracle("toy", cache=tmp_path)
+    oracle.stores.answers(oracle.detector).put(digest(FILES["PNG"]), damage)
+    assert [face.box for face in load_faces(FILES["PNG"], oracle)] == [(24, 24, 136, 136)]

@@ -12,6 +12,7 @@ import numpy as np
 import pillow_heif
 import pytest
 from PIL import Image, ImageFilter
+from PIL.JpegImagePlugin import JpegImageFile
 
 import toys
 from films import film
@@ -394,3 +395,31 @@ def test_a_face_that_holds_its_pixels_gives_the_same_ones_without_its_file(tmp_p
     assert np.array_equal(held.cutout().portrait(), before.portrait())
     assert np.array_equal(held.cutout().aligned(), before.aligned())
     assert len(pickle.dumps(held)) < 200_000
+
+
+@pytest.fixture(scope="module")
+def camera_photo(portraits):
+    sides = {(200, 300): 330, (1500, 1200): 500, (2900, 1900): 800}
+    placed = [
+        (Image.open(photos[0]).resize((side, side)), corner)
+        for photos, (corner, side) in zip(portraits, sides.items(), strict=False)
+    ]
+    return encoded(collage((4000, 3000), *placed))
+
+
+@pytest.mark.parametrize("provider", ["sface", "arcface"])
+def test_a_large_photo_is_decoded_once(camera_photo, monkeypatch, provider):
+    decoded, load = set(), JpegImageFile.load
+    monkeypatch.setattr(JpegImageFile, "load", lambda image: decoded.add(image.size) or load(image))
+    assert len(load_faces(camera_photo, Oracle(provider, cache=False))) == 3
+    assert decoded == {(2000, 1500)}
+
+
+def test_a_paid_provider_gets_the_boxes_of_0_2_0_whatever_the_cache_holds(camera_photo, tmp_path):
+    def boxes(provider, cache):
+        return [face.box for face in load_faces(camera_photo, Oracle(provider, cache=cache))]
+
+    boxes_of_0_2_0 = [(321, 393, 442, 554), (1642, 1314, 1847, 1594), (3139, 2105, 3446, 2523)]
+    quick = boxes("sface", tmp_path)
+    assert boxes(toys.distance, tmp_path) == boxes_of_0_2_0
+    assert boxes("sface", tmp_path) == quick != boxes_of_0_2_0

@@ -27,10 +27,21 @@ class Spot(NamedTuple):
     landmarks: Landmarks | None
     sharpness: float
 
-    @classmethod
-    def of(cls, stored: list[Any]) -> Spot:
-        box, landmarks, sharpness = stored
-        return cls(tuple(box), landmarks and tuple(landmarks), sharpness)
+
+def stored_spots(stored: Any) -> list[Spot] | None:
+    """The spots of a stored list, or None if it is missing or damaged, to be found again."""
+    try:
+        spots = [
+            Spot(tuple(box), landmarks and tuple(map(float, landmarks)), float(sharpness))
+            for box, landmarks, sharpness in stored
+        ]
+    except (TypeError, ValueError):
+        return None
+    is_sound = all(
+        list(map(type, box)) == [int] * 4 and (landmarks is None or len(landmarks) == 10)
+        for box, landmarks, _ in spots
+    )
+    return spots if is_sound and isinstance(stored, list) else None
 
 
 class Work(Protocol):
@@ -53,6 +64,8 @@ class Job(NamedTuple):
     """Given if a store had them, and only embeddings are lacking."""
     quick: bool = False
     """Whether a large photo may be read the quick way, which gives slightly other boxes."""
+    keeps_cutouts: bool = False
+    """Whether to send the faces' pixels back, which saves decoding the picture again."""
 
     @property
     def size(self) -> int:
@@ -60,10 +73,13 @@ class Job(NamedTuple):
 
     def run(self, analyst: Analyst) -> Findings:
         def analyse(picture: Picture) -> Findings:
-            findings = Findings([], [], picture.is_large_photo)
-            for spot in analyst.detect(picture) if self.spots is None else self.spots:
-                analyst.examine(self.name, spot, cut_out(picture, spot), findings)
-            return findings
+            spots = analyst.detect(picture) if self.spots is None else self.spots
+            findings, kept = Findings([], [], picture.is_large_photo), []
+            for spot in spots:
+                analyst.examine(self.name, spot, cutout := cut_out(picture, spot), findings)
+                if self.keeps_cutouts:
+                    kept.append(cutout)
+            return findings._replace(cutouts=kept)
 
         return picture_of(self.content, is_frame=self.is_frame, quick=self.quick).use(analyse)
 
@@ -75,6 +91,7 @@ class Findings(NamedTuple):
     embeddings: list[list[Embedding]]
     """For each spot, one from each embedder."""
     is_large_photo: bool = False
+    cutouts: Sequence[Cutout] = ()
 
 
 class WholePicture(Detector):

@@ -12,7 +12,7 @@ from typing import Any, Protocol
 from owca_plugin.errors import InputError
 from owca_plugin.face import Embedding, Face, Retention, Track
 from owca_plugin.inputs import origins
-from owca_plugin.inputs.analysis import Analyst, Findings, Job, Spot, WholePicture
+from owca_plugin.inputs.analysis import Analyst, Findings, Job, Spot, WholePicture, stored_spots
 from owca_plugin.inputs.photo_store import PhotoKeys, PhotoStore
 from owca_plugin.inputs.pictures import tiff
 from owca_plugin.inputs.sources import Source
@@ -71,7 +71,7 @@ class Embeddings(Protocol):
 
 
 class FaceFinder:
-    """Begins each scene from what is stored, and finishes it from the outcome of its job."""
+    """Begins a picture's detections from the stores, and finishes them from its job's outcome."""
 
     def __init__(
         self,
@@ -89,27 +89,27 @@ class FaceFinder:
     def begin_photo(
         self, source: Source, seen: Seen, is_withheld: Callable[[Face], bool] | None
     ) -> Iterator[tuple[Detections, Job | None]]:
-        """The photo's scene. A TIFF with several pages has one for each, and an empty one last."""
+        """A photo's detections. A TIFF gives those of each page, and then empty ones."""
         path = source.content if isinstance(source.content, Path) else None
-        content = origins.read_file(path) if path else origins.snapshot(source.content)
+        content = origins.snapshot(source.content)
         keys = self.keys_of(content, seen)
         starts = tiff.pages(content) if isinstance(content, bytes) else [None]
         for number, start in enumerate(starts, 1):
             page = number if len(starts) > 1 else None
             key = keys.first if start is None else f"{keys.first}@page{number}"
-            scene = Detections(source, key=key, page=page, is_withheld=is_withheld)
+            found = Detections(source, key=key, page=page, is_withheld=is_withheld)
             opened = partial(tiff.opening_at, content, start)
             if path:
                 photo = origins.PhotoFile(path, keys.file, start, keys.pixels, keys.first, number)
-                scene.origin = origins.Page(photo) if page else photo
+                found.origin = origins.Page(photo) if page else photo
             else:
-                scene.origin = origins.InMemory(opened())
-            is_twin = path and seen.detections.setdefault(key, scene) is not scene
+                found.origin = origins.InMemory(opened())
+            is_twin = path and seen.detections.setdefault(key, found) is not found
             try:
-                job = None if is_twin else self.job(scene, opened)
+                job = None if is_twin else self.job(found, opened)
             except InputError as error:
-                scene.problem, job = str(error), None
-            yield scene, job
+                found.problem, job = str(error), None
+            yield found, job
         if len(starts) > 1:
             yield Detections(source), None
 
@@ -118,91 +118,92 @@ class FaceFinder:
             return self.store.keys_of(content, seen.first_files)
         return PhotoKeys(*[origins.key_of(content)] * 3)
 
-    def job(self, scene: Detections, content: Callable[[], Any]) -> Job | None:
-        """Fill the scene from the stores, and return the work that is left."""
-        assert scene.key
-        if scene.moment:
-            stored = self.store.get(scene.key)
+    def job(self, found: Detections, content: Callable[[], Any]) -> Job | None:
+        """Fill in the faces from the stores, and return the work that is left."""
+        assert found.key
+        if found.moment:
+            stored = self.store.get(found.key)
         else:
             stored = self.store.get_photo(
-                scene.key, lambda: origins.picture_of(content()).longer_side
+                found.key, lambda: origins.picture_of(content()).longer_side
             )
-        spots = None if stored is None else list(map(Spot.of, stored))
-        return self.job_for(scene, spots, content)
+        return self.job_for(found, stored_spots(stored), content)
 
     def job_for(
-        self, scene: Detections, spots: list[Spot] | None, content: Callable[[], Any]
+        self, found: Detections, spots: list[Spot] | None, content: Callable[[], Any]
     ) -> Job | None:
         """The same, given what is stored of its detections."""
         if spots is not None:
-            scene.faces = self._faces(scene, spots)
+            found.faces = self._faces(found, spots)
             # A tracker needs every face of a frame, but nothing needs a photo's withheld one.
-            wanted = [f for f in scene.faces if scene.moment or f.retention is self._retention]
+            wanted = [f for f in found.faces if found.moment or f.retention is self._retention]
             if all(each.recall(face) for face in wanted for each in self._embeddings):
                 return None
         if self._stores.may_compute:
             self.prepare()
         elif spots is None or self._embeddings[0].provider.stored:
             WholePicture().detect(origins.picture_of(content()))  # a damaged file has no entry
-            self._stores.check_may_compute(f"the faces of {scene.source.name}")
-        return Job(
-            scene.source.name, content(), scene.moment is not None, spots, self.store.is_quick
-        )
+            self._stores.check_may_compute(f"the faces of {found.source.name}")
+        is_frame, keeps_cutouts = found.moment is not None, origins.is_large_in_memory(found.origin)
+        name, quick = found.source.name, self.store.is_quick
+        return Job(name, content(), is_frame, spots, quick, keeps_cutouts)
 
-    def adopt(self, scene: Detections, findings: Findings) -> None:
-        """Give the scene the faces that a job found, and count and store their embeddings."""
-        scene.faces = self._faces(scene, findings.spots)
-        for face, embeddings in zip(scene.faces, findings.embeddings, strict=True):
+    def adopt(self, found: Detections, findings: Findings) -> None:
+        """Take the faces that a job found, and count and store their embeddings."""
+        found.faces = self._faces(found, findings.spots)
+        for face, embeddings in zip(found.faces, findings.embeddings, strict=True):
             for each, embedding in zip(self._embeddings, embeddings, strict=True):
                 each.keep(face, embedding)
 
-    def finish(self, scene: Detections, outcome: Any, seen: Seen) -> None:
-        if finish := scene.finish:
-            scene.finish = None
+    def finish(self, found: Detections, outcome: Any, seen: Seen) -> None:
+        if finish := found.finish:
+            found.finish = None
             finish(outcome)
             return
-        if scene.key is None:
+        if found.key is None:
             return
         if isinstance(outcome, InputError):
-            scene.faces, scene.problem = [], str(outcome)
+            found.faces, found.problem = [], str(outcome)
         elif outcome:
-            self.store.put_photo(scene.key, outcome.spots, is_large=outcome.is_large_photo)
-            self.adopt(scene, outcome)
-        elif (twin := seen.detections.get(scene.key, scene)) is not scene and not scene.faces:
-            scene.problem = twin.problem
-            scene.faces = [
+            self.store.put_photo(found.key, outcome.spots, is_large=outcome.is_large_photo)
+            self.adopt(found, outcome)
+        elif (twin := seen.detections.get(found.key, found)) is not found and not found.faces:
+            found.problem = twin.problem
+            found.faces = [
                 replace(
                     face,
-                    id=_id(scene, n, len(twin.faces)),
-                    source=scene.source.name,
-                    origin=scene.origin,
+                    id=_id(found, n, len(twin.faces)),
+                    source=found.source.name,
+                    origin=found.origin,
                 )
                 for n, face in enumerate(twin.faces, 1)
             ]
-        if isinstance(scene.origin, origins.InMemory):
-            scene.faces = origins.as_cutouts(scene.origin, scene.faces)
+        if isinstance(found.origin, origins.InMemory):
+            made = outcome.cutouts if isinstance(outcome, Findings) else ()
+            quick = self.store.is_quick
+            found.faces = origins.as_cutouts(found.origin, found.faces, made, quick=quick)
 
-    def _faces(self, scene: Detections, spots: list[Spot]) -> list[Face]:
-        assert scene.key
+    def _faces(self, found: Detections, spots: list[Spot]) -> list[Face]:
+        assert found.key
         faces = []
         for number, (box, landmarks, sharpness) in enumerate(spots, 1):
-            is_whole_photo = landmarks is None and "@" not in scene.key
+            is_whole_photo = landmarks is None and "@" not in found.key
             tiny = max(box[2] - box[0], box[3] - box[1]) < SMALLEST_FACE
             faces.append(
                 Face(
-                    id=_id(scene, number, len(spots)),
-                    key=scene.key if is_whole_photo else origins.face_key(scene.key, box),
-                    source=scene.source.name,
+                    id=_id(found, number, len(spots)),
+                    key=found.key if is_whole_photo else origins.face_key(found.key, box),
+                    source=found.source.name,
                     box=box if landmarks else None,
                     landmarks=landmarks,
-                    time=scene.moment.time if scene.moment else None,
+                    time=found.moment.time if found.moment else None,
                     sharpness=sharpness,
                     poor=tiny or (landmarks is not None and sharpness < LEAST_SHARPNESS),
-                    origin=scene.origin,
+                    origin=found.origin,
                     retention=self._retention,
                 )
             )
-        if not (is_withheld := scene.is_withheld):
+        if not (is_withheld := found.is_withheld):
             return faces
         return [replace(f, retention=Retention.NOTHING) if is_withheld(f) else f for f in faces]
 
@@ -217,17 +218,17 @@ class FaceFinder:
             self._is_prepared = True
 
 
-def sightings(scene: Detections) -> Iterator[Face]:
+def sightings(found: Detections) -> Iterator[Face]:
     """A frame's faces without pixels or vectors. One that is given again gets an id of its own."""
-    assert scene.moment
-    time = scene.moment.time
-    numbers = itertools.count(1 + sum(face.time == time for face in scene.faces))
-    for face in scene.faces:
-        id = face.id if face.time == time else _id(scene, next(numbers), len(scene.faces))
+    assert found.moment
+    time = found.moment.time
+    numbers = itertools.count(1 + sum(face.time == time for face in found.faces))
+    for face in found.faces:
+        id = face.id if face.time == time else _id(found, next(numbers), len(found.faces))
         yield Face(id, face.key, face.source, box=face.box, time=time, poor=face.poor)
 
 
-def _id(scene: Detections, number: int, count: int) -> str:
-    when = f"@page{scene.page}" if scene.page else ""
-    when = f"@{scene.moment.time:.3f}" if scene.moment else when
-    return scene.source.name + when + (f"#{number}" if count > 1 else "")
+def _id(found: Detections, number: int, count: int) -> str:
+    when = f"@page{found.page}" if found.page else ""
+    when = f"@{found.moment.time:.3f}" if found.moment else when
+    return found.source.name + when + (f"#{number}" if count > 1 else "")

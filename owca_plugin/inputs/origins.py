@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -35,6 +36,8 @@ def read_file(path: Path) -> bytes:
 
 def snapshot(content: Any) -> Any:
     """Bytes, or an array of our own: a camera loop may write its next frame over this one."""
+    if isinstance(content, Path):
+        return read_file(content)
     if isinstance(content, bytes):
         return content
     return np.array(
@@ -80,21 +83,28 @@ def pixel_key_of_file(path: Path) -> str:
     return key_of_file(path)
 
 
-def face_key(scene_key: str, box: Box) -> str:
+def face_key(picture_key: str, box: Box) -> str:
     """The key of the face in this box of a photo or frame."""
-    return digest(f"{scene_key}{box}".encode())
+    return digest(f"{picture_key}{box}".encode())
 
 
-def as_cutouts(origin: InMemory, faces: list[Face]) -> list[Face]:
+def is_large_in_memory(origin: PictureOrigin | None) -> bool:
+    return isinstance(origin, InMemory) and byte_size(origin.picture) > _SMALL_PICTURE_BYTES
+
+
+def as_cutouts(
+    origin: InMemory, faces: list[Face], made: Sequence[Cutout] = (), *, quick: bool = False
+) -> list[Face]:
     """Let faces hold their own pixels alone, so that remembering one doesn't pin a large frame."""
-    if not (faces and faces[0].landmarks and byte_size(origin.picture) > _SMALL_PICTURE_BYTES):
+    if not (faces and faces[0].landmarks and is_large_in_memory(origin)):
         return faces
     from owca_plugin.inputs.pictures.cutout import Cutout
 
-    def cut_out(picture: Picture) -> list[Face]:
-        return [replace(face, origin=Cutout(picture, face.landmarks)) for face in faces]
+    def cut_out(picture: Picture) -> list[Cutout]:
+        return [Cutout(picture, face.landmarks) for face in faces]
 
-    return picture_of(origin.picture).use(cut_out)
+    made = made or picture_of(origin.picture, quick=quick).use(cut_out)
+    return [replace(face, origin=cutout) for face, cutout in zip(faces, made, strict=True)]
 
 
 def holding_pixels(face: Face) -> Face:

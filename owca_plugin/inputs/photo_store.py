@@ -79,15 +79,13 @@ class PhotoStore:
             return PhotoKeys(file, file, file)
         first = seen.setdefault(pixels, self._first_file(pixels, seen.get(pixels, file)))
         # Earlier releases knew each file by its own hash, and those answers still hold.
-        if first != file and any(
-            self._store(c).get(file) for c in (self._detector, self._provider)
-        ):
+        knowers = self._detector, self._provider
+        if first != file and any(self._store(each).get(file) for each in knowers):
             first = file
         return PhotoKeys(file, pixels, first)
 
     def get(self, key: str) -> Any:
-        stored = self._store(self._detector).get(key)
-        return json.loads(stored) if isinstance(stored, str) else None
+        return parsed(self._store(self._detector).get(key))
 
     def put(self, key: str, value: Any, mark: str = "") -> None:
         self._store(self._detector).put(key, json.dumps(value, separators=(",", ":")) + mark)
@@ -101,7 +99,7 @@ class PhotoStore:
             if longer_side() > _LONGEST_UNMARKED:
                 return None
             store.put(key, stored + _MARK)
-        return json.loads(stored)
+        return parsed(stored)
 
     def put_photo(self, key: str, spots: Any, *, is_large: bool) -> None:
         self.put(key + self._search if is_large else key, spots, _MARK)
@@ -126,6 +124,14 @@ class PhotoStore:
 
     def _store(self, component: Component, *, recorded: bool = True) -> AnswerStore:
         return self._stores.answers(component, cached=self._cached, recorded=recorded)
+
+
+def parsed(answer: object) -> Any:
+    """What a detector's stored answer holds. A damaged one counts as missing, and gives None."""
+    try:
+        return json.loads(answer) if isinstance(answer, str) else None
+    except ValueError:
+        return None
 
 
 def picture_key(stored_key: str) -> str:

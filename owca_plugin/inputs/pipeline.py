@@ -20,7 +20,7 @@ _BYTES_IN_FLIGHT, _BYTES_A_WORKER = 200_000_000, 70_000_000
 _ITEMS_IN_FLIGHT = 5000
 
 
-class _Flight(NamedTuple, Generic[T, R]):
+class _Pending(NamedTuple, Generic[T, R]):
     batch: list[tuple[T, bool]]
     """Each item, and whether it has a job."""
     future: Future[list[R]] | None
@@ -38,32 +38,32 @@ def run_in_order(
     workers: int,
 ) -> Iterator[tuple[T, R | None]]:
     """Each item with the outcome of its job, or with None if it has no job."""
-    flying: deque[_Flight[T, R]] = deque()
+    pending: deque[_Pending[T, R]] = deque()
     most_bytes = max(_BYTES_IN_FLIGHT, _BYTES_A_WORKER * workers)
 
-    def land() -> Iterator[tuple[T, R | None]]:
-        batch, future, _ = flying.popleft()
+    def collect() -> Iterator[tuple[T, R | None]]:
+        batch, future, _ = pending.popleft()
         outcomes = iter(future.result() if future else ())
         return ((item, next(outcomes) if had_job else None) for item, had_job in batch)
 
-    def must_land() -> bool:
-        too_many = len(flying) > 3 * workers or len(flying[-1].batch) > _ITEMS_IN_FLIGHT
-        return too_many or sum(each.size for each in flying) > most_bytes or not flying[0].future
+    def must_collect() -> bool:
+        too_many = len(pending) > 3 * workers or len(pending[-1].batch) > _ITEMS_IN_FLIGHT
+        return too_many or sum(each.size for each in pending) > most_bytes or not pending[0].future
 
     try:
         for batch, jobs, size in _batches(items):
-            if jobs or not flying:
-                flying.append(_Flight(batch, executor.submit(work, jobs) if jobs else None, size))
+            if jobs or not pending:
+                pending.append(_Pending(batch, executor.submit(work, jobs) if jobs else None, size))
             else:  # items without a job wait their turn, and take no worker's place
-                flying[-1].batch.extend(batch)
-            while flying and must_land():
-                yield from land()
-        while flying:
-            yield from land()
+                pending[-1].batch.extend(batch)
+            while pending and must_collect():
+                yield from collect()
+        while pending:
+            yield from collect()
     finally:
-        for flight in flying:
-            if flight.future:
-                flight.future.cancel()
+        for each in pending:
+            if each.future:
+                each.future.cancel()
 
 
 def _batches(

@@ -77,14 +77,17 @@ class Reader:
 
     def faces(self, inputs: Any, reading: Reading) -> Loaded[Face]:
         faces: Loaded[Face] = Loaded()
-        for scene in self.scenes(inputs, reading, faces):
-            faces += scene.faces
-        for place, name in renamings([face.id for face in faces]):
-            faces[place] = replace(faces[place], id=name)
+        for found in self.scenes(inputs, reading, faces):
+            faces += found.faces
+        for index, name in renamings([face.id for face in faces]):
+            faces[index] = replace(faces[index], id=name)
         return faces
 
     def scenes(self, inputs: Any, reading: Reading, left_out: Loaded[Any]) -> Iterator[Detections]:
-        """Each scene in order. What gives no face is noted in `left_out`."""
+        """The detections of each photo, frame or table in order.
+
+        What gives no face is noted in `left_out`.
+        """
         sources = list_sources(
             inputs,
             reading.exclude,
@@ -96,18 +99,18 @@ class Reader:
             left_out.skipped += inputs.skipped
             left_out.ignored += inputs.ignored
         done, source_had_faces = 0, False
-        for scene in self._analysed(sources, reading):
-            source_had_faces |= bool(scene.faces)
-            if scene.faces or scene.moment:
-                yield scene
-            if (scene.page or scene.is_saved) and scene.problem:
-                left_out.skipped.append(Skipped(scene.source.name, _problem_of(scene)))
-            if scene.moment or scene.page or scene.is_saved:
+        for found in self._analysed(sources, reading):
+            source_had_faces |= bool(found.faces)
+            if found.faces or found.moment:
+                yield found
+            if (found.page or found.is_saved) and found.problem:
+                left_out.skipped.append(Skipped(found.source.name, _problem_of(found)))
+            if found.moment or found.page or found.is_saved:
                 continue
-            if scene.source.kind == "ignored":
+            if found.source.kind == "ignored":
                 left_out.ignored += 1
-            elif scene.problem or not source_had_faces:
-                left_out.skipped.append(Skipped(scene.source.name, scene.problem or NO_FACE))
+            elif found.problem or not source_had_faces:
+                left_out.skipped.append(Skipped(found.source.name, found.problem or NO_FACE))
             done, source_had_faces = done + 1, False
             if reading.progress:
                 reading.progress(done, total)
@@ -119,36 +122,44 @@ class Reader:
         """
         if isinstance(picture, Face):
             return self._retained([picture])
-        scenes = self._scenes_in(picture, name, rename)
-        return self._retained([face for scene in scenes for face in scene.faces])
+        pages = self._detections_in(picture, name, rename)
+        return self._retained([face for found in pages for face in found.faces])
 
     def subject(self, picture: Any, name: str) -> Face:
         """The face that a picture is of. A TIFF is of its first page that shows a face."""
         if isinstance(picture, Face):
             return self._retained([picture])[0]
-        for scene in self._scenes_in(picture, name, rename=False):
-            if faces := self._retained(scene.faces):
-                return faces[_subject_place(scene)]
-        raise NoFace(f"{NO_FACE} in {scene.source.name}")
+        for found in self._detections_in(picture, name, rename=False):
+            if faces := self._retained(found.faces):
+                return faces[_subject_index(found)]
+        raise NoFace(f"{NO_FACE} in {found.source.name}")
 
     def unopened(self, picture: Any, name: str) -> Face:
         """A whole picture as one face, hashed but not decoded: a stored answer needs no more."""
-        face = unopened_face(picture, name, self._provider)
-        if face is picture or not isinstance(face.origin, origins.InMemory):
-            return face
-        return replace(face, key=self.finder.keys_of(face.origin.picture, Seen()).first)
+        if isinstance(picture, Face):
+            return picture
+        source = source_of(picture, name)
+        if source.kind == "row":
+            return face_of_row(name, source.content, self._provider)
+        if source.kind != "picture":
+            raise InputError(f"{source.name} is not a picture")
+        content = origins.snapshot(source.content)
+        if isinstance(content, bytes):
+            content = tiff.opening_at(content, tiff.pages(content)[0])
+        key = self.finder.keys_of(content, Seen()).first
+        return Face(source.name, key, source.name, origin=origins.InMemory(content))
 
-    def _scenes_in(self, picture: Any, name: str, rename: bool) -> Iterator[Detections]:
+    def _detections_in(self, picture: Any, name: str, rename: bool) -> Iterator[Detections]:
         source = source_of(picture, name)
         if rename:
             source.name = as_text(name)
         if source.kind in ("video", "table", "ignored"):
             raise InputError(f"{source.name} is not a picture")
-        for scene, job in self._begin(source, Reading(), Seen()):
-            self.finder.finish(scene, self.finder.analyst([job])[0] if job else None, Seen())
-            if scene.problem:
-                raise InputError(f"{source.name}: {_problem_of(scene)}")
-            yield scene
+        for found, job in self._begin(source, Reading(), Seen()):
+            self.finder.finish(found, self.finder.analyst([job])[0] if job else None, Seen())
+            if found.problem:
+                raise InputError(f"{source.name}: {_problem_of(found)}")
+            yield found
 
     def _retained(self, faces: list[Face]) -> list[Face]:
         """Rows and ready-made faces don't come through the finder, which marks the others."""
@@ -163,20 +174,20 @@ class Reader:
         started = (pair for source in sources for pair in self._begin(source, reading, seen))
         with ExitStack() as stack:
             executor = reading.executor or stack.enter_context(ThreadPoolExecutor(workers))
-            for scene, outcome in run_in_order(self.finder.analyst, started, executor, workers):
-                self.finder.finish(scene, outcome, seen)
-                yield scene
+            for found, outcome in run_in_order(self.finder.analyst, started, executor, workers):
+                self.finder.finish(found, outcome, seen)
+                yield found
 
     def _begin(
         self, source: Source, reading: Reading, seen: Seen
     ) -> Iterator[tuple[Detections, Work | None]]:
-        """A source's scenes. The last has no `moment` or `page`, and says what went wrong."""
+        """A source's detections. The last have no `moment` or `page`, and say what went wrong."""
         if source.kind in ("picture", "video") and not self._provider.reads_pixels:
             raise UsageError(
                 f"{self._provider.name} reads tables ({FORMATS}), and {source.name} is not one"
             )
         if source.kind == "table" and (saved := self._saved(source, reading)):
-            yield from ((scene, None) for scene in (*saved, Detections(source)))
+            yield from ((found, None) for found in (*saved, Detections(source)))
             return
         if source.kind not in ("picture", "video"):
             yield self._without_pixels(source, reading), None
@@ -185,15 +196,15 @@ class Reader:
             if source.kind == "picture":
                 yield from self.finder.begin_photo(source, seen, reading.withheld)
             else:
-                from owca_plugin.inputs.video.scan import Footage
+                from owca_plugin.inputs.video.scan import VideoScan
 
-                footage = Footage(self.finder, source, reading.fps, reading.withheld)
-                yield from footage.changed_faces() if reading.follows else footage.every_face()
+                scan = VideoScan(self.finder, source, reading.fps, reading.withheld)
+                yield from scan.changed_faces() if reading.follows else scan.every_face()
         except InputError as error:
             yield Detections(source, problem=str(error)), None
 
     def _saved(self, table: Source, reading: Reading) -> list[Detections]:
-        """The scenes in a file of `owca embed`, unless it is to be read as any other table."""
+        """The detections in a file of `owca embed`, unless it is to be read as any other table."""
         if reading.vector_column or reading.id_column or not self._provider.reads_tables:
             return []
         return saved_scenes(table.content) if isinstance(table.content, Path) else []
@@ -215,28 +226,12 @@ class Reader:
         return Detections(source, problem=content if source.kind == "unreadable" else None)
 
 
-def _problem_of(scene: Detections) -> str:
-    return f"page {scene.page}: {scene.problem}" if scene.page else str(scene.problem)
+def _problem_of(found: Detections) -> str:
+    return f"page {found.page}: {found.problem}" if found.page else str(found.problem)
 
 
-def _subject_place(scene: Detections) -> int:
-    boxes = [face.box for face in scene.faces if face.box]
-    if len(boxes) < 2 or not scene.origin:
+def _subject_index(found: Detections) -> int:
+    boxes = [face.box for face in found.faces if face.box]
+    if len(boxes) < 2 or not found.origin:
         return 0
-    return subject_of(boxes, origins.picture_of(scene.origin.content()).size)
-
-
-def unopened_face(picture: Any, name: str, provider: Provider) -> Face:
-    """A whole picture as one face, hashed but not decoded: a stored answer needs no more."""
-    if isinstance(picture, Face):
-        return picture
-    source = source_of(picture, name)
-    if source.kind == "row":
-        return face_of_row(name, source.content, provider)
-    if source.kind != "picture":
-        raise InputError(f"{source.name} is not a picture")
-    is_file = isinstance(source.content, Path)
-    content = origins.read_file(source.content) if is_file else origins.snapshot(source.content)
-    if isinstance(content, bytes):
-        content = tiff.opening_at(content, tiff.pages(content)[0])
-    return Face(source.name, origins.key_of(content), source.name, origin=origins.InMemory(content))
+    return subject_of(boxes, origins.picture_of(found.origin.content()).size)

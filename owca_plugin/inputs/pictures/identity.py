@@ -24,6 +24,7 @@ _PNG_PIXELS = (b"IHDR", b"PLTE", b"tRNS", b"IDAT", b"IEND")
 _PNG_METADATA = (b"eXIf", b"tEXt", b"zTXt", b"iTXt")
 _WEBP_PIXELS = (b"VP8 ", b"VP8L", b"ALPH", b"ANIM", b"ANMF")
 _JPEG_METADATA = {*range(0xE0, 0xF0), 0xFE}  # the applications' segments, and comments
+_JPEG_EXIF_OR_XMP, _UPRIGHT = 0xE1, bytes([1])
 _JPEG_END = re.compile(jpeg.END)  # twice as fast as bytes.find
 _TIFF_LAYOUT = (256, 257, 258, 259, 262, 266, 277, 284, 317, 320, 322, 323, 338, 339, 347, 530)
 """The tags that say how a page's strips or tiles are to be decoded."""
@@ -60,9 +61,11 @@ def _parser_for(data: bytes) -> Callable[[bytes], Parts] | None:
 
 def _jpeg(data: bytes) -> Parts:
     """What follows the end marker, such as a phone's depth map or film, is left out too."""
-    yield _orientation(data)
+    has_orientation = False
     for kind, start, end in jpeg.segments(data):
+        has_orientation |= kind == _JPEG_EXIF_OR_XMP
         if kind == jpeg.START_OF_SCAN:
+            yield _orientation(data) if has_orientation else _UPRIGHT
             last = _JPEG_END.search(data, end)
             yield memoryview(data)[start : last.start() if last else None]
             return

@@ -44,7 +44,7 @@ class YuNet(GridDetector):
     name = "yunet"
     weights = YUNET
     traits = Traits(
-        glimmer=0.001,
+        speck=0.001,
         enlarged=0.65,
         hint=0.35,
         face=0.8,
@@ -76,7 +76,7 @@ class Scrfd(GridDetector):
     name = "scrfd"
     weights = SCRFD
     traits = Traits(
-        glimmer=0.012,
+        speck=0.012,
         enlarged=0.45,
         hint=0.2,
         face=0.5,

@@ -1,4 +1,8 @@
-"""Where and how closely to look for faces, so that extra looks are paid for only when needed."""
+"""Where and how closely to look for faces, so that extra looks are paid for only when needed.
+
+A look is one run of the network. It gives hints, which are likely faces, and specks, which score
+too low to be hints but may be faces that are too small to be seen.
+"""
 
 from __future__ import annotations
 
@@ -30,18 +34,18 @@ _FAR_LEAN, _SETTLED_LEAN = 6 / 90, 2 / 90
 _EASY_SIZES = (40, 320)
 """Faces of these sizes, in a look's own pixels, get good landmarks."""
 _CROWD_SIZE = 20
-_GLANCE_SIDE, _CLOSE_SIDE, _TURNED_SIDE = 96, 160, 640
+_THUMBNAIL_SIDE, _CLOSE_SIDE, _TURNED_SIDE = 96, 160, 640
 _TILE, _TILE_OVERLAP = 1152, 128
 _LEAST_SIDES = (640, 256)
 """The first look at a large picture has at least this long side and this short side."""
 _HUGE_FACTOR = 8
 _FINEST_PIXELS = 13_000_000
 _PATCH, _ZOOM = 16, 3
-"""A glimmer is checked in a patch of this side, enlarged so that its face would be easy to see."""
-_PIXELS_A_GLIMMER = 5_000
-"""Only the strongest glimmers are checked, so that the check costs under half of the look."""
-_SKIM_PATCH, _SKIM_GLIMMERS = 32, 36
-"""A skim checks so many glimmers, in patches of the decoded picture, at a quarter of its cost."""
+"""A speck is checked in a patch of this side, enlarged so that its face would be easy to see."""
+_PIXELS_A_SPECK = 5_000
+"""Only the strongest specks are checked, so that the check costs under half of the look."""
+_SKIM_PATCH, _SKIM_SPECKS = 32, 36
+"""A skim checks so many specks, in patches of the decoded picture, at a quarter of its cost."""
 
 _Span = tuple[int, int]
 
@@ -53,10 +57,10 @@ _NONE = np.empty((0, 15))
 class Traits:
     """What a search must know of its detector. The first seven are scores."""
 
-    glimmer: float
+    speck: float
     """Faces of 6 to 8 pixels, too small to be recognised as such, mostly reach this."""
     enlarged: float
-    """Once enlarged, such faces reach this, and other glimmers seldom do."""
+    """Once enlarged, such faces reach this, and other specks seldom do."""
     hint: float
     """Worth a close look."""
     face: float
@@ -82,7 +86,7 @@ class FaceSearch:
         self._picture, self._look, self._traits = picture, look, traits
         self._width, self._height = picture.size
         self._side = max(picture.size)
-        self._glimmers: dict[tuple[int, int], Floats] = {}  # by the look's factor and turns
+        self._specks: dict[tuple[int, int], Floats] = {}  # by the look's factor and turns
         self._factor = picture.working_factor
         while self._factor > 1 and (
             self._side < _LEAST_SIDES[0] * self._factor
@@ -107,21 +111,21 @@ class FaceSearch:
         if not factor or min(self._picture.size) < _LEAST_SIDES[1] * factor:
             return _NONE
         hints = np.vstack([self._level(factor, 0), self._level(8 * factor, 0)])
-        faces = self._settle(hints, factor, 0)
-        hints = self._confirmed(self._open_glimmers(faces, factor, 0), factor)
+        faces = self._verify(hints, factor, 0)
+        hints = self._confirmed(self._unexplained_specks(faces, factor, 0), factor)
         faces = self._with_more(faces, hints, factor, 0)
         # One small face is a bystander. Two, or one of half the size, are a sign of more.
         smallness = _CROWD_SIZE * self._factor / _sizes(faces)
         return self._finer(faces, 0) if smallness[smallness > 1].sum() >= 2 else faces
 
-    def _confirmed(self, glimmers: Floats, factor: int) -> Floats:
-        """The faces that the finest level at hand shows around the strongest glimmers."""
+    def _confirmed(self, specks: Floats, factor: int) -> Floats:
+        """The faces that the finest level at hand shows around the strongest specks."""
         base = self._picture.quick_factor
-        centres = _strongest_centres(glimmers[_sizes(glimmers) < _CROWD_SIZE * factor], factor)
+        centres = _strongest_centres(specks[_sizes(specks) < _CROWD_SIZE * factor], factor)
         if not len(centres):
             return _NONE
         side, zoom = _SKIM_PATCH, _PATCH * _ZOOM / _SKIM_PATCH
-        corners = (centres[:_SKIM_GLIMMERS] * factor / base - side / 2).astype(int)
+        corners = (centres[:_SKIM_SPECKS] * factor / base - side / 2).astype(int)
         sheet = _sheet(self._picture.reduced(base), corners, side)
         hints = self._look(_enlarged(sheet, zoom, _BILINEAR), self._traits.enlarged)
         hints[:, 1:] /= zoom
@@ -130,9 +134,9 @@ class FaceSearch:
         hints[:, 1:] = (hints[:, 1:] + np.tile(corners[patches] - cells * side, 7)) * base
         return hints
 
-    def _open_glimmers(self, faces: Floats, factor: int, turns: int) -> Floats:
-        glimmers = self._glimmers.get((factor, turns), _NONE)
-        return glimmers[~_covered(glimmers, faces)]
+    def _unexplained_specks(self, faces: Floats, factor: int, turns: int) -> Floats:
+        specks = self._specks.get((factor, turns), _NONE)
+        return specks[~_covered(specks, faces)]
 
     def _try_harder(self, faces: Floats) -> Floats:
         turns = self._turns_of(faces[0]) if len(faces) else self._turns_of_picture()
@@ -157,16 +161,16 @@ class FaceSearch:
 
     def _find(self, turns: int) -> Floats:
         if self._side <= _TINY_PICTURE:
-            return self._settle(self._framed(self._side * 4 // 3, turns), 1, turns)
+            return self._verify(self._framed(self._side * 4 // 3, turns), 1, turns)
         factor = self._factor
         hints = self._level(factor, turns)
         has_room = self._has_room_for(min(_EASY_SIZES[1] * factor, 0.7 * min(self._picture.size)))
         if has_room and self._side / factor > 2 * _EASY_SIZES[1]:
             hints = np.vstack([hints, self._level(4 * factor, turns)])  # for the largest faces
-        faces = self._settle(hints, factor, turns)
+        faces = self._verify(hints, factor, turns)
         if not len(faces):
             if has_room:
-                faces = self._settle(self._framed(_CLOSE_SIDE, turns), self._side / 120, turns)
+                faces = self._verify(self._framed(_CLOSE_SIDE, turns), self._side / 120, turns)
             if not len(faces):
                 return faces
         elif _EASY_SIZES[1] < self._side / factor <= 2 * _EASY_SIZES[1]:
@@ -178,12 +182,12 @@ class FaceSearch:
         """Add a face that fills the picture, and so was too large for the first look."""
         if self._picture.is_frame:
             return faces
-        hints = self._framed(_GLANCE_SIDE, turns)
+        hints = self._framed(_THUMBNAIL_SIDE, turns)
         return self._with_more(faces, hints[_sizes(hints) > self._side / 3], self._side / 72, turns)
 
     def _with_more(self, faces: Floats, hints: Floats, factor: float, turns: int) -> Floats:
         """Add the new faces among the hints. A close look may show that a hint is a known one."""
-        more = self._settle(hints[~_covered(hints, faces)], factor, turns)
+        more = self._verify(hints[~_covered(hints, faces)], factor, turns)
         return np.vstack([faces, more[~_covered(more, faces)]])
 
     def _finer(self, faces: Floats, turns: int) -> Floats:
@@ -200,17 +204,17 @@ class FaceSearch:
         return factor > 1 and self._width * self._height * (2 / factor) ** 2 <= _FINEST_PIXELS
 
     def _hides_more(self, faces: Floats, factor: int, turns: int) -> bool:
-        """Whether a look shows a face at the limit of sight, or a glimmer that proves to be one.
+        """Whether a look shows a face at the limit of sight, or a speck that proves to be one.
 
         A finer look at everything costs four times as much, and most photos don't need it.
         """
         if _is_crowd(faces, factor):
             return True
-        centres = _strongest_centres(self._open_glimmers(faces, factor, turns), factor)
+        centres = _strongest_centres(self._unexplained_specks(faces, factor, turns), factor)
         if not len(centres):
             return False
         level = self._picture.reduced(factor)
-        corners = centres[: level.width * level.height // _PIXELS_A_GLIMMER] - _PATCH / 2
+        corners = centres[: level.width * level.height // _PIXELS_A_SPECK] - _PATCH / 2
         sheet = _enlarged(_sheet(level, corners.astype(int), _PATCH), _ZOOM, _BICUBIC)
         return bool(len(self._look(np.rot90(sheet, turns), self._traits.enlarged)))
 
@@ -218,10 +222,12 @@ class FaceSearch:
         """The turn at which a doubtful face looks clearly better, or 0."""
         # Landmarks that follow a lean show a sideways face, though not one that is upside down.
         options = (1, 2, 3) if self._traits.upright or round(_lean(face)) else (2,)
-        score, best = max((self._closely(face, turns, _GLANCE_SIDE)[0], turns) for turns in options)
+        score, best = max(
+            (self._closely(face, turns, _THUMBNAIL_SIDE)[0], turns) for turns in options
+        )
         if score < self._traits.firm:
             return 0
-        return best if score >= self._closely(face, 0, _GLANCE_SIDE)[0] + 0.01 else 0
+        return best if score >= self._closely(face, 0, _THUMBNAIL_SIDE)[0] + 0.01 else 0
 
     def _turns_of_picture(self) -> int:
         """The turn at which a picture with no upright face shows one, or 0."""
@@ -229,14 +235,13 @@ class FaceSearch:
         factor *= 2 if self._side / factor > _TURNED_SIDE else 1
         scores = [0.0]
         for turns in (1, 2, 3):
-            hints = self._framed(_GLANCE_SIDE, turns)
+            hints = self._framed(_THUMBNAIL_SIDE, turns)
             if self._side > _TINY_PICTURE:
                 hints = np.vstack([hints, self._level(factor, turns)])
-            likely = _strongest(hints, self._traits.overlap)[:3]
-            scores.append(max((self._closely(hint, turns)[0] for hint in likely), default=0))
+            scores.append(self._closely(hints[hints[:, 0].argmax()], turns)[0] if len(hints) else 0)
         return int(np.argmax(scores)) if max(scores) >= self._traits.firm else 0
 
-    def _settle(self, hints: Floats, factor: float, turns: int) -> Floats:
+    def _verify(self, hints: Floats, factor: float, turns: int) -> Floats:
         """Turn hints into faces, looking closely at those that were seen at a poor scale."""
         faces = []
         for hint in _strongest(hints, self._traits.overlap):
@@ -255,8 +260,8 @@ class FaceSearch:
             stretch = _padded(self._side) / self._side
             size = int(image.width * stretch + 1e-6), int(image.height * stretch + 1e-6)
             image, scale = image.resize(size, _BILINEAR), factor / stretch
-        wants_glimmers = self._can_refine(factor) and not self._picture.is_frame
-        least = self._traits.glimmer if wants_glimmers else self._traits.hint
+        wants_specks = self._can_refine(factor) and not self._picture.is_frame
+        least = self._traits.speck if wants_specks else self._traits.hint
         found = []
         for (left, right), (top, bottom) in self._windows(image.size, scale):
             pixels = np.rot90(np.asarray(image.crop((left, top, right, bottom))), turns)
@@ -264,8 +269,8 @@ class FaceSearch:
             view = _view(centre, scale, turns, pixels.shape)
             found.append(_placed(self._look(pixels, least), view))
         hints = np.vstack(found)
-        if wants_glimmers:
-            self._glimmers[factor, turns] = hints[_sizes(hints) / factor < _EASY_SIZES[0]]
+        if wants_specks:
+            self._specks[factor, turns] = hints[_sizes(hints) / factor < _EASY_SIZES[0]]
             return hints[hints[:, 0] >= self._traits.hint]
         return hints
 
@@ -292,7 +297,7 @@ class FaceSearch:
     def _closely(self, hint: Floats, turns: float, side: int = _CLOSE_SIDE) -> Floats:
         extent = 1.7 * max(1, float(_sizes(hint)))
         # Enlarging a small face only blurs it.
-        side = min(side, max(_GLANCE_SIDE, _padded(int(extent))))
+        side = min(side, max(_THUMBNAIL_SIDE, _padded(int(extent))))
         seen = self._square(_centre(hint), extent, side, turns)
         seen = seen[_overlaps(hint, seen) > 0.3]
         return seen[seen[:, 0].argmax()] if len(seen) else np.zeros(15)
@@ -303,10 +308,10 @@ class FaceSearch:
         return _placed(self._look(pixels, self._traits.hint), view)
 
 
-def _strongest_centres(glimmers: Floats, factor: int) -> Floats:
-    """Where glimmers lie in a look's pixels: the strongest first, and one for each place."""
-    glimmers = glimmers[np.argsort(-glimmers[:, 0], kind="stable")]
-    centres = (glimmers[:, 1:3] + glimmers[:, 3:5]) / (2 * factor)
+def _strongest_centres(specks: Floats, factor: int) -> Floats:
+    """Where specks lie in a look's pixels: the strongest first, and one for each place."""
+    specks = specks[np.argsort(-specks[:, 0], kind="stable")]
+    centres = (specks[:, 1:3] + specks[:, 3:5]) / (2 * factor)
     return centres[np.sort(np.unique(centres // (_PATCH // 2), axis=0, return_index=True)[1])]
 
 
