@@ -1,3 +1,4 @@
+import base64
 import json
 import pickle
 import resource
@@ -6,12 +7,15 @@ import sqlite3
 import stat
 import subprocess
 import sys
+from contextlib import closing
+from pathlib import Path
 
 import diskcache
 import pytest
 from PIL import Image
 
-from owca_plugin import Comparer, Option, Oracle, StoreError, select
+import toys
+from owca_plugin import Comparer, Option, Oracle, StoreError, UsageError, select
 from support import clusters_of, put, run_process, some_of_orl, visible
 
 
@@ -64,7 +68,7 @@ def test_a_pickle_in_the_cache_is_never_loaded(tmp_path):
             return (tmp_path / "ran").touch, ()
 
     calls_for_one_pair(tmp_path)
-    with sqlite3.connect(tmp_path / "paid/cache.db") as database:
+    with closing(sqlite3.connect(tmp_path / "paid/cache.db")) as database, database:
         planted = (diskcache.core.MODE_PICKLE, pickle.dumps(Marker()))
         database.execute("UPDATE Cache SET mode = ?, value = ? WHERE key LIKE 'scaled%'", planted)
     assert calls_for_one_pair(tmp_path) == 1
@@ -75,8 +79,15 @@ def test_nothing_is_evicted_past_the_size_limit(tmp_path):
     calls_for_one_pair(tmp_path)
     with diskcache.Cache(tmp_path / "paid") as raw:
         raw.reset("size_limit", 1)
+        raw.reset("cull_limit", 10)
+        raw.reset("eviction_policy", "least-recently-stored")
     calls_for_one_pair(tmp_path, options={"scale": 2})
     assert calls_for_one_pair(tmp_path) == 0
+    with diskcache.Cache(
+        tmp_path / "paid", cull_limit=10, eviction_policy="least-recently-stored"
+    ) as raw:
+        raw["another"] = 1  # so the limit is one that diskcache would act on
+    assert calls_for_one_pair(tmp_path) == 1
 
 
 def test_a_cache_from_a_newer_release_is_refused(tmp_path):
@@ -145,6 +156,7 @@ def test_clearing_a_damaged_cache_removes_only_the_database(owca, tmp_path):
 
 
 PAID_RUN = """
+import base64
 import json, sys, time
 from owca_plugin import Oracle, select
 
@@ -191,3 +203,80 @@ def test_a_recording_lets_a_capped_run_carry_on_without_a_cache(tmp_path):
     whole, _ = run()
     capped = [run(record=tmp_path / "run.jsonl", max_calls=whole - 10) for _ in range(3)]
     assert capped == [(whole - 10, True), (10, False), (0, False)]
+
+
+@pytest.mark.parametrize(
+    "address",
+    [
+        "redis://:hunter2@cache:6379/0",
+        "postgresql+psycopg://owca:hunter2@db/owca",
+        "jdbc:postgresql://db/owca?password=hunter2",
+        "host=db password=hunter2",
+        "cache:6379",
+        Path("postgresql://owca:hunter2@db/owca"),
+    ],
+    ids=str,
+)
+def test_an_address_that_is_not_supported_is_refused_unseen(address, owca, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    for setting in ("cache", "record", "replay"):
+        with pytest.raises(UsageError, match=f"`{setting}` must be a") as error:
+            Oracle("facepp", **{setting: address})
+        assert "hunter2" not in str(error.value)
+    monkeypatch.setenv("OWCA_CACHE", str(address))
+    for run in (owca("cache", "info"), owca("select", ".", "--cache", address)):
+        assert (run.refused(2, "postgresql://"), "hunter2" in run.err) == (True, False)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("name", ["$HOME", "${HOME}x", "a:b", "./redis:/x"])
+def test_a_folders_name_is_taken_as_it_is(name, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", "elsewhere")
+    assert [calls_for_one_pair(name) for _ in range(2)] == [1, 0]
+    assert {path.parent.parent for path in tmp_path.rglob("cache.db")} == {tmp_path / name}
+
+
+NOT_A_NUMBER = base64.b64encode(b"\xff" * 4).decode()
+
+
+@pytest.mark.parametrize("which", [0, 3])
+@pytest.mark.parametrize(
+    "damage", ["substr(value, 1, 8)", "substr(value, 1, 17)", "'+é'", "''", f"'+{NOT_A_NUMBER}'", 7]
+)
+def test_a_damaged_vector_is_computed_again(tmp_path, damage, which):
+    def run():
+        with Oracle("toy", cache=tmp_path) as oracle:
+            result = select([toys.photo(n % 2, n) for n in range(4)], oracle, workers=1)
+        return result.to_dict()["clusters"], result.ledger.calls
+
+    sound, _ = run()
+    with closing(sqlite3.connect(tmp_path / "free/cache.db")) as database, database:
+        vector = "SELECT rowid FROM Cache WHERE value GLOB '[+-]*' LIMIT 1 OFFSET ?"
+        database.execute(f"UPDATE Cache SET value = {damage} WHERE rowid = ({vector})", [which])
+    mended, calls = run()
+    assert (mended, calls > 0) == (sound, True)
+    assert run() == (sound, 0)
+
+
+def test_a_cache_in_the_layout_of_0_2_0_opens_as_it_is(owca, tmp_path):
+    """That release wrote diskcache's table by itself, without the settings and triggers."""
+    calls_for_one_pair(tmp_path)
+    with closing(sqlite3.connect(tmp_path / "paid/cache.db", isolation_level=None)) as database:
+        for (name,) in database.execute(
+            "SELECT name FROM sqlite_master WHERE type = 'trigger'"
+        ).fetchall():
+            database.execute(f"DROP TRIGGER {name}")
+        database.execute("DROP TABLE Settings")
+        database.execute("UPDATE Cache SET store_time = NULL, access_time = NULL")
+    info = owca("cache", "info", "--cache", tmp_path, "--json").json
+    assert (info["paid_answers"], info["spent"]) == (3, {"scaled": 1})
+    assert calls_for_one_pair(tmp_path) == 0
+
+
+def test_erasing_leaves_other_files_in_the_cache_alone(owca, tmp_path):
+    calls_for_one_pair(tmp_path)
+    put(tmp_path / "paid/notes.txt", b"mine")
+    assert "3 paid answers" in owca("cache", "clear", "--paid", "--cache", tmp_path).out
+    assert b"scaled-" not in (tmp_path / "paid/cache.db").read_bytes()
+    assert (tmp_path / "paid/notes.txt").exists()

@@ -260,3 +260,12 @@ def test_nothing_is_special_before_it_is_measured(facepp, owca, tmp_path):
     job = ("select", toys.album(tmp_path / "in", 1), "--provider", "facepp", *toys.TOY_PARTS)
     clusters = owca(*job, "--max-calls", 0, "--json").json["clusters"]
     assert [cluster["special"] for cluster in clusters] == [False] * 10
+
+
+def test_a_picture_matches_itself_only_if_it_shows_a_face(facepp, jpegs):
+    wall = encoded(blank())
+    for cap in (None, 0):  # on a cold cache, and on a warm one
+        with pytest.raises(NoFace):
+            Oracle("facepp", max_calls=cap).compare(wall, wall)
+        assert Oracle("facepp", max_calls=cap).compare(jpegs[0], jpegs[0]) == 0
+    assert facepp.requests == 2

@@ -6,7 +6,7 @@ import pytest
 
 import toys
 from films import film
-from owca_plugin import Oracle
+from owca_plugin import Comparer, Oracle, Thresholds, select
 from owca_plugin.testing import FaceppStandIn
 from owca_plugin.testing.replay import Replay
 from support import blank, point_at, some_of_orl
@@ -172,3 +172,16 @@ def test_oracles_that_share_a_cache_count_an_answer_once(tmp_path, cache, calls)
             replay.assert_calls(at_most=calls)
             with pytest.raises(AssertionError, match=f"{calls} calls"):
                 replay.assert_calls(at_most=calls - 1)
+
+
+def test_a_replay_has_the_thresholds_that_it_was_recorded_with(tmp_path):
+    class Service(Comparer):
+        name, thresholds, max_distance = "service", Thresholds(2, 3), 10
+
+        def compare(self, a, b):
+            return abs(a.vector[0] - b.vector[0])
+
+    with Oracle(Service, record=tmp_path / "run") as oracle:
+        assert len(select([0, 1, 9], oracle).kept) == 2
+    Service.thresholds = Thresholds(0.5, 3)
+    assert len(select([0, 1, 9], Oracle(Service, replay=tmp_path / "run")).kept) == 2

@@ -1,5 +1,6 @@
 """Caches and recordings that several threads, processes and forked children share."""
 
+import itertools
 import json
 import multiprocessing
 import os
@@ -9,12 +10,13 @@ import stat
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
-from owca_plugin import StoreError
+from owca_plugin import Oracle, StoreError, select
 from owca_plugin.oracle.stores.answer_store import MemoryStore
-from owca_plugin.oracle.stores.cache import open_cache
+from owca_plugin.oracle.stores.cache import open_cache, this_month
 from owca_plugin.oracle.stores.recording import Recording, RecordingStore
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
@@ -203,3 +205,105 @@ def test_a_pipe_is_no_place_for_a_recording(tmp_path):
     with pytest.raises(StoreError, match="not a plain file"):
         recording_store(tmp_path)
     assert (tmp_path / "run.jsonl").is_fifo()
+
+
+@pytest.mark.skipif(not Path("/proc/self/fd").is_dir(), reason="needs a list of open files")
+def test_a_recording_is_not_open_when_it_is_replaced(tmp_path, monkeypatch):
+    """Windows would refuse."""
+    replace, replaced = os.replace, []
+
+    def refusing_open_files(source, target):
+        assert not {str(source), str(target)} & open_files()
+        replaced.append(replace(source, target))
+
+    monkeypatch.setattr(os, "replace", refusing_open_files)
+    settings = {"fingerprint": "1", "cache": False, "record": tmp_path / "run.jsonl"}
+    oracles = [Oracle(lambda a, b: 0.5, **settings) for _ in range(2)]
+    for number, oracle in enumerate(oracles * 2):
+        select([0, 9 - number], oracle, threshold=0.1)
+    assert len(replaced) == 5  # when it is made, and after each job
+
+
+def open_files():
+    return {os.path.realpath(link) for link in Path("/proc/self/fd").iterdir()}
+
+
+@pytest.mark.skipif(not Path("/proc/self/fd").is_dir(), reason="needs a list of open files")
+@pytest.mark.parametrize("forks_in_a_thread", [False, True])
+def test_no_threads_connection_is_open_at_a_fork_or_after_closing(tmp_path, forks_in_a_thread):
+    cache = open_cache(tmp_path)
+    store, file = cache.answers(FINGERPRINT, paid=True), str(tmp_path / "paid/cache.db")
+
+    def child():
+        assert file not in open_files()
+
+    with ThreadPoolExecutor(8) as threads:
+
+        def use():
+            store.put("main", 0.5)
+            assert set(threads.map(store.get, ["main"] * 50)) == {0.5}
+            assert file in open_files()
+
+        use()
+        process = FORK.Process(target=child)
+        if forks_in_a_thread:
+            (forking := threading.Thread(target=process.start)).start()
+            forking.join()
+        else:
+            process.start()
+        process.join()
+        assert process.exitcode == 0
+        use()
+        cache.close()
+        child()
+
+
+def test_a_recording_that_is_rewritten_in_place_is_read_anew(tmp_path):
+    store = recording_store(tmp_path)
+    store.put("first", 0.1)
+    assert store.get("other") is None
+    text = (tmp_path / "run.jsonl").read_text()
+    (tmp_path / "run.jsonl").write_text(text.replace('"first", 0.1', '"other", 0.25'))
+    assert store.get("other") == 0.25
+
+
+def test_answers_come_back_exactly(open_store):
+    answers = {"a b": 0.1 + 0.2, "tiny": 5e-324, "whole": 1, "text": "é\n" * 40_000, "%s ?": "1"}
+    store = open_store()
+    for key, answer in answers.items():
+        store.put(key, "replaced")
+        store.put(key, answer)
+    again = open_store()
+    assert repr({key: again.get(key) for key in answers}) == repr(answers)
+    assert again.get("missing") is None
+
+
+@pytest.fixture(params=["folder", "postgres"])
+def cache(request, tmp_path):
+    return open_cache(
+        tmp_path if request.param == "folder" else request.getfixturevalue("postgres")
+    )
+
+
+def test_embeddings_are_erased_from_every_models_answers(cache):
+    ann, bob = "a" * 32, "b" * 32
+    answers = {ann: "+AAAA", f"{ann}/12345678": "-AAAA", f"{ann}@1.0": "[]", bob: "+AAAA"}
+    stores = [cache.answers(f"a/{paid}-{0:016}", paid=paid) for paid in (False, True)]
+    for store, (key, answer) in itertools.product(stores, answers.items()):
+        store.put(key, answer)
+    assert dict(cache.answers_about([ann])).keys() == answers.keys() - {bob}
+    assert cache.erase_embeddings([ann]) == 4
+    for store in stores:
+        assert [store.get(key) for key in answers] == [None, None, "[]", "+AAAA"]
+
+
+def test_clearing_takes_one_kind_of_answer_and_keeps_the_spend(cache):
+    for paid in (False, True):
+        cache.answers(FINGERPRINT, paid=paid).put("pair", 0.5)
+    cache.spend(this_month(), {"toy": None})
+    counts = []
+    for paid in (False, True):
+        assert cache.clear(paid=paid) == 1
+        summary = cache.summary()
+        counts.append((summary["free_answers"], summary["paid_answers"], summary["spent"]))
+    assert counts == [(0, 1, {"toy": 1}), (0, 0, {"toy": 1})]

@@ -27,13 +27,16 @@ def stored_embedding(store: AnswerStore, face: Face) -> Embedding | None:
     if text is None and face.landmarks:
         # Older caches and recordings tell a face's looks apart by the sum of the landmarks.
         text = store.get(f"{face.key}/{sum(face.landmarks):.2f}")
-    if not (isinstance(text, str) and is_embedding(text)):
-        return None
+    return decoded(text) if isinstance(text, str) and is_embedding(text) else None
+
+
+def decoded(text: str) -> Embedding | None:
+    """None if the text is damaged."""
     try:
         vector = np.frombuffer(base64.b64decode(text[1:], validate=True), "<f4")
     except ValueError:
         return None
-    return Embedding(vector, trusted=text[0] == "+") if np.isfinite(vector).all() else None
+    return Embedding(vector, trusted=text[:1] == "+") if np.isfinite(vector).all() else None
 
 
 def encoded(embedding: Embedding) -> str:
