@@ -13,7 +13,8 @@ import numpy as np
 from owca_plugin.face import Face
 
 _USUAL_SAME = 0.9
-"""A face passes for a person if it is as near as this share of same-person pairs."""
+"""A face that wasn't measured against its own label is blamed only if it is as near to another
+as this share of same-person pairs are."""
 _DEVIATIONS = 4
 """Under a normal law, 3 pairs of strangers in 100,000 lie so far below the typical one."""
 
@@ -54,10 +55,11 @@ def wrong_labels(
     def passes_for(face: Face, label: str) -> bool:
         measured = to_label[face, label]
         by_chance = typical - _DEVIATIONS * deviation / math.sqrt(len(measured))
-        return bool(median(measured) <= min(usual_same, by_chance))
+        limit = halfway if (face, label_of[face]) in to_label else usual_same
+        return bool(median(measured) <= min(limit, by_chance))
 
     found: dict[Face, WrongLabel] = {}
-    near = [pair for pair, distance in strangers.items() if distance <= usual_same]
+    near = [pair for pair, distance in strangers.items() if distance <= halfway]
     for pair in sorted(near, key=strangers.__getitem__):
         if found.keys().isdisjoint(pair):
             face, other = sorted(pair, key=from_its_own, reverse=True)
