@@ -427,7 +427,7 @@ def test_sigterm_waits_for_answers_and_uploads_under_way(start, backend, clients
 
 
 def test_the_double_take_recipe_suits_double_takes_settings(start, backend):
-    page = (ROOT / "docs/recipes.md").read_text()
+    page = (ROOT / "docs/serve.md").read_text()
     command = json.loads(re.search(r"command: (.*)", page)[1])
     given = dict(zip(command[::2], command[1::2], strict=True))
     assert 100 * float(given["--confident"]) >= int(re.search(r" confidence: (\d+)", page)[1])

@@ -20,7 +20,7 @@ from owca_plugin.errors import InputError, NoFace, UsageError, require_at_least
 from owca_plugin.face import digest
 from owca_plugin.forks import Lock
 from owca_plugin.inputs.origins import current_key
-from owca_plugin.live.recent import DEFAULT_REMEMBER, Entry, Turn
+from owca_plugin.live.recent import DEFAULT_REMEMBER, Attempt, KeptAnswer
 from owca_plugin.live.recent_answers import RecentAnswers
 from owca_plugin.oracle.oracle import Oracle, ProviderLike, as_oracle
 from owca_plugin.threads import in_thread
@@ -136,13 +136,13 @@ class Gate(Generic[A]):
         self._answers.forget()
 
     def _call(self, call: _Call, key: str | None, forward: Callable[[], A]) -> A:
-        with self._turn(call) as turn:
-            if reused := turn.reusable():
+        with self._attempt(call) as attempt:
+            if reused := attempt.reusable():
                 return cast(A, self._reuse(reused))
             answer = forward()
             self._is_async = inspect.isawaitable(answer)
             if not inspect.isawaitable(answer):
-                self._keep(turn, answer, call, key)
+                self._keep(attempt, answer, call, key)
                 return answer
         return cast(A, self._call_async(call, answer))
 
@@ -157,21 +157,21 @@ class Gate(Generic[A]):
         if inspect.isawaitable(answer):
             return cast(A, self._call_async(call, answer))
         if position is None:  # a file that the backend has read may be closed by now
-            with self._turn(call) as turn:
-                self._keep(turn, answer, call, key)
+            with self._attempt(call) as attempt:
+                self._keep(attempt, answer, call, key)
         return answer
 
     async def _call_async(self, call: _Call, started: Awaitable[Any] | None = None) -> Any:
         async with self._in_order(is_first=started is not None):
-            key, turn = await in_thread(
-                lambda: (current_key(call.picture), self._turn(call)),
+            key, attempt = await in_thread(
+                lambda: (current_key(call.picture), self._attempt(call)),
                 undo=lambda looked: looked[1].end(),
             )
-        with turn:
-            if not started and (reused := await turn.areusable()):
+        with attempt:
+            if not started and (reused := await attempt.areusable()):
                 return self._reuse(reused)
             answer = await (started or cast(Awaitable[Any], self._forward(call)))
-            await in_thread(partial(self._keep, turn, answer, call, key))
+            await in_thread(partial(self._keep, attempt, answer, call, key))
             return answer
 
     @asynccontextmanager
@@ -194,7 +194,7 @@ class Gate(Generic[A]):
             self._first_look = None
             look.set_result(None)
 
-    def _turn(self, call: _Call) -> Turn:
+    def _attempt(self, call: _Call) -> Attempt:
         """With several faces, there is no telling which one the backend will name."""
         faces, context, position = [], None, _position(call.picture)
         try:
@@ -207,23 +207,23 @@ class Gate(Generic[A]):
             logger.warning("the Gate forwards what it can't read: %s", error)
         if position is not None:
             call.picture.seek(position)
-        return self._answers.turn(faces if len(faces) == 1 else [], context)
+        return self._answers.attempt(faces if len(faces) == 1 else [], context)
 
     def _forward(self, call: _Call) -> A:
         with self._lock:
             self.forwarded += 1
         return self._identify(call.picture, *call.args, **call.kwargs)
 
-    def _reuse(self, entries: list[Entry]) -> Any:
+    def _reuse(self, entries: list[KeptAnswer]) -> Any:
         with self._lock:
             self.reused += 1
         return _copied(entries[0].answer)
 
-    def _keep(self, turn: Turn, answer: Any, call: _Call, key: str | None) -> None:
+    def _keep(self, attempt: Attempt, answer: Any, call: _Call, key: str | None) -> None:
         """A camera may have written over a file or an array before the backend read it."""
-        if turn.claimed and not _is_no_answer(answer) and current_key(call.picture) == key:
+        if attempt.claimed and not _is_no_answer(answer) and current_key(call.picture) == key:
             seconds = self._unknown_ttl if self._is_unknown(answer) else self._ttl
-            turn.keep(0, _copied(answer), seconds)
+            attempt.keep(0, _copied(answer), seconds)
 
 
 def _in_an_event_loop() -> bool:

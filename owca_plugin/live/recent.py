@@ -27,7 +27,7 @@ _CANDIDATES = 3
 
 
 @dataclass(eq=False)
-class Entry:
+class KeptAnswer:
     """One face that went to the backend, with the answer once that has come."""
 
     face: Face
@@ -42,13 +42,13 @@ class Entry:
 class _Context:
     """The entries of requests that differ in nothing but the picture."""
 
-    entries: dict[Face, Entry] = field(default_factory=dict)
-    memory: Memory = field(default_factory=Memory)
+    entries: dict[Face, KeptAnswer] = field(default_factory=dict)
+    vectors: Memory = field(default_factory=Memory)
     awaited: set[Face] = field(default_factory=set)
     """The faces whose answers are still on their way."""
 
 
-class Recent:
+class AnswerMemory:
     """Finds the answered faces that a new picture's faces are proven to be near. Thread-safe."""
 
     def __init__(
@@ -63,7 +63,7 @@ class Recent:
         self._is_default_threshold = is_default_threshold
         self._threshold, self._capacity, self._clock = threshold, remember, clock
         self._contexts: dict[Hashable, _Context] = {}
-        self._oldest_first: dict[Entry, None] = {}
+        self._oldest_first: dict[KeptAnswer, None] = {}
         self._next_expiry = math.inf
         self._cutoff: Cutoff | None = None
         self._lock = Lock()
@@ -71,34 +71,34 @@ class Recent:
     def __len__(self) -> int:
         return len(self._oldest_first)
 
-    def look_up(self, block: Block, context: Hashable) -> Asking[Turn]:
-        """Start the turn of the picture whose faces are the block's."""
+    def look_up(self, block: Block, context: Hashable) -> Asking[Attempt]:
+        """Look for answers to reuse for the picture whose faces are the block's."""
         faces = block.faces
         if len((yield Embed(block, faces)).sound) < len(faces):
-            return Turn(self)
-        turn = Turn(self, block, context)
+            return Attempt(self)
+        attempt = Attempt(self, block, context)
         with self._lock:  # held until the faces are added, so that only one of many asks
             candidates = yield from self._candidates(block, context)
             if not candidates:
-                turn.claimed = self._add(block, context)
-                return turn
+                attempt.claimed = self._add(block, context)
+                return attempt
         pairs = [(face, entry.face) for face, entry in zip(faces, candidates, strict=True)]
         distances = yield from compare(block, pairs)
         if self._cutoff:
             for guide_distance, distance in zip(candidates.values(), distances, strict=True):
                 self._cutoff.learn(guide_distance, distance)
         if max(distances) <= self._threshold:
-            turn.matches = list(candidates)
+            attempt.matches = list(candidates)
         else:
-            turn.claimed = self.claim(block, context)
-        return turn
+            attempt.claimed = self.claim(block, context)
+        return attempt
 
-    def claim(self, block: Block, context: Hashable) -> list[Entry]:
+    def claim(self, block: Block, context: Hashable) -> list[KeptAnswer]:
         """Note that these faces are going to the backend, so that look-alikes wait for them."""
         with self._lock:
             return self._add(block, context)
 
-    def settle(self, entry: Entry, answer: Any = None, seconds: float = 0) -> None:
+    def settle(self, entry: KeptAnswer, answer: Any = None, seconds: float = 0) -> None:
         """End the wait for an entry. It is reused for so many seconds, and with none is dropped."""
         with self._lock:
             if entry.settled.done():
@@ -111,14 +111,14 @@ class Recent:
             else:
                 self._drop(entry)
 
-    def forget(self, entries: Iterable[Entry] | None = None) -> None:
+    def forget(self, entries: Iterable[KeptAnswer] | None = None) -> None:
         """Drop these answers, or else every answer, also those that are on their way."""
         with self._lock:
             for entry in list(self._oldest_first if entries is None else entries):
                 if entry in self._oldest_first:
                     self._drop(entry)
 
-    def _candidates(self, block: Block, key: Hashable) -> Asking[dict[Entry, float]]:
+    def _candidates(self, block: Block, key: Hashable) -> Asking[dict[KeptAnswer, float]]:
         """A different entry for each face, with its guide distance; or none at all."""
         if self._next_expiry <= (now := self._clock()):
             for entry in [entry for entry in self._oldest_first if entry.expires <= now]:
@@ -133,7 +133,7 @@ class Recent:
             # A guide of unknown scale can't rule a face out, so its nearest is always tried.
             limit = self._cutoff.limit if guide.thresholds or guide.is_provider else math.inf
             count = _CANDIDATES + len(context.awaited)
-            nearest = yield from context.memory.nearest(block, block.faces, count)
+            nearest = yield from context.vectors.nearest(block, block.faces, count)
         else:
             nearest = [[Neighbour(face, 0.0)] for face in context.entries][-len(block.faces) :]
         chosen = {}
@@ -147,45 +147,45 @@ class Recent:
                     break
         return chosen if len(chosen) == len(block.faces) else {}
 
-    def _add(self, block: Block, key: Hashable) -> list[Entry]:
+    def _add(self, block: Block, key: Hashable) -> list[KeptAnswer]:
         context = self._contexts.setdefault(key, _Context())
         # A provider that is its own guide has the vectors, and won't need the pixels again.
         needs_pixels = not block.traits.is_own_guide
         faces = [replace(f, origin=f.origin if needs_pixels else None) for f in block.faces]
-        context.memory.remember(faces)
+        context.vectors.remember(faces)
         context.awaited.update(faces)
-        entries = [Entry(face, key) for face in faces]
+        entries = [KeptAnswer(face, key) for face in faces]
         context.entries |= {entry.face: entry for entry in entries}
         self._oldest_first |= dict.fromkeys(entries)
         while len(self._oldest_first) > self._capacity:
             self._drop(next(iter(self._oldest_first)))
         return entries
 
-    def _drop(self, entry: Entry) -> None:
+    def _drop(self, entry: KeptAnswer) -> None:
         del self._oldest_first[entry]
         if not entry.settled.done():
             entry.settled.set_result(False)
         context = self._contexts[entry.context]
         del context.entries[entry.face]
         context.awaited.discard(entry.face)
-        context.memory.forget(entry.face)
+        context.vectors.forget(entry.face)
         if not context.entries:
             del self._contexts[entry.context]
 
 
-class Turn:
-    """One picture's passage through a Gate. Use it in a `with`, around the backend's call.
+class Attempt:
+    """One picture's try at reusing answers. Use it in a `with`, around the backend's call.
 
     Look-alikes that arrive meanwhile wait for it, and go on to the backend if it keeps no answer.
-    A turn without a block is that of a picture whose answer can't be shared.
+    An attempt without a block is that of a picture whose answer can't be shared.
     """
 
-    def __init__(self, recent: Recent, block: Block | None = None, context: Hashable = None):
-        self.matches: list[Entry] = []
+    def __init__(self, memory: AnswerMemory, block: Block | None = None, context: Hashable = None):
+        self.matches: list[KeptAnswer] = []
         """For each face, a proven look-alike. Its answer may still be on its way."""
-        self.claimed: Sequence[Entry] = ()
+        self.claimed: Sequence[KeptAnswer] = ()
         """For each face, the entry that `keep` fills."""
-        self._recent, self._block, self._context = recent, block, context
+        self._memory, self._block, self._context = memory, block, context
 
     def __enter__(self) -> Self:
         return self
@@ -196,20 +196,20 @@ class Turn:
     def end(self) -> None:
         """Stop look-alikes from waiting for an answer that hasn't been kept."""
         for entry in self.claimed:
-            self._recent.settle(entry)
+            self._memory.settle(entry)
 
     @property
     def must_wait(self) -> bool:
         """Whether a match's answer is still on its way."""
         return bool(self._pending())
 
-    def reusable(self) -> list[Entry] | None:
+    def reusable(self) -> list[KeptAnswer] | None:
         """Wait for the matches' answers. None means that the backend must be asked."""
         if pending := self._pending():
             wait(pending, _LONGEST_WAIT)
         return self._answered()
 
-    async def areusable(self) -> list[Entry] | None:
+    async def areusable(self) -> list[KeptAnswer] | None:
         """As `reusable`, for asyncio."""
         import asyncio
 
@@ -217,26 +217,26 @@ class Turn:
             await asyncio.wait([*map(asyncio.wrap_future, pending)], timeout=_LONGEST_WAIT)
         return self._answered()
 
-    def replace(self, unfit: Iterable[Entry]) -> None:
+    def replace(self, unfit: Iterable[KeptAnswer]) -> None:
         """Drop matches that the caller can't reuse after all. The backend must then be asked."""
-        self._recent.forget(unfit)
+        self._memory.forget(unfit)
         if self._block:
-            self.claimed = self._recent.claim(self._block, self._context)
+            self.claimed = self._memory.claim(self._block, self._context)
 
-    def keep(self, place: int, answer: Any, seconds: float) -> None:
+    def keep(self, index: int, answer: Any, seconds: float) -> None:
         """Note the backend's answer for one of the picture's faces, and how long it holds."""
         if self.claimed:
-            self._recent.settle(self.claimed[place], answer, seconds)
+            self._memory.settle(self.claimed[index], answer, seconds)
 
     def _pending(self) -> list[Future[bool]]:
         return [entry.settled for entry in self.matches if not entry.settled.done()]
 
-    def _answered(self) -> list[Entry] | None:
+    def _answered(self) -> list[KeptAnswer] | None:
         if not (self.matches and self._block):
             return None
         for entry in self.matches:
-            self._recent.settle(entry)  # one that is still unsettled is stuck
+            self._memory.settle(entry)  # one that is still unsettled is stuck
         if all(entry.settled.result() for entry in self.matches):
             return self.matches
-        self.claimed = self._recent.claim(self._block, self._context)
+        self.claimed = self._memory.claim(self._block, self._context)
         return None

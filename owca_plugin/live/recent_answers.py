@@ -9,7 +9,7 @@ from typing import Any
 
 from owca_plugin.errors import MissingAnswer, OwcaError
 from owca_plugin.face import Face, Retention
-from owca_plugin.live.recent import DEFAULT_REMEMBER, Recent, Turn
+from owca_plugin.live.recent import DEFAULT_REMEMBER, AnswerMemory, Attempt
 from owca_plugin.oracle.eq5_bound import DEFAULT_BLOCK_SIZE
 from owca_plugin.oracle.oracle import Oracle
 from owca_plugin.run import Run
@@ -26,8 +26,8 @@ class RecentAnswers:
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self.oracle, self.ledger = oracle, oracle.new_ledger()
-        self._new_recent = partial(
-            Recent,
+        self._new_memory = partial(
+            AnswerMemory,
             oracle.threshold("duplicate", threshold),
             remember,
             clock,
@@ -36,32 +36,32 @@ class RecentAnswers:
         self._start_afresh()
 
     def __len__(self) -> int:
-        return len(self._recent)
+        return len(self._memory)
 
     def faces_in(self, picture: Any) -> list[Face]:
-        if self._tape is not self.oracle.stores.tape:
+        if self._epoch is not self.oracle.stores.epoch:
             self._start_afresh()  # each test's recording must stand by itself
         return self._reader.faces_in(picture, "the picture")
 
-    def turn(self, faces: Sequence[Face], context: Hashable) -> Turn:
+    def attempt(self, faces: Sequence[Face], context: Hashable) -> Attempt:
         """Look for answers to reuse, among those that were given for an equal `context`."""
         if not 0 < len(faces) <= DEFAULT_BLOCK_SIZE:
-            return Turn(self._recent)
+            return Attempt(self._memory)
         run = Run(self.oracle, ledger=self.ledger)
         (block,) = run.place(faces)
         try:
-            return run.drive(self._recent.look_up(block, context))
+            return run.drive(self._memory.look_up(block, context))
         except MissingAnswer:
             raise  # a replay must not quietly go another way than its recording
         except OwcaError:
-            return Turn(self._recent)  # in doubt, the backend is asked
+            return Attempt(self._memory)  # in doubt, the backend is asked
         finally:
             block.finish()
 
     def forget(self) -> None:
-        self._recent.forget()
+        self._memory.forget()
 
     def _start_afresh(self) -> None:
-        self._recent = self._new_recent()
+        self._memory = self._new_memory()
         self._reader = self.oracle.new_reader(self.ledger, retention=Retention.NOTHING)
-        self._tape = self.oracle.stores.tape
+        self._epoch = self.oracle.stores.epoch

@@ -81,19 +81,19 @@ class Proxy:
         if not (asked := await self._parsed(request, body)):
             body.reserve_for_wait()
             return await self._ask(request, body)
-        with await in_thread(partial(self._recent.turn, asked.faces, asked.context)) as turn:
-            if turn.must_wait:
+        with await in_thread(partial(self._recent.attempt, asked.faces, asked.context)) as attempt:
+            if attempt.must_wait:
                 body.reserve_for_wait(len(asked.faces))
-            if entries := await turn.areusable():
+            if entries := await attempt.areusable():
                 if not (outgrown := self._reuse.outgrown(entries, asked)):
                     self.metrics.reused.inc()
                     return web.json_response(reused_reply(entries, asked))
-                turn.replace(outgrown)
+                attempt.replace(outgrown)
             body.reserve_for_wait(len(asked.faces))
             response = await self._ask(request, body)
             if response.status == 200 and isinstance(response.body, bytes):
                 with suppress(KeyError, TypeError, ValueError):  # not the shape that we know
-                    keep_answers(turn, asked, response.body, self._reuse)
+                    keep_answers(attempt, asked, response.body, self._reuse)
             return response
 
     async def _parsed(self, request: web.Request, body: Body) -> RecognizeRequest | None:

@@ -17,7 +17,7 @@ from werkzeug.http import parse_options_header
 from owca_plugin.boxes import area, overlap
 from owca_plugin.face import Box, Face
 from owca_plugin.inputs.pictures.picture import open_header, orientation
-from owca_plugin.live.recent import Entry, Turn
+from owca_plugin.live.recent import Attempt, KeptAnswer
 
 _MOST_BYTES = 5_000_000
 _MOST_PIXELS = {"JPEG": 25_000_000} | dict.fromkeys(("PNG", "WEBP", "BMP"), 9_000_000)
@@ -132,7 +132,7 @@ class ReusePolicy:
         similarity = max((subject["similarity"] for subject in result["subjects"]), default=0)
         return self.ttl if similarity >= self.confident else min(self.ttl, self.weak_ttl)
 
-    def outgrown(self, entries: list[Entry], asked: RecognizeRequest) -> list[Entry]:
+    def outgrown(self, entries: list[KeptAnswer], asked: RecognizeRequest) -> list[KeptAnswer]:
         """The answers whose box was too small for a client, and would now be large enough."""
         return [
             entry
@@ -141,7 +141,9 @@ class ReusePolicy:
         ]
 
 
-def keep_answers(turn: Turn, asked: RecognizeRequest, content: bytes, reuse: ReusePolicy) -> None:
+def keep_answers(
+    attempt: Attempt, asked: RecognizeRequest, content: bytes, reuse: ReusePolicy
+) -> None:
     """Keep the reply only if the backend saw exactly the faces that we saw."""
     reply = json.loads(content)
     results = reply["result"]
@@ -154,10 +156,10 @@ def keep_answers(turn: Turn, asked: RecognizeRequest, content: bytes, reuse: Reu
         return
     extras = {name: value for name, value in reply.items() if name != "result"}
     for index, (result,) in enumerate(matches):
-        turn.keep(index, _Answer(result, extras), reuse.seconds_for(result))
+        attempt.keep(index, _Answer(result, extras), reuse.seconds_for(result))
 
 
-def reused_reply(entries: list[Entry], asked: RecognizeRequest) -> dict[str, Any]:
+def reused_reply(entries: list[KeptAnswer], asked: RecognizeRequest) -> dict[str, Any]:
     """The remembered answers with this picture's boxes, largest first as CompreFace has them."""
     results = []
     for entry, box in zip(entries, _carried_boxes(entries, asked), strict=True):
@@ -167,7 +169,7 @@ def reused_reply(entries: list[Entry], asked: RecognizeRequest) -> dict[str, Any
     return {"result": results, **entries[0].answer.extras}
 
 
-def _carried_boxes(entries: list[Entry], asked: RecognizeRequest) -> list[Box]:
+def _carried_boxes(entries: list[KeptAnswer], asked: RecognizeRequest) -> list[Box]:
     return [
         _carry(_edges(entry.answer.result), _box_of(entry.face), _box_of(face), asked.picture_size)
         for entry, face in zip(entries, asked.faces, strict=True)
