@@ -16,7 +16,7 @@ import numpy as np
 from common import OWCA, Bench, table
 from PIL import Image
 
-from owca_plugin import Gallery, Oracle, Track, load_faces, load_tracks, watch
+from owca_plugin import Gallery, Oracle, Track, group, load_faces, load_tracks, watch
 from owca_plugin.face import Loaded
 from owca_plugin.inputs.reader import Reading
 from owca_plugin.live.tracker import Tracker
@@ -30,6 +30,54 @@ def visits(bench: Bench) -> None:
     _calls(bench)
     _tracks(bench)
     _empty_scene(bench)
+
+
+def identities(bench: Bench) -> None:
+    """Videos made from `poses`, in which a visit could pass to another person or be misjudged."""
+    oracle, people, rows = Oracle(cache=False), range(1, 11), []
+
+    def posed(person: int, pans: Iterable[int], series: int = 1) -> list[Image.Image]:
+        folder = bench.data / f"poses/p{person:02}/series{series}_tilt+00"
+        return [Image.open(folder / f"{pan:02}.jpg") for pan in pans]
+
+    def video(frames: list[Image.Image]) -> Path:
+        return _write(bench.scratch / "poses.mp4", frames, rate=5)
+
+    pairs, taken_over = list(itertools.permutations(people, 2)), 0
+    for number, (resident, stranger) in enumerate(pairs):
+        before = posed(resident, [6] * 6)
+        wall = [before[0].crop((0, 0, 40, 288)).resize(before[0].size)] * (number % 3 * 3)
+        after = posed(stranger, [(1, 2, 3, 9, 10)[number % 5]] * 10)
+        left = [e.time for e in watch(video(before + wall + after), oracle) if e.event == "left"]
+        taken_over += len(left) < 2 or left[0] > 1
+    rows.append(["A stranger with a turned head takes over a visit", len(pairs), taken_over])
+
+    pairs, joined = list(itertools.combinations(people, 2)), 0
+    for first, second in pairs:
+        a, b = posed(first, [6]) + posed(second, [6])
+        dissolve = [Image.blend(a, b, step / 10) for step in range(10)]
+        found = group(video([a] * 10 + dissolve + [b] * 10), oracle).people
+        spans = [(min(t.start for t in p.tracks), max(t.end for t in p.tracks)) for p in found]
+        joined += any(start < 2 and end > 4 for start, end in spans)
+    rows.append(["A dissolve joins two people in `group`", len(pairs), joined])
+
+    gallery, strangers, unnamed, splits = Gallery(None, oracle), 0, 0, 0
+    for person in people:
+        for picture in posed(person, [5, 6, 7], series=2):
+            gallery.add(str(person), picture)
+    arrivals = list(itertools.product(people, (0, 1, 11, 12)))
+    for person, pan in arrivals:
+        pans = [pan] * 6 + list(range(pan, 6, 1 if pan < 6 else -1)) + [6] * 3
+        events = list(watch(video(posed(person, pans)), gallery=gallery))
+        strangers += any(not (event.name or event.undecided) for event in events)
+        unnamed += str(person) not in {event.name for event in events}
+        splits += len({event.visit for event in events}) > 1
+    rows.append(
+        ["A resident who arrives in profile is called a stranger", len(arrivals), strangers]
+    )
+    rows.append(["She isn't named once she faces the camera", len(arrivals), unnamed])
+    rows.append(["Her stay is split into two visits", len(arrivals), splits])
+    table(["Fault", "Videos", "With the fault"], rows)
 
 
 def memory(bench: Bench) -> None:
@@ -101,11 +149,11 @@ def _tracks(bench: Bench) -> None:
 def _whole_tracks(video: Path, oracle: Oracle) -> list[Track]:
     """The same tracker, given every face of every sample."""
     tracker, run = Tracker(video.name, Reading().fps), Run(oracle)
-    for scene in oracle.reader.scenes(video, Reading(), Loaded()):
-        tracker.pass_time(scene.moment)
-        if scene.faces:
-            block = run.reading_block(scene.faces[0])
-            run.drive(tracker.see(block, scene.faces, scene.moment))
+    for found in oracle.reader.scenes(video, Reading(), Loaded()):
+        tracker.pass_time(found.moment)
+        if found.faces:
+            block = run.reading_block(found.faces[0])
+            run.drive(tracker.see(block, found.faces, found.moment))
     return tracker.tracks
 
 
@@ -153,7 +201,7 @@ def _write(path: Path, frames: Iterable[object], rate: int, **options: str) -> P
         stream = container.add_stream("libx264", rate, {"preset": "veryfast", **options})
         for number, pixels in enumerate(map(np.asarray, frames)):
             if not number:
-                stream.height, stream.width = pixels.shape[:2]
+                stream.codec_context.height, stream.codec_context.width = pixels.shape[:2]
             container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, "rgb24")))
         container.mux(stream.encode())
     return path

@@ -16,11 +16,11 @@ def encode(frames, format="mp4", codec="libx264", *, rate=5, options=None, prepa
         fast = {"preset": "ultrafast"} if codec in ("libx264", "libx265") else {"qmax": "3"}
         quiet = {"x265-params": "log-level=none"} if codec == "libx265" else {}
         stream = container.add_stream(codec, rate=rate, options=fast | quiet | (options or {}))
-        stream.pix_fmt = "yuvj420p" if codec == "mjpeg" else "yuv420p"
+        stream.codec_context.pix_fmt = "yuvj420p" if codec == "mjpeg" else "yuv420p"
         for number, image in enumerate(frames):
             pixels = np.ascontiguousarray(image)
             if not number:
-                stream.height, stream.width = pixels.shape[:2]
+                stream.codec_context.height, stream.codec_context.width = pixels.shape[:2]
                 if prepare:
                     prepare(container, stream)
             container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, "rgb24")))
@@ -51,3 +51,13 @@ def who(picture):
 @cache
 def _people():
     return np.array([toys._unit_vector(np.asarray(toys.photo(n))) for n in range(1, 10)])
+
+
+def stay(person, samples=5, **where):
+    """The frames of one toy person's visit."""
+    return [alone(person, view, **where) for view in range(samples)]
+
+
+def name_of(picture):
+    """A function for `watch` to identify toy people with."""
+    return (person := who(picture)) and f"s{person}"

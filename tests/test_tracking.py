@@ -10,7 +10,7 @@ from PIL import Image, ImageEnhance
 
 import toys
 from films import alone, film, side_by_side, who
-from owca_plugin import Oracle, group, load_faces, load_tracks
+from owca_plugin import Oracle, group, load_faces, load_tracks, watch
 from support import collage, peak_megabytes
 
 
@@ -72,6 +72,26 @@ def test_a_cross_fade_joins_nobody(portraits, tmp_path):
         assert first is not last
 
 
+def test_a_dissolve_between_look_alikes_ends_a_track_and_a_visit(data):
+    video = data / "awkward/crossfade/crossfade.mp4"
+    assert len(group(video).people) == 2
+    assert not any(track.start < 4.5 and track.end > 5.7 for track in load_tracks(video))
+    assert next(e.time for e in watch(video) if e.event == "left") < 5.7
+
+
+def test_twins_keep_their_own_tracks(tmp_path):
+    twins = [(toys.face(1, n, side=56), x + 4 * n) for n in range(8) for x in (10, 200)]
+    frames = [
+        toys.scene((a, (x, 24)), (b, (y, 24)))
+        for (a, x), (b, y) in zip(twins[::2], twins[1::2], strict=True)
+    ]
+    tracks = load_tracks(film(tmp_path / "twins.mp4", frames), "toy")
+    assert sorted([face.box[0] < 100 for face in t.faces] for t in tracks) == [
+        [False] * 8,
+        [True] * 8,
+    ]
+
+
 def test_someone_who_stands_still_stays_in_their_track_at_no_cost(tmp_path):
     video = film(tmp_path / "still.mp4", noisy([alone(None)] * 10 + [alone(1)] * 90))
     detector, crops = Counted(), []
@@ -89,9 +109,8 @@ def test_a_slow_approach_and_a_change_of_light_lose_nobody(tmp_path):
     closer = [alone(1, side=side) for side in range(112, 140)]
     darker = [ImageEnhance.Brightness(closer[-1]).enhance(1 - step / 100) for step in range(30)]
     video = film(tmp_path / "slow.mp4", slowly + closer + darker)
-    (person,) = group(video, "toy").people[:1]
     sound = [face.time for face in load_faces(video, "toy") if face.size >= 110]
-    longest = max(person.tracks, key=lambda track: track.length)
+    longest = max(load_tracks(video, "toy"), key=lambda track: track.length)
     assert (longest.start <= sound[0] + 1, longest.end) == (True, sound[-1])
 
 

@@ -233,15 +233,15 @@ def test_an_overwritten_video_never_reaches_the_provider_or_the_cache(tmp_path, 
 def test_a_video_overwritten_while_it_is_read_leaves_nothing_wrong_behind(tmp_path, monkeypatch):
     settings = {"format": "yuv4mpegpipe", "codec": "rawvideo"}
     video = film(tmp_path / "clip", [alone(3)] * 30, **settings)
-    original, thumbnail = video.read_bytes(), decoding.Painter.thumbnail
+    original, thumbnail = video.read_bytes(), decoding.Converter.thumbnail
 
-    def overwriting(painter, frame):
+    def overwriting(converter, frame):
         if frame.time == 1:
             film(video, [alone(4)] * 30, **settings)
-        return thumbnail(painter, frame)
+        return thumbnail(converter, frame)
 
     with monkeypatch.context() as patch:
-        patch.setattr(decoding.Painter, "thumbnail", overwriting)
+        patch.setattr(decoding.Converter, "thumbnail", overwriting)
         assert "changed" in reasons(load_tracks(video, "toy"))
     video.write_bytes(original)
     assert [track.length for track in load_tracks(video, "toy")] == [30]

@@ -10,7 +10,6 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
-from pathlib import Path
 from typing import Any
 
 import click
@@ -19,6 +18,14 @@ from owca_plugin.cli import options
 from owca_plugin.cli.help import Command
 
 _SECONDS = click.FloatRange(0)
+_SETTINGS = ("gallery", "threshold", "save", "fps", "ignore", "insecure", "gap", "patience")
+
+
+def _boxes(context: object, parameter: object, values: tuple[str, ...]) -> list[tuple[int, ...]]:
+    try:
+        return [tuple(map(int, value.split(","))) for value in values]
+    except ValueError:
+        raise click.BadParameter("give four whole numbers of pixels, as in 0,0,200,150") from None
 
 
 @click.command(
@@ -38,6 +45,24 @@ _SECONDS = click.FloatRange(0)
 )
 @options.fps
 @click.option(
+    "--rotate",
+    type=click.Choice([90, 180, 270]),
+    help="Turn the picture clockwise by this many degrees.",
+)
+@click.option(
+    "--ignore",
+    multiple=True,
+    callback=_boxes,
+    metavar="LEFT,TOP,RIGHT,BOTTOM",
+    help="Take no face in this part of the picture for a visitor, as with a portrait or a screen. "
+    "It is in pixels, like an event's box, and can be given several times.",
+)
+@click.option(
+    "--insecure",
+    is_flag=True,
+    help="Accept any TLS certificate, such as one that the camera signed itself.",
+)
+@click.option(
     "--gap",
     type=_SECONDS,
     metavar="SECONDS",
@@ -51,12 +76,18 @@ _SECONDS = click.FloatRange(0)
     metavar="SECONDS",
     default=10.0,
     show_default=True,
-    help="Let an event wait this long for a name.",
+    help="Let an event wait for this long for a name.",
 )
-@options.threshold
+@click.option(
+    "--threshold",
+    type=float,
+    metavar="X",
+    help="Give a name only at this distance or less. Lower is stricter. [default: a rule that "
+    "allows for what the gallery holds]",
+)
 @options.provider
-def watch(source: str, save: Path | None, **given: Any) -> None:
-    """Print a line of JSON when someone arrives in front of a camera, and when they leave.
+def watch(source: str, rotate: int | None, **given: Any) -> None:
+    """Print a line of JSON when someone arrives in front of a camera, gets a name, or leaves.
 
     SOURCE is an RTSP or HTTP URL, a device, a file, a pipe or -. To keep a password out of the
     list of processes, put it in OWCA_SOURCE instead.
@@ -69,10 +100,8 @@ def watch(source: str, save: Path | None, **given: Any) -> None:
     with ExitStack() as stack:
         stop = stack.enter_context(_stop_on_request())
         oracle = stack.enter_context(open_oracle(given))
-        settings = {
-            name: given[name] for name in ("gallery", "threshold", "fps", "gap", "patience")
-        }
-        events = watch_source(source, oracle, save=save, stop=stop, **settings)
+        settings = {name: given[name] for name in _SETTINGS}
+        events = watch_source(source, oracle, rotate=rotate or 0, stop=stop, **settings)
         for event in stack.enter_context(closing(events)):
             try:
                 print(json.dumps(event.to_dict()), flush=True)

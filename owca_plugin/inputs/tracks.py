@@ -31,9 +31,9 @@ def tracks_of(
                 tracker.pass_time(moment)
                 if faces:
                     block = block or block_for(faces[0])
-                    trails = yield from tracker.see(block, faces, moment)
-                    for trail, sighting in zip(trails, sightings(detections), strict=True):
-                        trail.track.sightings.append(sighting)
+                    followed = yield from tracker.see(block, faces, moment)
+                    for each, sighting in zip(followed, sightings(detections), strict=True):
+                        each.track.sightings.append(sighting)
             elif detections.tracks is not None:
                 tracks += detections.tracks
             elif isinstance(source.content, Track):

@@ -1,244 +1,312 @@
-"""Reads a camera, pipe or file in a thread of its own, and reconnects to a camera for ever.
+"""Connects to a camera through FFmpeg, and says why it can't.
 
-No message here quotes the source: a camera's password may be in any part of its URL.
+No message here quotes the address: a camera's password may be in any part of it.
 """
 
 from __future__ import annotations
 
+import errno
+import io
 import itertools
-import logging
+import math
 import os
-import queue
 import re
-import threading
+import socket
+import ssl
 import time
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, suppress
+import warnings
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from urllib.parse import urlsplit
 
-from owca_plugin.errors import InputError, UsageError, missing_extra
-from owca_plugin.inputs.video import decoding
-from owca_plugin.inputs.video.decoding import Decoder, Frame
+from owca_plugin.errors import InputError, UsageError
+from owca_plugin.inputs.video.decoding import Decoder, Frame, open_container
 
 if TYPE_CHECKING:
     import av
+    from av.container import InputContainer
 
-_log = logging.getLogger(__name__)
-
-_URL = re.compile(r"(rtsps?|rtmps?|https?|srt|tcp|udp)://", re.IGNORECASE)
-_DEVICE = re.compile(r"(v4l2|avfoundation|dshow):(.+)")
-_PROMPT = {"analyzeduration": "200000", "fpsprobesize": "0"}
+PROMPT = {"analyzeduration": "200000", "fpsprobesize": "0"}
 """FFmpeg would otherwise study a stream for seconds before it gives the first frame."""
-_NETWORK = {
-    "protocol_whitelist": "crypto,http,httpproxy,https,rtmp,rtmps,rtp,srt,tcp,tls,udp",
-    "rtsp_flags": "prefer_tcp",
-    "allowed_media_types": "video",
-}
-_UNTIMED = ("mpjpeg", "mjpeg", "jpeg_pipe")
-"""Motion JPEG has no clock, and FFmpeg pretends that it runs at 25 frames a second."""
-_TIMEOUT = 8.0
-_FIRST_WAIT, _LONGEST_WAIT = 0.5, 15.0
-_WAITING_FRAMES = 3
+TIMEOUT = 8.0
+"""Seconds without a frame after which a connection is given up."""
+
+_LONG_TIMEOUT = 30.0
+"""The same for waits that are normal: for the first key frame, and for a segment of HLS."""
 _LONGEST_BACKLOG = 1.0
+_FEW_TRIES = 5
+"""They take about 8 s, for which a camera that is starting may refuse a password, or send junk."""
+_REFUSED = "it refused the user name or password"
+_URL = re.compile(r"(rtsps?|rtmps?|https?|srt|tcp|udp)://(.*)", re.IGNORECASE | re.DOTALL)
+_DEVICE = re.compile(r"(v4l2|avfoundation|dshow):(.+)")
+_PROTOCOLS = "crypto,http,httpproxy,https,rtmp,rtmps,rtp,srt,tcp,tls,udp"
+_TLS_PORTS = {"https": 443, "rtmps": 443, "rtsps": 322}
+
+_Opener: TypeAlias = Callable[[], "InputContainer"]
 
 
-class _Camera(NamedTuple):
-    address: str
-    format: str | None = None
+class CameraFault(InputError):
+    """Why a camera gives no frames.
+
+    Args:
+        tries: For a fault that no retry can mend, how often in a row it may happen.
+    """
+
+    def __init__(self, cause: str, tries: float = math.inf) -> None:
+        super().__init__(cause)
+        self.tries = tries
 
 
-class Feed:
-    """The sampled frames of one source. A camera's are dropped if nobody comes for them."""
+class _Server(NamedTuple):
+    scheme: str
+    host: str
+    port: int | None
+    is_insecure: bool
 
-    def __init__(self, source: Any, fps: float) -> None:
+
+class Connection:
+    """An open camera, or the file that a URL turned out to lead to."""
+
+    def __init__(self, container: InputContainer) -> None:
+        name = container.format.name
+        self.decoder = Decoder(container)
+        self.decoder.use_threads(above_width=2000, count=3)  # each thread holds back a frame
+        self._may_be_still = name in ("image2", "mjpeg") or name.endswith("_pipe")
+        # Motion JPEG has no clock, and FFmpeg pretends that it runs at 25 frames a second.
+        is_pictures = self._may_be_still or name == "mpjpeg"
+        self._is_timed = self.decoder.has_stamps and not is_pictures
+        length = container.duration if name == "hls" else container.size
+        self.is_file = (length or 0) > 0 and not is_pictures
+        self._timeout = _LONG_TIMEOUT if name == "hls" else TIMEOUT
+        self._deadline, self._count = time.monotonic() + _LONG_TIMEOUT, 0
+        self.frames = self._frames()
+        """A camera's frames as they come, timed from the first."""
+
+    @property
+    def was_still(self) -> bool:
+        """Whether the address gave one picture, once the frames have run out."""
+        return self._may_be_still and self._count == 1
+
+    def wait_for_a_frame(self) -> bool:
+        first = list(itertools.islice(self.frames, 1))
+        self.frames = itertools.chain(first, self.frames)
+        return bool(first)
+
+    def _frames(self) -> Iterator[Frame]:
+        first = None
         try:
-            import av  # noqa: F401
-        except ImportError:
-            raise missing_extra("watch", "video") from None
-        self._source, self._fps = _classified(source), fps
-        self.is_file = isinstance(self._source, Path) and self._source.is_file()
-        """Whether frames are never waited for, so that the result needn't depend on the clock."""
-        self.has_ended = False
-        self.error: Exception | None = None
-        """Why it ended, unless the source was simply over."""
-        self._frames: queue.Queue[Frame | None] = queue.Queue(_WAITING_FRAMES)
-        self._closing = threading.Event()
-        # A read can't be interrupted, so the thread must not keep the process alive.
-        self._thread = threading.Thread(target=self._run, name="owca-feed", daemon=True)
+            for frame in self.decoder.frames(self._packets()):
+                now = frame.time if self._is_timed else time.monotonic()
+                first, self._count = now if first is None else first, self._count + 1
+                yield replace(frame, time=now - first)
+                self._deadline = time.monotonic() + self._timeout
+        except OSError as error:  # a still whose length isn't given ends in this error
+            if not (self.was_still and error.errno == errno.EIO):
+                raise
 
-    def __enter__(self) -> Feed:
-        self._thread.start()
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        self._closing.set()
-        self._thread.join(0.5)
-
-    def next_frame(self, timeout: float) -> Frame | None:
-        """The next frame, or None if there is none yet or the source has ended."""
-        try:
-            frame = self._frames.get(timeout=timeout)
-        except queue.Empty:
-            return None
-        self.has_ended = frame is None
-        return frame
-
-    def _run(self) -> None:
-        try:
-            if isinstance(self._source, _Camera):
-                self._follow(self._source)
-            else:
-                with decoding.decoding(), ExitStack() as stack:
-                    options = {} if self.is_file else _PROMPT
-                    file = _opened(self._source, stack)
-                    container = stack.enter_context(decoding.open_sealed(file, **options))
-                    self._read_whole(container, file if self.is_file else None)
-        except Exception as error:
-            self.error = error
-        self._put(None)
-
-    def _read_whole(
-        self, container: av.container.InputContainer, file: BinaryIO | None = None
-    ) -> None:
-        decoder = _decoder(container)
-        for frame in decoder.samples(self._fps):
-            if not self._put(frame):
-                return
-        for part in decoder.unread(file):
-            _log.warning(part)
-
-    def _follow(self, camera: _Camera) -> None:
-        import av
-
-        start, wait, latest, has_worked = time.monotonic(), _FIRST_WAIT, 0.0, False
-        for attempt in itertools.count():
-            try:
-                with _connect(camera) as container:
-                    if _is_finite(container):
-                        return self._read_whole(container)
-                    begin = max(latest, time.monotonic() - start) if has_worked else 0.0
-                    frames = _retimed(_decoder(container), begin, attempt)
-                    for number, frame in enumerate(decoding.sampled(frames, self._fps)):
-                        if self._closing.is_set():
-                            return None
-                        if attempt and not number:
-                            _tell("the camera is connected")
-                        if not has_worked:
-                            start, has_worked = time.monotonic(), True
-                        latest, wait = frame.time, _FIRST_WAIT if number else wait
-                        self._offer(frame)
-                cause = "the stream ended"
-            except (av.HTTPUnauthorizedError, av.HTTPForbiddenError):
-                cause = "it refused the user name or password"
-                if not has_worked:  # trying on could get the account locked
-                    raise InputError(f"can't read the camera: {cause}") from None
-            except (av.FFmpegError, OSError) as error:
-                cause = "it timed out" if isinstance(error, av.ExitError) else str(error.strerror)
-            except InputError as error:
-                cause = str(error)
-            if not self._closing.is_set():
-                _tell(f"can't read the camera ({cause}); reconnecting in {wait:g} s")
-            if self._closing.wait(wait):
-                break
-            wait = min(2 * wait, _LONGEST_WAIT)
-        return None
-
-    def _put(self, frame: Frame | None) -> bool:
-        """Wait for room. False if the feed was closed meanwhile."""
-        while not self._closing.is_set():
-            with suppress(queue.Full):
-                self._frames.put(frame, timeout=0.1)
-                return True
-        return False
-
-    def _offer(self, frame: Frame) -> None:
-        if self._frames.full():
-            with suppress(queue.Empty):
-                self._frames.get_nowait()
-        self._frames.put(frame)
-
-
-def _classified(source: Any) -> _Camera | Path | BinaryIO | int:
-    if hasattr(source, "read"):
-        return source  # type: ignore[no-any-return]
-    if not isinstance(source, str | os.PathLike):
-        raise UsageError(f"the source must be a URL, a path or an open file, not {type(source)}")
-    text = os.fsdecode(source)
-    if text == "-":
-        return 0
-    if url := _URL.match(text):
-        return _Camera(url[0].lower() + text[url.end() :])
-    if os.path.realpath(text).startswith("/dev/video"):
-        return _Camera(text, "v4l2")
-    if os.path.exists(text) and not os.path.isdir(text):  # noqa: PTH110, PTH112 - never raise
-        return Path(text)
-    if device := _DEVICE.fullmatch(text):
-        import av
-
-        if device[1] not in av.formats_available:
-            raise UsageError(f"this system has no {device[1]} devices")
-        return _Camera(device[2], device[1])
-    raise UsageError(
-        "the source is not an rtsp, http, rtmp, srt, tcp or udp URL, a device, a file, a pipe or -"
-    )
-
-
-class _Unbuffered(NamedTuple):
-    """Gives FFmpeg what has arrived, where a buffered file would wait for a whole block."""
-
-    read: Callable[[int], bytes]
-
-
-def _opened(source: Any, stack: ExitStack) -> Any:
-    if isinstance(source, Path | int):
-        try:
-            return stack.enter_context(open(source, "rb", 0, closefd=source != 0))
-        except OSError as error:
-            raise InputError(f"can't read the source: {error.strerror}") from None
-    is_pipe = hasattr(source, "read1") and not source.seekable()
-    return _Unbuffered(source.read1) if is_pipe else source
-
-
-def _connect(camera: _Camera) -> av.container.InputContainer:
-    options = _PROMPT if camera.format else _PROMPT | _NETWORK
-    return decoding.open_container(camera.address, options, format=camera.format, timeout=_TIMEOUT)
-
-
-def _is_finite(container: av.container.InputContainer) -> bool:
-    """Whether a URL turned out to lead to a file."""
-    return container.format.name not in (*_UNTIMED, "hls") and (container.size or 0) > 0
-
-
-def _decoder(container: av.container.InputContainer) -> Decoder:
-    decoder = Decoder(container)
-    decoder.use_threads(above_width=2000, count=3)  # each thread holds back a frame
-    return decoder
-
-
-def _retimed(decoder: Decoder, begin: float, connection: int) -> Iterator[Frame]:
-    """A connection's frames, with times that go on from `begin`."""
-    is_timed = decoder.has_stamps and decoder.container.format.name not in _UNTIMED
-    first = None
-    for frame in decoder.frames(_keeping_up(decoder.packets(), decoder.step)):
-        now = frame.time if is_timed else time.monotonic()
-        first = now if first is None else first
-        yield replace(frame, time=begin + now - first, lap=frame.lap + connection)
-
-
-def _keeping_up(packets: Iterable[av.Packet[Any]], step: float) -> Iterator[av.Packet[Any]]:
-    """Skip to the next key frame whenever decoding has fallen behind the camera."""
-    backlog, is_skipping = 0.0, False
-    for packet in packets:
-        lasts = float(packet.duration * packet.time_base) if packet.duration else step
-        backlog = max(0.0, backlog - lasts)
-        is_skipping = backlog > _LONGEST_BACKLOG or (is_skipping and not packet.is_keyframe)
-        if not is_skipping:
+    def _packets(self) -> Iterator[av.Packet[Any]]:
+        """Skip to the next key frame whenever decoding has fallen behind the camera."""
+        backlog, is_skipping = 0.0, False
+        for packet in self.decoder.all_packets():
+            # Sound keeps FFmpeg's own timeout from firing, and so does video that won't decode.
+            if time.monotonic() > self._deadline:
+                raise CameraFault("its video stopped")
+            if packet.stream is not self.decoder.stream:
+                continue
+            lasts = (packet.duration or 0) * self.decoder.tick or self.decoder.step
+            backlog = max(0.0, backlog - lasts)
+            is_skipping = backlog > _LONGEST_BACKLOG or (is_skipping and not packet.is_keyframe)
             start = time.monotonic()
-            yield packet
-            backlog += time.monotonic() - start
+            if is_skipping:
+                self._deadline = start + self._timeout
+            else:
+                yield packet
+                backlog += time.monotonic() - start
 
 
-def _tell(message: str) -> None:
-    _log.warning(message, extra={"may_repeat": True})
+class Camera:
+    """A network camera or a device, with the ways in which FFmpeg may be able to open it."""
+
+    def __init__(self, openers: list[_Opener], server: _Server | None = None) -> None:
+        self._openers, self._server, self._has_worked = deque(openers), server, False
+
+    @contextmanager
+    def connect(self) -> Iterator[Connection]:
+        """Any failure, also while the connection is read, is raised as a `CameraFault`."""
+        import av
+
+        try:
+            with ExitStack() as stack:
+                connection = self._open(stack)
+                self._has_worked = True
+                yield connection
+        except (av.FFmpegError, OSError, InputError) as error:
+            fault = self._fault(error)
+            fault.tries = max(fault.tries, _FEW_TRIES if self._has_worked else 1)
+            raise fault from None
+
+    def _open(self, stack: ExitStack) -> Connection:
+        """Use the first way that gives a frame. It is tried first from then on."""
+        import av
+
+        errors: list[Exception] = []
+        for _ in range(len(self._openers)):
+            try:
+                connection = Connection(stack.enter_context(self._openers[0]()))
+                if connection.is_file or connection.wait_for_a_frame():
+                    return connection
+                errors.append(CameraFault("the stream ended"))
+            except (av.InvalidDataError, OSError) as error:
+                if isinstance(error, OSError) and error.errno != errno.EIO:
+                    raise
+                errors.append(error)
+            stack.close()
+            self._openers.rotate(-1)
+        raise errors[0]
+
+    def _fault(self, error: Exception) -> CameraFault:
+        import av
+
+        number = getattr(error, "errno", None)
+        if isinstance(error, InputError):
+            return error if isinstance(error, CameraFault) else CameraFault(str(error))
+        if isinstance(error, av.HTTPUnauthorizedError | av.HTTPForbiddenError):
+            return CameraFault(_REFUSED, tries=1)
+        if isinstance(error, av.ExitError):
+            return CameraFault("it timed out")
+        if not self._server:  # a device may yet be plugged in, or be let go by another program
+            is_lasting = number in (errno.EACCES, errno.EPERM, errno.ENOTTY)
+            return CameraFault(_cause_of(error), tries=1 if is_lasting else math.inf)
+        if isinstance(error, av.ProtocolNotFoundError):
+            cause = f"PyAV's FFmpeg was built without {self._server.scheme}, so use RTSP or HTTP"
+            return CameraFault(cause, tries=1)
+        if isinstance(error, av.InvalidDataError):
+            is_web_page = self._server.scheme.startswith("http") and not self._has_worked
+            return CameraFault(
+                "what it sends is not video", _FEW_TRIES if is_web_page else math.inf
+            )
+        # This is all that FFmpeg says of a bad certificate, or of an unknown host.
+        is_vague = number == errno.EIO
+        return _connection_fault(self._server) if is_vague else CameraFault(_cause_of(error))
+
+
+def camera_at(address: str, *, insecure: bool) -> Camera | None:
+    """None if the address is not a camera's."""
+    if url := _URL.match(address):
+        server = _server_of(url[1].lower(), url[2], insecure)
+        return Camera(_network_openers(f"{server.scheme}://{url[2]}", server), server)
+    if device := _DEVICE.fullmatch(address):
+        return Camera(_device_openers(device[1], device[2]))
+    is_linux_device = os.path.realpath(address).startswith("/dev/video")
+    return Camera(_device_openers("v4l2", address)) if is_linux_device else None
+
+
+def _server_of(scheme: str, rest: str, insecure: bool) -> _Server:
+    """A bare #, ? or / ends the host early, and part of the password would be taken for it."""
+    authority = re.split("[/?#]", rest)[0]
+    if not re.match(r"[^/]*\?[^/]*@|.*#.*@", rest):
+        with suppress(ValueError):
+            host = urlsplit("//" + authority.rpartition("@")[2])
+            return _Server(scheme, host.hostname or "", host.port, insecure)
+    if "@" not in rest:
+        raise UsageError("the source's host or port is malformed")
+    raise UsageError("the source's password has a bare #, ? or /: write them as %23, %3F and %2F")
+
+
+def _network_openers(url: str, server: _Server) -> list[_Opener]:
+    options = PROMPT | {
+        "protocol_whitelist": _PROTOCOLS,
+        "allowed_media_types": "video",
+        "pattern_type": "none",  # or the %40d of an escaped password would number the stills
+    }
+    if server.is_insecure:
+        options["tls_verify"] = "0"
+    else:  # also for plain HTTP, which may redirect
+        options |= {"tls_verify": "1", "ca_file": _ca_file()}
+
+    def opener(more: dict[str, str], **settings: Any) -> _Opener:
+        return partial(open_container, url, options | more, **({"timeout": TIMEOUT} | settings))
+
+    if server.scheme.startswith("rtsp"):
+        # TCP loses no packets, but some cameras answer a request for it with UDP.
+        return [opener({"rtsp_flags": "prefer_tcp"}), opener({"rtsp_transport": "udp"})]
+    if not server.scheme.startswith("http"):
+        return [opener({})]
+    if ".m3u8" not in url.lower():
+        # The raw format finds the pictures in Motion JPEG whose boundaries are out of order.
+        return [opener({}), opener({}, format="mjpeg")]
+    # Start at the newest segment, where FFmpeg would start three back.
+    hls, timeouts = {"live_start_index": "-1"}, (_LONG_TIMEOUT, _LONG_TIMEOUT)
+    if server.scheme == "http":
+        return [opener(hls, timeout=timeouts)]
+    return [opener(hls | {"http_persistent": "0"}, timeout=timeouts, io_open=_fetcher(server))]
+
+
+def _device_openers(kind: str, name: str) -> list[_Opener]:
+    import av
+
+    if not any(kind in names.split(",") for names in av.formats_available):
+        raise UsageError(f"this system has no {kind} devices")
+    # A Mac's own camera refuses FFmpeg's default of 29.97 frames a second.
+    rates: list[dict[str, str]] = [{"framerate": "30"}, {}] if kind == "avfoundation" else [{}]
+    return [partial(open_container, name, PROMPT | r, format=kind, timeout=TIMEOUT) for r in rates]
+
+
+def _fetcher(server: _Server) -> Callable[..., io.BytesIO]:
+    """Fetches the parts of HLS over TLS, for which FFmpeg would drop the certificate settings."""
+    import requests
+
+    session, verify = requests.Session(), not server.is_insecure and _ca_file()
+    if not verify:
+        warnings.filterwarnings("ignore", f"Unverified HTTPS request .*{re.escape(server.host)}")
+
+    def fetch(url: str, *unused: object) -> io.BytesIO:
+        try:
+            reply = session.get(url, verify=verify, timeout=TIMEOUT)
+        except requests.RequestException:  # its text has the address
+            raise _connection_fault(server) from None
+        if reply.status_code in (401, 403):
+            raise CameraFault(_REFUSED, tries=1)
+        if not reply.ok:
+            raise CameraFault(f"it answered with HTTP status {reply.status_code}")
+        return io.BytesIO(reply.content)
+
+    return fetch
+
+
+def _connection_fault(server: _Server) -> CameraFault:
+    """Python, unlike FFmpeg, says what is wrong with a host or its certificate."""
+    try:
+        socket.getaddrinfo(server.host, None)
+        if server.scheme in _TLS_PORTS and not server.is_insecure:
+            context = ssl.create_default_context(cafile=_ca_file())
+            address = server.host, server.port or _TLS_PORTS[server.scheme]
+            with socket.create_connection(address, TIMEOUT) as plain:
+                context.wrap_socket(plain, server_hostname=server.host).close()
+    except ssl.SSLCertVerificationError as error:
+        return CameraFault(
+            f"its certificate isn't trusted ({error.verify_message}). If the camera is yours, "
+            "`insecure` accepts it unchecked",
+            tries=1,
+        )
+    except socket.gaierror:
+        return CameraFault("its host name is unknown")
+    except (OSError, UnicodeError) as error:
+        return CameraFault(_cause_of(error))
+    return CameraFault("the connection broke")
+
+
+def _ca_file() -> str:
+    """PyAV's FFmpeg looks for the trusted certificates in a file that most systems lack."""
+    import certifi
+
+    return ssl.get_default_verify_paths().cafile or certifi.where()
+
+
+def _cause_of(error: Exception) -> str:
+    """The error's full text has the address."""
+    return getattr(error, "strerror", None) or type(error).__name__

@@ -7,34 +7,46 @@ import logging
 import os
 import time
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
+from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from owca_plugin.errors import UsageError
 from owca_plugin.face import Box, Face
-from owca_plugin.live.naming import UNDECIDED, Namer, Naming, Question
-from owca_plugin.live.visits import News
+from owca_plugin.live.feed import Feed
+from owca_plugin.live.naming import Namer, NameRequest, Verdict
+from owca_plugin.live.visits import VisitChanges
 
 _log = logging.getLogger(__name__)
 
 _PARTING_SECONDS = 2.0
 """How long a call may take once the watch has been told to stop."""
+_NO_CLEAR_FACE = Verdict(reason="the face is too small or blurred")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Event:
-    """Someone arrived in front of the camera, or left."""
+    """A visitor arrived, was identified or left, or the camera went offline or came online."""
 
-    event: Literal["arrived", "left"]
-    visit: int
-    """The same for a visitor's two events. It counts up from 1."""
-    time: float
-    """Seconds into the stream at which the visitor was first seen, or last seen."""
+    event: Literal["arrived", "identified", "left", "offline", "online"]
+    visit: int | None = None
+    """The same in all events of one visit. It counts up from 1, and is None for the camera."""
+    time: float | None = None
+    """Seconds into the stream at which the visitor was first seen, recognised, or last seen."""
+    at: datetime = field(default_factory=partial(datetime.now, UTC), compare=False)
+    """The time of day at which owca noticed it."""
     name: str | None = None
-    """None for a stranger, and if nobody could be asked."""
+    """None for a stranger, if it is undecided, and if nobody could be asked."""
     undecided: bool = False
-    """True if a name was wanted but not had: a poor face, a spent cap or a failing provider."""
+    """True if it may be anyone, as with a turned head, a spent cap or a failing provider."""
+    reason: str | None = None
+    """Why it is undecided."""
+    distance: float | None = None
+    """The provider's distance, on which a gallery's name rests."""
+    unnamed: bool = False
+    """True if the name is that of a folder that nobody has named yet, such as person-002."""
     box: Box | None = None
     """Where the face was on arrival."""
     picture: str | None = None
@@ -42,25 +54,28 @@ class Event:
 
     def to_dict(self) -> dict[str, Any]:
         """The event as `owca watch` prints it."""
-        return {key: v for key, v in asdict(self).items() if v is not None or key == "name"}
+        fields = asdict(self) | {"at": f"{self.at.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}"}
+        always = () if self.visit is None else ("name", "undecided")
+        return {k: v for k, v in fields.items() if k in always or not (v is None or v is False)}
 
 
 class _Draft(NamedTuple):
-    event: Event
-    question: Question | None
+    visit: int
+    event: Event | None
+    """None for a further try at a name, which makes an event only if it finds one."""
+    request: NameRequest | None
 
 
 class Announcer:
-    """Holds each event back until its question is settled.
+    """Holds each event back until its request for a name is settled."""
 
-    Args:
-        in_order: Let no event overtake another, so that a file always gives the same lines.
-    """
-
-    def __init__(self, namer: Namer | None, folder: Path | None, *, in_order: bool) -> None:
-        self._namer, self._folder, self._in_order = namer, folder, in_order
+    def __init__(self, namer: Namer | None, folder: Path | None, feed: Feed) -> None:
+        self._namer, self._folder, self._feed = namer, folder, feed
         self._drafts: list[_Draft] = []
-        self._questions: dict[int, Question] = {}
+        self._requests: dict[int, NameRequest] = {}
+        """The latest of each open visit."""
+        self._nameless: set[int] = set()
+        """The visits that were announced without a name, and haven't had one since."""
         if folder:
             _make_folder(folder)
 
@@ -70,8 +85,9 @@ class Announcer:
 
     def __exit__(self, *error: object) -> None:
         if self._namer:
-            for question in [*self._questions.values(), *(d.question for d in self._drafts)]:
-                _abandon(question)
+            for request in [*self._requests.values(), *(d.request for d in self._drafts)]:
+                if request:
+                    request.abandon()
             self._namer.close()
 
     @property
@@ -86,41 +102,52 @@ class Announcer:
         if self._namer:
             self._namer.hurry(_PARTING_SECONDS)
 
-    def take(self, news: News) -> None:
-        for visit in news.left:
+    def take(self, changes: VisitChanges) -> None:
+        for visit in changes.left:
             picture = _saved(visit.best.face, self._folder, visit.number) if self._folder else None
             event = Event(event="left", visit=visit.number, time=visit.end, picture=picture)
-            self._drafts.append(_Draft(event, self._questions.pop(visit.number, None)))
+            self._drafts.append(_Draft(visit.number, event, self._requests.pop(visit.number, None)))
         if self._namer:
-            for visit, face in news.to_name:
-                earlier = self._questions.get(visit.number)
-                self._questions[visit.number] = self._namer.put(face, earlier)
-        for visit in news.arrived:
+            for visit, face in changes.to_name:
+                request = self._namer.put(face, visit.end, self._requests.get(visit.number))
+                self._requests[visit.number] = request
+                if visit not in changes.arrived:
+                    self._drafts.append(_Draft(visit.number, None, request))
+        for visit in changes.arrived:
             event = Event(event="arrived", visit=visit.number, time=visit.start, box=visit.last.box)
-            self._drafts.append(_Draft(event, self._questions.get(visit.number)))
+            self._drafts.append(_Draft(visit.number, event, self._requests.get(visit.number)))
 
     def due(self) -> Iterator[Event]:
         held: set[int] = set()
         for draft in list(self._drafts):
-            event, question = draft
-            is_open = self._namer and question and not self._namer.is_settled(question)
-            if is_open or event.visit in held:
-                if self._in_order:
+            visit, _, request = draft
+            if visit in held or (self._namer and request and not self._namer.is_settled(request)):
+                if self._feed.is_file:  # nothing overtakes, so a file always gives the same lines
                     return
-                held.add(event.visit)
-                continue
-            self._drafts.remove(draft)
-            if event.event == "left":
-                _abandon(question)
-            unasked = UNDECIDED if self._namer else Naming(None, undecided=False)
-            name, undecided = question.naming if question else unasked
-            yield replace(event, name=name, undecided=undecided)
+                held.add(visit)
+            else:
+                self._drafts.remove(draft)
+                yield from self._events_of(draft)
+        for visit in sorted(self._nameless - held):  # an answer may come after its patience
+            yield from self._events_of(_Draft(visit, None, self._requests.get(visit)))
 
-
-def _abandon(question: Question | None) -> None:
-    """Nobody would hear the answer, so don't pay for it."""
-    while question:
-        question.is_abandoned, question = True, question.earlier
+    def _events_of(self, draft: _Draft) -> Iterator[Event]:
+        visit, event, request = draft
+        best = request and request.best
+        verdict = best.answer if best else _NO_CLEAR_FACE if self._namer else Verdict()
+        fields: dict[str, Any] = verdict._asdict() | {"undecided": verdict.reason is not None}
+        if best and verdict.name is not None and visit in self._nameless:
+            self._nameless.remove(visit)
+            yield Event(event="identified", visit=visit, time=best.seen_at, **fields)
+        if not event:
+            return
+        if event.event == "left":
+            self._nameless.discard(visit)
+            if request:
+                request.abandon()
+        elif verdict.name is None:
+            self._nameless.add(visit)
+        yield replace(event, **fields)
 
 
 def _make_folder(folder: Path) -> None:

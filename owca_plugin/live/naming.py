@@ -8,52 +8,106 @@ import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from owca_plugin.errors import OwcaError
+from owca_plugin.errors import OwcaError, UsageError
 from owca_plugin.face import Face
+from owca_plugin.gallery.folder.layout import is_unnamed
+from owca_plugin.live.tracker import FACING
+
+if TYPE_CHECKING:
+    from PIL import Image
+
+    from owca_plugin.gallery.gallery import Gallery
+    from owca_plugin.live.feed import Feed
 
 _log = logging.getLogger(__name__)
 
 _THREADS = 4
 _MOST_WAITING = 64
-"""Questions for a provider that is stuck. Each holds a face's pixels."""
+"""Requests for a provider that is slow or stuck. Each holds a face's pixels."""
 
 
-class Naming(NamedTuple):
-    """Who a visitor is. A stranger has no name and isn't undecided."""
+class Verdict(NamedTuple):
+    """Who a visitor is, in the fields of an `Event`. A stranger has neither name nor reason."""
 
-    name: str | None
-    undecided: bool
+    name: str | None = None
+    distance: float | None = None
+    unnamed: bool = False
+    reason: str | None = None
 
 
-UNDECIDED = Naming(None, undecided=True)
+_TOO_SLOW = Verdict(reason="the provider is too slow to answer")
+_TOO_MANY = Verdict(reason="too many faces are waiting for the provider")
+
+
+def by_gallery(gallery: Gallery) -> Callable[[Face], Verdict]:
+    def ask(face: Face) -> Verdict:
+        match = gallery.identify(face)
+        if match.name is None:
+            if match.undecided:
+                gallery.oracle.budget.check()
+            return Verdict(reason=match.reason)
+        return Verdict(match.name, match.columns()["distance"], is_unnamed(match.name))
+
+    return ask
+
+
+def by_function(identify: Callable[[Image.Image], str | None]) -> Callable[[Face], Verdict]:
+    if not callable(identify):
+        raise UsageError(f"identify must be a function, not a {type(identify).__name__}")
+
+    def ask(face: Face) -> Verdict:
+        name = identify(face.cutout().portrait())
+        if not isinstance(name, str | None):
+            raise TypeError(f"identify must return a name or None, not a {type(name).__name__}")
+        if name is None and face.turned >= FACING:
+            return Verdict(reason="the head is turned too far to tell")
+        return Verdict(name)
+
+    return ask
 
 
 @dataclass(eq=False)
-class Question:
-    """One try at naming a visit. It is put only if the tries before it gave no name."""
+class NameRequest:
+    """One try at naming a visit. It is sent only if the tries before it gave no name."""
 
     face: Face
-    earlier: Question | None
+    seen_at: float
+    """Seconds into the stream."""
+    earlier: NameRequest | None
     asked_at: float = field(default_factory=time.monotonic)
     is_abandoned: bool = False
-    answer: Naming = UNDECIDED
+    answer: Verdict = _TOO_SLOW
     answered: threading.Event = field(default_factory=threading.Event)
 
     @property
-    def naming(self) -> Naming:
-        """The best answer so far, from this try or an earlier one."""
-        return self.earlier.naming if self.earlier and self.answer.undecided else self.answer
+    def best(self) -> NameRequest:
+        """The latest try that decided anything, or else this one."""
+        earlier = self.earlier and self.earlier.best
+        return earlier if earlier and self.answer.reason and not earlier.answer.reason else self
+
+    @property
+    def has_name(self) -> bool:
+        return self.best.answer.name is not None
+
+    def abandon(self) -> None:
+        """Nobody would hear the answer, so don't pay for it."""
+        self.is_abandoned = True
+        if self.earlier:
+            self.earlier.abandon()
 
 
 class Namer:
-    """Puts questions to `ask`, and says when one has been waited for long enough."""
+    """Sends requests to `ask`, and says when one has been waited for long enough.
 
-    def __init__(self, ask: Callable[[Face], Naming], patience: float, *, is_live: bool) -> None:
-        self._ask, self._patience, self._is_live = ask, patience, is_live
-        self._waiting: queue.SimpleQueue[Question | None] = queue.SimpleQueue()
-        self._progress_at = 0.0
+    Only a camera sheds work. A file or pipe waits for the provider, unless that has stopped.
+    """
+
+    def __init__(self, ask: Callable[[Face], Verdict], patience: float, feed: Feed) -> None:
+        self._ask, self._patience, self._feed = ask, patience, feed
+        self._waiting: queue.SimpleQueue[NameRequest | None] = queue.SimpleQueue()
+        self._progress_at, self._is_hurried = 0.0, False
         self._last_complaint = ""
 
     def start(self) -> None:
@@ -66,56 +120,62 @@ class Namer:
             self._waiting.put(None)
 
     def hurry(self, seconds: float) -> None:
-        self._patience, self._is_live = min(self._patience, seconds), True
+        self._patience, self._is_hurried = min(self._patience, seconds), True
 
     @property
     def is_full(self) -> bool:
-        """Whether a file must wait, because it is read faster than a working provider answers."""
-        is_working = time.monotonic() - self._progress_at < self._patience
-        return not self._is_live and is_working and self._waiting.qsize() >= _MOST_WAITING - 16
+        """Whether the reading must wait, because it is faster than a working provider."""
+        return self._waiting.qsize() >= _MOST_WAITING and self._is_worth_waiting_for
 
-    def put(self, face: Face, earlier: Question | None) -> Question:
-        question = Question(face, earlier)
-        self._progress_at = self._progress_at if self._waiting.qsize() else question.asked_at
-        if self._waiting.qsize() < _MOST_WAITING:
-            self._waiting.put(question)
+    def put(self, face: Face, seen_at: float, earlier: NameRequest | None) -> NameRequest:
+        request = NameRequest(face, seen_at, earlier)
+        self._progress_at = self._progress_at if self._waiting.qsize() else request.asked_at
+        if self._waiting.qsize() < _MOST_WAITING or self._is_worth_waiting_for:
+            self._waiting.put(request)
         else:
-            question.answered.set()
-        return question
+            request.answer = self._complain(_TOO_MANY)
+            request.answered.set()
+        return request
 
-    def is_settled(self, question: Question) -> bool:
-        """Whether it has its answer, or the time for one is up.
-
-        A file's questions come in a rush, so their time runs only while no answer comes.
-        """
-        since = question.asked_at if self._is_live else max(question.asked_at, self._progress_at)
-        if question.answered.is_set() or question.naming.name is not None:
+    def is_settled(self, request: NameRequest) -> bool:
+        """Whether it has its answer, or the time for one is up."""
+        if request.answered.is_set() or request.has_name:
             return True
-        if is_late := time.monotonic() - since >= self._patience:
-            self._complain("the provider is too slow to answer")
-        return is_late
+        is_late = time.monotonic() - request.asked_at >= self._patience
+        if is_given_up := is_late and not self._is_worth_waiting_for:
+            self._complain(_TOO_SLOW)
+        return is_given_up
+
+    @property
+    def _is_worth_waiting_for(self) -> bool:
+        """A file's requests come in a rush, so their time runs only while no answer comes."""
+        is_working = time.monotonic() - self._progress_at < self._patience
+        return is_working and not (self._feed.is_camera or self._is_hurried)
 
     def _work(self) -> None:
-        while question := self._waiting.get():
-            if question.earlier:
-                question.earlier.answered.wait()
-            if question.naming.name is None and not question.is_abandoned:
-                question.answer = self._answer(question.face)
+        while request := self._waiting.get():
+            if request.earlier:
+                request.earlier.answered.wait()
+            if not (request.has_name or request.is_abandoned):
+                request.answer = self._answer(request.face)
             self._progress_at = time.monotonic()
-            question.answered.set()
+            request.answered.set()
 
-    def _answer(self, face: Face) -> Naming:
+    def _answer(self, face: Face) -> Verdict:
         try:
             answer = self._ask(face)
         except Exception as error:  # a camera outlives any one failure of its provider
-            is_ours = isinstance(error, OwcaError)
-            self._complain(str(error) if is_ours else f"{type(error).__name__}: {error}")
-            return UNDECIDED
-        self._last_complaint = ""
+            if isinstance(error, OwcaError):
+                return self._complain(Verdict(reason=str(error)))
+            # Another's text may hold a key, and events travel further than the log.
+            failure = Verdict(reason=f"the lookup failed with {type(error).__name__}")
+            return self._complain(failure, f": {error}")
+        self._last_complaint = self._last_complaint if answer.reason else ""
         return answer
 
-    def _complain(self, cause: str) -> None:
-        """Once for each spell of trouble."""
-        if cause != self._last_complaint:
+    def _complain(self, verdict: Verdict, detail: str = "") -> Verdict:
+        """Warn once for each spell of trouble. A doubtful face is no trouble."""
+        if (cause := f"{verdict.reason}{detail}") != self._last_complaint:
             self._last_complaint = cause
             _log.warning("visits stay undecided: %s", cause, extra={"may_repeat": True})
+        return verdict

@@ -12,14 +12,22 @@ from owca_plugin.oracle.requests import Asking, Embed, guide_distances_between
 
 MOST_FACES = 64
 """A track keeps no more than this, however long it runs."""
+FACING = 0.3
+"""A face that is turned less than this, which is about 30 degrees, faces the camera."""
 
-_MUCH_BETTER = 1.3
-"""A face must be this many times as good to become the anchor, or a cross-fade could move it."""
+# The guide's distances, as shares of its same-person distance.
+MOST_DRIFT = 1.15
+"""From a track's anchor. A dissolve leads by small steps to anyone, and this ends it."""
+MOST_IF_UNCLEAR = 1.2
+"""Where either face is a poor or turned one. About 3 in 100 of a person's own profiles are further
+than this from their full face, and 3 in 1,000 of a stranger's are nearer."""
+_MOST_STEP = 0.8
+"""From a track's latest sound face."""
+
+_MOST_SHIFT = 0.6
+"""Face sizes by which a face may move between samples, where its look can't vouch for it."""
 _LONGEST_GAP = 1.5
 """Seconds for which a face may go unseen."""
-_STEP, _POOR_STEP, _DRIFT = 0.8, 1.3, 1.15
-"""Shares of the guide's same-person distance: from a track's last trusted face, the same when
-either face is poor, and from its best, which stops a cross-fade."""
 _SAME_PERSON = 0.25
 """For a guide that has no thresholds of its own."""
 
@@ -37,19 +45,24 @@ class Moment(Protocol):
         """Whether the picture inside the box changed abruptly since the previous frame."""
 
 
-class _Option(NamedTuple):
+class _Pairing(NamedTuple):
     cost: float
     face: Face
-    trail: Trail
+    track: OpenTrack
 
 
-class Trail:
-    """A track that is still being followed."""
+class OpenTrack:
+    """A track that is still being followed.
+
+    A new face must be near its `reference`, the latest sound face, and its `anchor`, the first
+    sound one that faced the camera. If the anchor moved on to better faces, a dissolve could
+    carry it to another person.
+    """
 
     def __init__(self, track: Track, is_sound: bool) -> None:
         self.track = track
         self.last = self.reference = self.anchor = track.faces[0]
-        self.is_sound = self.trusted = is_sound
+        self.is_sound = self.has_been_sound = is_sound
         """Whether its last face is sound, and whether any has been."""
         self._faces_seen, self._stride = 1, 1
 
@@ -59,10 +72,10 @@ class Trail:
         if face is self.last:
             return
         self.last, self.is_sound = face, is_sound
-        if not self.trusted or (is_sound and face.quality > _MUCH_BETTER * self.anchor.quality):
+        if not self.has_been_sound or (is_sound and face.turned < FACING <= self.anchor.turned):
             self.anchor = face
-        if is_sound or not self.trusted:
-            self.reference, self.trusted = face, is_sound
+        if is_sound or not self.has_been_sound:
+            self.reference, self.has_been_sound = face, is_sound
         self._keep(face)
 
     def _keep(self, face: Face) -> None:
@@ -87,58 +100,65 @@ class Tracker:
 
     def __init__(self, source: str, fps: float, *, keeps_tracks: bool = True) -> None:
         self.tracks: list[Track] = []
-        self.trails: list[Trail] = []
+        self.open_tracks: list[OpenTrack] = []
         self._source, self._keeps_tracks = source, keeps_tracks
         self._longest_gap = max(_LONGEST_GAP, 1.5 / fps)
         self._together: set[tuple[str, ...]] = set()
 
-    def pass_time(self, moment: Moment) -> None:
-        """End the tracks that have gone unseen for too long, or all of them at a cut."""
-        since = math.inf if moment.after_cut else moment.time - self._longest_gap
-        self.trails = [trail for trail in self.trails if (trail.track.end or 0) >= since]
+    def pass_time(self, moment: Moment, pause: float = 0.0) -> None:
+        """End the tracks that have gone unseen for too long, or all of them at a cut.
 
-    def see(self, block: Block, faces: list[Face], moment: Moment) -> Asking[list[Trail]]:
-        """Take a frame's faces, after `pass_time`, and return the trail of each.
+        Args:
+            pause: The seconds that a slow camera took over this frame. No track ends in less.
+        """
+        since = math.inf if moment.after_cut else moment.time - max(self._longest_gap, 1.5 * pause)
+        self.open_tracks = [each for each in self.open_tracks if (each.track.end or 0) >= since]
+
+    def see(self, block: Block, faces: list[Face], moment: Moment) -> Asking[list[OpenTrack]]:
+        """Take a frame's faces, after `pass_time`, and return the track of each.
 
         The reader gives the very same face again if it hasn't changed, which needs no matching.
         """
-        trails = {trail.last: trail for trail in self.trails if trail.last in faces}
-        sound = {face for face, trail in trails.items() if trail.is_sound}
-        if new := [face for face in faces if face not in trails]:
+        followed = {each.last: each for each in self.open_tracks if each.last in faces}
+        sound = {face for face, each in followed.items() if each.is_sound}
+        if new := [face for face in faces if face not in followed]:
             sound.update((yield Embed(block, new)).sound)
-            free = [trail for trail in self.trails if trail.last not in trails]
+            free = [each for each in self.open_tracks if each.last not in followed]
             if block.traits.guide:
-                options = yield from _options_by_look(block, new, free, sound)
+                pairings = yield from _pairings_by_look(block, new, free, sound)
             else:
-                options = _options_by_place(new, free, moment)
+                pairings = _pairings_by_place(new, free, moment)
             # The surest pair goes first. An optimal assignment would give it up for two doubtful.
-            for _, face, trail in sorted(options, key=lambda option: option.cost):
-                if face not in trails and trail not in trails.values():
-                    trails[face] = trail
+            for _, face, each in sorted(pairings, key=lambda pairing: pairing.cost):
+                if face not in followed and each not in followed.values():
+                    followed[face] = each
         for face in faces:
-            if face in trails:
-                trails[face].extend(face, face in sound, moment.time)
+            if face in followed:
+                followed[face].extend(face, face in sound, moment.time)
             else:
-                trails[face] = self._start(face, moment.time, face in sound)
-        self._mark_together(list(trails.values()))
-        return [trails[face] for face in faces]
+                followed[face] = self._start(face, moment.time, face in sound)
+        self._mark_together(list(followed.values()))
+        return [followed[face] for face in faces]
 
-    def _start(self, face: Face, time: float, is_sound: bool) -> Trail:
+    def _start(self, face: Face, time: float, is_sound: bool) -> OpenTrack:
         name = f"{self._source}#{len(self.tracks) + 1}"
-        self.trails.append(Trail(Track(name, self._source, [face], start=time, end=time), is_sound))
+        track = Track(name, self._source, [face], start=time, end=time)
         if self._keeps_tracks:
-            self.tracks.append(self.trails[-1].track)
-        return self.trails[-1]
+            self.tracks.append(track)
+        self.open_tracks.append(OpenTrack(track, is_sound))
+        return self.open_tracks[-1]
 
-    def _mark_together(self, trails: list[Trail]) -> None:
-        mark = tuple(sorted(trail.track.id for trail in trails))
+    def _mark_together(self, followed: list[OpenTrack]) -> None:
+        mark = tuple(sorted(each.track.id for each in followed))
         if self._keeps_tracks and len(mark) > 1 and mark not in self._together:
             self._together.add(mark)
-            for trail in trails:
-                trail.track.seen_with += (mark,)
+            for each in followed:
+                each.track.seen_with += (mark,)
 
 
-def unlikeness(block: Block, faces: list[Face], earlier: list[Face]) -> Asking[list[list[float]]]:
+def relative_distances(
+    block: Block, faces: list[Face], earlier: list[Face]
+) -> Asking[list[list[float]]]:
     """The guide's distances as shares of its same-person distance: a row for each face.
 
     There are no rows without a guide, or without earlier faces.
@@ -151,29 +171,33 @@ def unlikeness(block: Block, faces: list[Face], earlier: list[Face]) -> Asking[l
     return shares
 
 
-def _options_by_look(
-    block: Block, faces: list[Face], trails: list[Trail], sound: set[Face]
-) -> Asking[list[_Option]]:
-    earlier = [face for trail in trails for face in (trail.reference, trail.anchor)]
-    options = []
-    for face, row in zip(faces, (yield from unlikeness(block, faces, earlier)), strict=False):
-        for trail, step, drift in zip(trails, row[::2], row[1::2], strict=True):
-            shift = moved(trail.last, face)
-            if trail.trusted and face in sound:
-                fits = step <= _STEP and drift <= _DRIFT and shift <= 2
+def _pairings_by_look(
+    block: Block, faces: list[Face], followed: list[OpenTrack], sound: set[Face]
+) -> Asking[list[_Pairing]]:
+    earlier = [face for each in followed for face in (each.reference, each.anchor)]
+    rows = yield from relative_distances(block, faces, earlier)
+    pairings = []
+    for face, row in zip(faces, rows, strict=False):
+        for each, step, drift in zip(followed, row[::2], row[1::2], strict=True):
+            shift = moved(each.last, face)
+            if each.has_been_sound and face in sound:
+                fits = step <= _MOST_STEP and drift <= MOST_DRIFT
             else:
-                fits = step <= _POOR_STEP and shift <= 0.6
-            if fits:
-                options.append(_Option(step + 0.1 * shift, face, trail))
-    return options
+                fits = step <= MOST_IF_UNCLEAR and shift <= _MOST_SHIFT
+            if fits:  # the shift only tells apart faces that look the same, such as twins
+                pairings.append(_Pairing(step + 0.1 * shift, face, each))
+    return pairings
 
 
-def _options_by_place(faces: list[Face], trails: list[Trail], moment: Moment) -> list[_Option]:
+def _pairings_by_place(
+    faces: list[Face], followed: list[OpenTrack], moment: Moment
+) -> list[_Pairing]:
     return [
-        _Option(shift, face, trail)
+        _Pairing(shift, face, each)
         for face in faces
-        for trail in trails
-        if (shift := moved(trail.last, face)) <= 0.6 and not (face.box and moment.jumped(face.box))
+        for each in followed
+        if (shift := moved(each.last, face)) <= _MOST_SHIFT
+        and not (face.box and moment.jumped(face.box))
     ]
 
 

@@ -1,7 +1,9 @@
 """Turns a camera's tracks into visits.
 
 The tracker starts a new track whenever it is in doubt, as when a head turns or the light changes.
-A visit goes on through those breaks, as long as the person is seen again soon.
+A visit goes on through those breaks, as long as the person is seen again soon. A new track is
+compared with the visit's first and best views, and never with its latest, which may already show
+the next person.
 """
 
 from __future__ import annotations
@@ -12,21 +14,28 @@ from statistics import fmean
 from typing import NamedTuple
 
 from owca_plugin.face import Face
-from owca_plugin.live.tracker import Moment, Tracker, Trail, moved, unlikeness
+from owca_plugin.live.tracker import (
+    FACING,
+    MOST_DRIFT,
+    MOST_IF_UNCLEAR,
+    Moment,
+    OpenTrack,
+    Tracker,
+    moved,
+    relative_distances,
+)
 from owca_plugin.oracle.eq5_bound import Block
 from owca_plugin.oracle.requests import Asking
 
-_FACING = 0.3
-"""A face is good if it is sound and turned less than this, which is about 30 degrees."""
-_PATIENCE = 0.55
-"""Seconds to wait for a good face before a visit starts without one."""
-_AFTER_JUMP = 0.8
+_SETTLING_SECONDS = 0.55
+"""How long to wait for a good view before a visit starts without one."""
+_LONGEST_PAUSE = 8.0
+"""A camera may take this many seconds over a frame, as one that serves stills does. Nobody leaves
+between two such frames if both show them."""
+_MOST_AFTER_JUMP = 0.8
 """The share of the guide's same-person distance within which a face that appears abruptly goes on
 with a visit. It is strict, since a wrong join gives a wrong name, and a split costs only a call."""
-_SAME_PLACE, _UNCLEAR_LIKENESS = 1.0, 1.3
-"""Without good faces to compare, a track goes on with a visit that was within this many face
-sizes, unless the picture there jumped and the guide's distance is over this share."""
-_TAKEN_SECONDS, _TAKEN_PLACE = 1.0, 1.5
+_TAKEN_SECONDS, _TAKEN_SHIFT = 1.0, 1.5
 """A visitor has left once someone else has stood this long within so many face sizes of them."""
 _MUCH_BETTER, _MOST_TRIES = 1.3, 3
 """An unnamed visit gets another call only for a face this many times as good, and few in all."""
@@ -40,7 +49,7 @@ class View(NamedTuple):
 
     @property
     def is_good(self) -> bool:
-        return self.is_sound and self.face.turned < _FACING
+        return self.is_sound and self.face.turned < FACING
 
     @property
     def rank(self) -> tuple[bool, bool, float]:
@@ -65,8 +74,20 @@ class Visit:
     end: float
     tried: list[View] = field(default_factory=list)
 
+    def add(self, view: View) -> bool:
+        """Take in a view, and say whether it is worth a try at naming the visitor."""
+        if view.is_good and not self.first.is_good:
+            self.first = view
+        self.best = max(self.best, view, key=lambda each: each.rank)
+        is_better = not self.tried or view.is_much_better_than(self.tried[-1])
+        # The last try is kept for a good view, since only that can show a stranger to be one.
+        tries = _MOST_TRIES if view.is_good else _MOST_TRIES - 1
+        if is_worth_a_try := view.is_sound and is_better and len(self.tried) < tries:
+            self.tried.append(view)
+        return is_worth_a_try
 
-class News(NamedTuple):
+
+class VisitChanges(NamedTuple):
     """What a sample brought, in the order in which it is to be told."""
 
     left: list[Visit]
@@ -76,11 +97,13 @@ class News(NamedTuple):
 
 
 @dataclass
-class _Lead:
+class _TrackState:
     """What is known of a track that is being followed."""
 
     best: View
     began_with_jump: bool
+    waiting_since: float
+    """When it began, or when it last fitted a visit."""
     visit: Visit | None = None
 
 
@@ -90,104 +113,106 @@ class Visits:
     def __init__(self, fps: float, gap: float) -> None:
         self._tracker = Tracker("camera", fps, keeps_tracks=False)
         self.gap = max(gap, 1.5 / fps)
-        # One sighting may be the detector's mistake, but a slow sampling can't wait for two.
-        self._least_sightings = 2 if fps > 2 else 1
-        self._leads: dict[Trail, _Lead] = {}
+        self._time, self._step, self._usual_step = -math.inf, 1 / fps, 1 / fps
+        self._states: dict[OpenTrack, _TrackState] = {}
         self._open: list[Visit] = []
         self._count = 0
 
-    def pass_time(self, moment: Moment) -> News:
-        self._tracker.pass_time(moment)
-        self._leads = {t: lead for t, lead in self._leads.items() if t in self._tracker.trails}
+    def pass_time(self, moment: Moment) -> VisitChanges:
+        pause, self._time = moment.time - self._time, moment.time
+        self._step = max(self._usual_step, pause if pause <= _LONGEST_PAUSE else 0)
+        self._tracker.pass_time(moment, self._step)
+        self._states = {each: self._states[each] for each in self._tracker.open_tracks}
         left = [visit for visit in self._open if self._is_over(visit, moment.time)]
         self._open = [visit for visit in self._open if visit not in left]
-        return News(left, [], [])
+        return VisitChanges(left, [], [])
 
-    def end_all(self) -> News:
+    def end_all(self) -> VisitChanges:
         """The stream has stopped."""
-        left, self._open, self._leads, self._tracker.trails = self._open, [], {}, []
-        return News(left, [], [])
+        left, self._open, self._states, self._tracker.open_tracks = self._open, [], {}, []
+        return VisitChanges(left, [], [])
 
-    def see(self, block: Block, faces: list[Face], moment: Moment) -> Asking[News]:
+    def see(self, block: Block, faces: list[Face], moment: Moment) -> Asking[VisitChanges]:
         """Take a sample's faces, after `pass_time`."""
-        news = News([], [], [])
-        trails = yield from self._tracker.see(block, faces, moment)
-        leads = [self._lead(trail, moment) for trail in trails]
-        for trail, lead in zip(trails, leads, strict=True):
-            if lead.visit not in self._open:
-                lead.visit = None
-            if not lead.visit and trail.track.length >= self._least_sightings:
-                taken = [other.visit for other in leads]
-                yield from self._place(block, trail, lead, taken, news)
-            if visit := lead.visit:
-                visit.last, visit.end = trail.last, moment.time
-                self._show(visit, lead.best, news)
-        return news
+        changes = VisitChanges([], [], [])
+        followed = yield from self._tracker.see(block, faces, moment)
+        states = [self._state_of(each, moment) for each in followed]
+        # One sighting may be the detector's mistake, but a slow sampling can't wait for two.
+        least_sightings = 2 if self._step < 0.5 else 1
+        for each, state in zip(followed, states, strict=True):
+            if state.visit not in self._open:
+                state.visit = None
+            if not state.visit and each.track.length >= least_sightings:
+                taken = [other.visit for other in states]
+                yield from self._assign(block, each, state, taken, changes)
+            if visit := state.visit:
+                visit.last, visit.end = each.last, moment.time
+                if visit.add(state.best):
+                    changes.to_name.append((visit, state.best.face))
+        return changes
 
     def _is_over(self, visit: Visit, now: float) -> bool:
-        return now - visit.end > self.gap or any(
+        return now - visit.end > max(self.gap, 1.5 * self._step) or any(
             other.start > visit.end
             and other.end - other.start >= _TAKEN_SECONDS
-            and moved(visit.last, other.last) <= _TAKEN_PLACE
+            and moved(visit.last, other.last) <= _TAKEN_SHIFT
             for other in self._open
         )
 
-    def _lead(self, trail: Trail, moment: Moment) -> _Lead:
-        view = View(trail.last, trail.is_sound)
-        if trail not in self._leads:
-            self._leads[trail] = _Lead(view, bool(view.face.box and moment.jumped(view.face.box)))
-        lead = self._leads[trail]
-        lead.best = max(lead.best, view, key=lambda each: each.rank)
-        return lead
+    def _state_of(self, followed: OpenTrack, moment: Moment) -> _TrackState:
+        view = View(followed.last, followed.is_sound)
+        if followed not in self._states:
+            has_jumped = bool(view.face.box and moment.jumped(view.face.box))
+            self._states[followed] = _TrackState(view, has_jumped, moment.time)
+        state = self._states[followed]
+        state.best = max(state.best, view, key=lambda each: each.rank)
+        return state
 
-    def _place(
-        self, block: Block, trail: Trail, lead: _Lead, taken: list[Visit | None], news: News
+    def _assign(
+        self,
+        block: Block,
+        followed: OpenTrack,
+        state: _TrackState,
+        taken: list[Visit | None],
+        changes: VisitChanges,
     ) -> Asking[None]:
         """Find the visit that a track goes on with, or start one, or wait for a better view."""
-        start, now = trail.track.start or 0.0, trail.track.end or 0.0
-        options = []
+        start, now = followed.track.start or 0.0, followed.track.end or 0.0
+        fitting = []
         for visit in self._open:
-            if visit not in taken and (cost := (yield from _cost(block, trail, lead, visit))) <= 1:
-                options.append((cost, visit.number, visit))
-        if options and lead.best.is_good:
-            lead.visit = min(options)[-1]
-            for other in self._leads.values():
-                if other is not lead and other.visit is lead.visit:
-                    other.visit = None  # if that track comes back, it must be placed again
-        elif options:
+            if visit not in taken:
+                cost = yield from _cost(block, followed, state, visit)
+                fitting += [(cost, visit.number, visit)] if cost <= 1 else []
+        if fitting and state.best.is_good:
+            state.visit = min(fitting)[-1]
+            for other in self._states.values():
+                if other is not state and other.visit is state.visit:
+                    other.visit = None  # if that track comes back, it must be assigned again
+        elif fitting:
             # It keeps the visit open, but may yet turn out to be someone else.
-            visit = min(options)[-1]
-            visit.last, visit.end, lead.began_with_jump = trail.last, now, False
-        elif lead.best.is_good or now - start >= _PATIENCE:
+            visit = min(fitting)[-1]
+            visit.last, visit.end = followed.last, now
+            state.began_with_jump, state.waiting_since = False, now
+        elif state.best.is_good or now - state.waiting_since >= _SETTLING_SECONDS:
             self._count += 1
-            lead.visit = Visit(self._count, start, lead.best, lead.best, trail.last, now)
-            self._open.append(lead.visit)
-            news.arrived.append(lead.visit)
-
-    def _show(self, visit: Visit, view: View, news: News) -> None:
-        if view.is_good and not visit.first.is_good:
-            visit.first = view
-        visit.best = max(visit.best, view, key=lambda each: each.rank)
-        is_better = not visit.tried or view.is_much_better_than(visit.tried[-1])
-        if view.is_sound and is_better and len(visit.tried) < _MOST_TRIES:
-            visit.tried.append(view)
-            news.to_name.append((visit, view.face))
+            state.visit = Visit(self._count, start, state.best, state.best, followed.last, now)
+            self._open.append(state.visit)
+            changes.arrived.append(state.visit)
 
 
-def _cost(block: Block, trail: Trail, lead: _Lead, visit: Visit) -> Asking[float]:
+def _cost(block: Block, followed: OpenTrack, state: _TrackState, visit: Visit) -> Asking[float]:
     """How badly a track fits a visit. Up to 1, they are taken for the same person."""
-    shift = moved(visit.last, trail.last) / _SAME_PLACE
-    is_clear = block.traits.guide and lead.best.is_good and visit.best.is_good
-    # With clear faces, the last one is left out: a cross-fade leads by small steps to anyone.
-    views = [visit.first.face, visit.best.face, *([] if is_clear else [visit.last])]
-    shares = yield from unlikeness(block, [lead.best.face], views)
-    nearest = min(shares[0]) if shares else math.inf
-    if is_clear:
-        if lead.began_with_jump:
-            return fmean(shares[0]) / _AFTER_JUMP
+    view = state.best if state.best.is_good else View(followed.last, followed.is_sound)
+    rows = yield from relative_distances(block, [view.face], [visit.first.face, visit.best.face])
+    shares, shift = rows[0] if rows else [math.inf], moved(visit.last, followed.last)
+    if rows and view.is_good and visit.best.is_good:
+        if state.began_with_jump:
+            return fmean(shares) / _MOST_AFTER_JUMP
         # A visit that has only just begun may have had nothing but a half-covered face.
-        is_young = visit.end - visit.start < _PATIENCE and shift <= 1
-        return nearest / _UNCLEAR_LIKENESS if is_young else fmean(shares[0])
-    is_unbroken = not lead.best.is_good or (trail.track.start or 0) - visit.end < _PATIENCE
-    is_smooth = is_unbroken and not lead.began_with_jump
-    return shift if is_smooth or nearest <= _UNCLEAR_LIKENESS else math.inf
+        is_young = visit.end - visit.start < _SETTLING_SECONDS and shift <= 1
+        return min(shares) / MOST_IF_UNCLEAR if is_young else max(shares) / MOST_DRIFT
+    # Where looks say nothing, only a face that takes over at once and smoothly is the same.
+    can_compare = rows and view.is_sound and visit.best.is_sound
+    is_unbroken = (followed.track.start or 0) - visit.end < _SETTLING_SECONDS
+    is_smooth = not can_compare and is_unbroken and not state.began_with_jump
+    return shift if is_smooth or min(shares) <= MOST_IF_UNCLEAR else math.inf

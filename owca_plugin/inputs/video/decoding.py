@@ -7,7 +7,7 @@ import math
 from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 _POINTERS = "concat dash hls imf lavfi rtp rtsp sap sdp vobsub webm_dash_manifest"
 """Formats that name other files or addresses for FFmpeg to open."""
-_NOT_FILM = "adf alias_pix bin brender_pix cdg fits frm ico idf image2 tty txd xbin"
+_NOT_VIDEO = "adf alias_pix bin brender_pix cdg fits frm ico idf image2 tty txd xbin"
 """Stills and text, which FFmpeg would show as video. So are most formats that end in `_pipe`."""
 _LONGEST_REORDERING = 8
 """Frames by which time stamps may run backwards in a stream whose clock hasn't restarted."""
@@ -39,7 +39,7 @@ _LONGEST_INDEX = 2**25
 _USUAL_STEP = 1 / 25
 
 
-class _Turn(NamedTuple):
+class _Orientation(NamedTuple):
     """What a display matrix does, in this order."""
 
     transposes: bool = False
@@ -49,6 +49,12 @@ class _Turn(NamedTuple):
     def apply(self, pixels: NDArray[Any]) -> NDArray[Any]:
         pixels = pixels.swapaxes(0, 1) if self.transposes else pixels
         return pixels[:: -1 if self.flips_down else 1, :: -1 if self.flips_across else 1]
+
+    def then_clockwise(self, degrees: int) -> _Orientation:
+        turn = self
+        for _ in range(degrees // 90):
+            turn = _Orientation(not turn.transposes, not turn.flips_down, turn.flips_across)
+        return turn
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,20 +70,24 @@ class Frame:
     """Seconds from the start, which go on rising when the clock restarts."""
     width: int
     """In square pixels, before any turn."""
-    turn: _Turn
+    orientation: _Orientation
 
     @property
     def size(self) -> tuple[int, int]:
         """The upright width and height."""
         size = self.width, self.raw.height
-        return size[::-1] if self.turn.transposes else size
+        return size[::-1] if self.orientation.transposes else size
 
     @property
     def is_mirrored(self) -> bool:
-        return sum(self.turn) % 2 == 1
+        return sum(self.orientation) % 2 == 1
+
+    def rotated(self, degrees: int) -> Frame:
+        """The same frame, turned clockwise by a multiple of 90 degrees."""
+        return replace(self, orientation=self.orientation.then_clockwise(degrees))
 
 
-class Painter:
+class Converter:
     """Converts frames to arrays. It keeps FFmpeg's scalers, so each thread needs its own."""
 
     def __init__(self) -> None:
@@ -87,13 +97,13 @@ class Painter:
 
     def pixels(self, frame: Frame) -> NDArray[np.uint8]:
         rgb = self._to_rgb.reformat(frame.raw, width=frame.width, format="rgb24", threads=1)
-        return frame.turn.apply(rgb.to_ndarray())
+        return frame.orientation.apply(rgb.to_ndarray())
 
     def thumbnail(self, frame: Frame) -> motion.Thumbnail:
         planes = self._to_thumbnail.reformat(
             frame.raw, motion.SIDE, motion.SIDE, "yuv444p", interpolation="AREA", threads=1
         ).to_ndarray()
-        upright = frame.turn.apply(planes.transpose(1, 2, 0))
+        upright = frame.orientation.apply(planes.transpose(1, 2, 0))
         return np.ascontiguousarray(upright.transpose(2, 0, 1), np.int16)
 
 
@@ -102,16 +112,16 @@ class Decoder:
 
     def __init__(self, container: InputContainer) -> None:
         self.container = container
-        self._films = _films(container)
-        if not self._films:
+        self._streams = _moving_streams(container)
+        if not self._streams:
             raise InputError("it has no video stream")
         best = container.streams.best("video")
-        self.stream = next((film for film in self._films if film is best), self._films[0])
+        self.stream = next((each for each in self._streams if each is best), self._streams[0])
         self.stream.codec_context.thread_type = "NONE"
         self.tick = float(self.stream.time_base or 1)
         self.step = 1 / float(self.stream.guessed_rate or 1 / _USUAL_STEP)
         self._clock = _Clock(self.stream.start_time, self.tick, self.step)
-        self._turns: dict[int, _Turn] = {}
+        self._orientations: dict[int, _Orientation] = {}
         self._damaged_at: float | None = None
         self._reached = 0.0
         self._last_byte = 0
@@ -128,7 +138,11 @@ class Decoder:
             codec.thread_type, codec.thread_count = "AUTO", count
 
     def packets(self) -> Iterator[av.Packet[Any]]:
-        """The picture's packets, going on past any that are malformed."""
+        """The picture's packets."""
+        return (packet for packet in self.all_packets() if packet.stream is self.stream)
+
+    def all_packets(self) -> Iterator[av.Packet[Any]]:
+        """The packets of every stream, going on past any that are malformed."""
         from av import InvalidDataError
 
         gaps = _Gaps(self.step / self.tick, max(0.5, 4 * self.step) / self.tick)
@@ -146,8 +160,7 @@ class Decoder:
                     is_picture = packet.stream is self.stream
                     if has_order and gaps.precede(packet, is_picture):
                         self._note_damage()
-                    if is_picture:
-                        yield packet
+                    yield packet
                 return
             except InvalidDataError:
                 errors += 1
@@ -169,7 +182,7 @@ class Decoder:
             for raw in decoded:
                 stamp, lap, time = self._clock.read(raw)
                 width = round(raw.width * (self.stream.sample_aspect_ratio or 1))
-                yield Frame(raw, stamp, lap, time, width, self._turn_of(raw))
+                yield Frame(raw, stamp, lap, time, width, self._orientation_of(raw))
 
     def samples(self, fps: float) -> Iterator[Frame]:
         """The sampled frames, with as little as possible decoded in between."""
@@ -208,7 +221,7 @@ class Decoder:
             parts.append(
                 f"a second recording follows after {self._clock.time:.1f} s, and isn't read"
             )
-        if others := [str(film.index) for film in self._films if film is not self.stream]:
+        if others := [str(each.index) for each in self._streams if each is not self.stream]:
             parts.append(
                 f"only video stream {self.stream.index} was read, and not {' or '.join(others)}"
             )
@@ -226,17 +239,17 @@ class Decoder:
         if self._damaged_at is None:
             self._damaged_at = self._clock.time
 
-    def _turn_of(self, raw: av.VideoFrame) -> _Turn:
+    def _orientation_of(self, raw: av.VideoFrame) -> _Orientation:
         # Side data ties its frame into a cycle that waits for the collector, so read it seldom.
-        if raw.rotation not in self._turns:
+        if raw.rotation not in self._orientations:
             matrix = raw.side_data.get("DISPLAYMATRIX")
             a, b, _, c, d = (
                 np.frombuffer(bytes(matrix), np.int32)[:5].tolist() if matrix else [0] * 5
             )
             # The matrix takes (x, y) to (ax + cy, bx + dy).
-            turn = _Turn(True, c < 0, b < 0) if abs(b) > abs(a) else _Turn(False, a < 0, d < 0)
-            self._turns[raw.rotation] = turn
-        return self._turns[raw.rotation]
+            steps = (True, c < 0, b < 0) if abs(b) > abs(a) else (False, a < 0, d < 0)
+            self._orientations[raw.rotation] = _Orientation(*steps)
+        return self._orientations[raw.rotation]
 
 
 class _Clock:
@@ -324,14 +337,13 @@ def _slot(time: float, fps: float) -> int:
     return math.floor((time + 1e-3) * fps)
 
 
-def open_container(
-    source: Any, options: dict[str, str], *, format: str | None = None, timeout: float | None = None
-) -> InputContainer:
+def open_container(source: Any, options: dict[str, str], **settings: Any) -> InputContainer:
+    """`settings` are the keywords of `av.open`."""
     import av
 
     # PyAV 18, the last for Python 3.11, fails on tags that aren't UTF-8 unless told not to.
     lenient: Any = {"metadata_errors": "ignore"} if av.__version__.startswith("18.") else {}
-    opened: InputContainer = av.open(source, "r", format, options, timeout=timeout, **lenient)
+    opened: InputContainer = av.open(source, "r", options=options, **settings, **lenient)
     return opened
 
 
@@ -353,7 +365,7 @@ def holds_video(path: Path, header: bytes, *, named: bool) -> bool:
         return False
     try:
         with decoding(), path.open("rb", buffering=0) as file, open_sealed(file) as container:
-            return any(film.codec_context.width for film in _films(container))
+            return any(each.codec_context.width for each in _moving_streams(container))
     except InputError:
         return False
 
@@ -369,7 +381,7 @@ def holds_motion_jpeg(path: Path) -> bool:
         return False
 
 
-def _films(container: InputContainer) -> list[av.VideoStream]:
+def _moving_streams(container: InputContainer) -> list[av.VideoStream]:
     """The video streams that can be decoded, without covers and thumbnails."""
     from av.stream import Disposition
 
@@ -381,7 +393,7 @@ def _films(container: InputContainer) -> list[av.VideoStream]:
 def _video_formats() -> list[str]:
     import av
 
-    refused = f"{_POINTERS} {_NOT_FILM}".split()
+    refused = f"{_POINTERS} {_NOT_VIDEO}".split()
     allowed = [n for n in av.formats_available if n not in refused and not n.endswith("_pipe")]
     return [*allowed, "jpeg_pipe"]  # which is how FFmpeg may take Motion JPEG
 

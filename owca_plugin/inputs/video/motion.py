@@ -107,9 +107,9 @@ def _patches(change: NDArray[np.int16], clear: float, left: int, top: int) -> It
 
 def _stretches(marked: ArrayLike) -> list[tuple[int, int]]:
     stretches: list[tuple[int, int]] = []
-    for place in np.flatnonzero(marked).tolist():
-        is_near = stretches and place - stretches[-1][1] < _GAP
-        stretches.append((stretches.pop()[0] if is_near else place, place + 1))
+    for index in np.flatnonzero(marked).tolist():
+        is_near = stretches and index - stretches[-1][1] < _GAP
+        stretches.append((stretches.pop()[0] if is_near else index, index + 1))
     return stretches
 
 

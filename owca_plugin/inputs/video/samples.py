@@ -17,7 +17,7 @@ from owca_plugin.errors import InputError
 from owca_plugin.face import Box, file_digest
 from owca_plugin.forks import Lock, PerProcess
 from owca_plugin.inputs.video import motion
-from owca_plugin.inputs.video.decoding import Decoder, Frame, Painter, decoding, open_sealed
+from owca_plugin.inputs.video.decoding import Converter, Decoder, Frame, decoding, open_sealed
 
 _SEEK_SECONDS = 5
 _CHANGED = "the video changed after it was read"
@@ -55,11 +55,11 @@ class Sample(NamedTuple):
     moment: Moment
     change: motion.Change
     frame: Frame
-    painter: Painter
+    converter: Converter
 
     def pixels(self) -> NDArray[np.uint8]:
         with decoding():
-            return self.painter.pixels(self.frame)
+            return self.converter.pixels(self.frame)
 
     def changed_pixels(self) -> NDArray[np.uint8] | None:
         """None if nothing in it needs looking at."""
@@ -70,22 +70,22 @@ class Sampler:
     """Compares each sampled frame of one video or camera with the earlier ones."""
 
     def __init__(self, fps: float, view: str = "") -> None:
-        self._view, self._painter = view, Painter()
+        self._view, self._converter = view, Converter()
         self._changes = motion.Changes(fps)
         self._previous: motion.Thumbnail | None = None
-        self._scene: object = None
+        self._layout: object = None
 
     def sample(self, frame: Frame) -> Sample:
-        thumbnail, scene = self._painter.thumbnail(frame), (frame.lap, frame.size)
+        thumbnail, layout = self._converter.thumbnail(frame), (frame.lap, frame.size)
         cut, jumps = False, ""
         if self._previous is not None:
-            cut = scene != self._scene or motion.is_cut(self._previous, thumbnail)
+            cut = layout != self._layout or motion.is_cut(self._previous, thumbnail)
             jumps = "" if cut else motion.jumps_between(self._previous, thumbnail, frame.size)
-        self._previous, self._scene = thumbnail, scene
+        self._previous, self._layout = thumbnail, layout
         view = self._view + ("/mirrored" if frame.is_mirrored else "")
         checksum = zlib.crc32(thumbnail.data)
         moment = Moment(frame.stamp, round(frame.time, 3), cut, jumps, checksum, frame.lap, view)
-        return Sample(moment, self._changes.see(thumbnail, frame.size, cut), frame, self._painter)
+        return Sample(moment, self._changes.see(thumbnail, frame.size, cut), frame, self._converter)
 
 
 class VideoFile:
@@ -146,10 +146,10 @@ def _state_of(file: FileIO) -> _State:
 
 
 def _key_of(file: FileIO) -> str:
-    place = file.tell()
+    position = file.tell()
     file.seek(0)
     key = file_digest(file)
-    file.seek(place)
+    file.seek(position)
     return key
 
 
@@ -160,7 +160,7 @@ class _Cursor:
     """
 
     def __init__(self) -> None:
-        self._stack, self._painter = ExitStack(), Painter()
+        self._stack, self._converter = ExitStack(), Converter()
         self._video: VideoFile | None = None
         self._last: tuple[Moment, NDArray[np.uint8]] | None = None
 
@@ -180,7 +180,7 @@ class _Cursor:
         video.check(self._file)
         if frame is None:
             raise InputError(_CHANGED)
-        self._last = moment, self._painter.pixels(frame)
+        self._last = moment, self._converter.pixels(frame)
         return self._last[1]
 
     def _find_nearby(self, moment: Moment, now: float) -> Frame | None:
@@ -198,7 +198,7 @@ class _Cursor:
             return None
         for frame in self._frames:
             if frame.stamp == moment.stamp:
-                if zlib.crc32(self._painter.thumbnail(frame).data) == moment.checksum:
+                if zlib.crc32(self._converter.thumbnail(frame).data) == moment.checksum:
                     return frame
             elif not moment.lap and (frame.stamp - moment.stamp) * decoder.tick > 1:
                 break
