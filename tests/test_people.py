@@ -21,9 +21,9 @@ def embeddings(people, each, *, noise=0.5, shared=0.0, seed=0):
     return (rows / np.linalg.norm(rows, axis=1, keepdims=True)).astype("f4")
 
 
-def track(name, rows, scenes=()):
+def track(name, rows, marks=()):
     faces = [Face(f"{name}.{n}", f"{name}.{n}", name, np.array(row)) for n, row in enumerate(rows)]
-    return Track(name, name, faces, seen_with=scenes)
+    return Track(name, name, faces, seen_with=marks)
 
 
 def sizes(result):
@@ -93,7 +93,7 @@ def test_repulsion_stops_a_chain_that_links_alone_would_join():
 
 
 @given(st.integers(0, 999), st.sampled_from([None, "none"]), st.sampled_from([None, 1, 3]))
-def test_tracks_of_one_scene_are_never_joined_and_nobody_is_lost(seed, guide, people):
+def test_tracks_of_one_photo_are_never_joined_and_nobody_is_lost(seed, guide, people):
     chance = np.random.default_rng(seed)
     tracks = [
         track(

@@ -9,15 +9,15 @@ from hypothesis import strategies as st
 
 from optimum import least_cost, noisy_weights
 from owca_plugin import Face, InputError, NoFace, Oracle, UsageError, group
-from owca_plugin.grouping.plan import shared_areas
-from owca_plugin.grouping.tessellation import Tessellation
 from owca_plugin.grouping.vq_faces import (
+    Tessellation,
     anneal,
     attraction,
     cost,
     descend,
     mahalanobis,
     memberships,
+    shared_areas,
 )
 from support import peak_megabytes, vectors_of
 

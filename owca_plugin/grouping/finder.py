@@ -1,35 +1,27 @@
-"""Finds the people among tracks: the guide proposes groups, and the oracle proves their links."""
+"""Finds the people among tracks: the guide proposes groups, and the oracle confirms their links."""
 
 from __future__ import annotations
 
 import logging
 import math
-from collections.abc import Callable
-from functools import partial
-from typing import Any
 
 import numpy as np
 
 from owca_plugin.errors import UsageError
-from owca_plugin.face import Floats, Ints, digest
+from owca_plugin.face import Ints
 from owca_plugin.grouping import vq_faces
-from owca_plugin.grouping.batched_links import Fans, Progress
-from owca_plugin.grouping.best import choose_best
-from owca_plugin.grouping.confirm import Measured, Proof, children
-from owca_plugin.grouping.merging import Rules
-from owca_plugin.grouping.plan import Plan, propose
-from owca_plugin.grouping.prototypes import Tracks
-from owca_plugin.grouping.result import Area, Found, Link, Person, Weights
-from owca_plugin.grouping.roster import TrackRoster, best_first
-from owca_plugin.grouping.settings import RADIUS_SHARE, Settings
-from owca_plugin.grouping.threshold import fit_threshold
+from owca_plugin.grouping.confirm import Confirmer
+from owca_plugin.grouping.graphs import children
+from owca_plugin.grouping.people import add_lone_tracks, people_of, review, tracks_to_show
+from owca_plugin.grouping.plan import Plan, fit_threshold, propose
+from owca_plugin.grouping.prototypes import TrackVectors
+from owca_plugin.grouping.result import Area, Found, Person, Weights
+from owca_plugin.grouping.settings import RADIUS_SHARE, Constraints, Settings
+from owca_plugin.grouping.tracks import NumberedTracks
 from owca_plugin.grouping.unguided import Codebook
-from owca_plugin.guide.vectors import Space
-from owca_plugin.oracle.requests import Asking, Rank
+from owca_plugin.oracle.requests import Asking
 
 logger = logging.getLogger(__name__)
-
-_SHOWN_TRACKS = 200
 
 
 class PeopleFinder:
@@ -42,13 +34,13 @@ class PeopleFinder:
 
     def __init__(
         self,
-        roster: TrackRoster,
+        numbered: NumberedTracks,
         settings: Settings,
         threshold: float,
         *,
         is_measured: bool,
     ) -> None:
-        traits = roster.free_block.traits
+        traits = numbered.traits
         self.traits, self._settings, self._threshold = traits, settings, threshold
         self._is_measured = is_measured
         self._defaults = traits.guide.thresholds if traits.guide else None
@@ -56,117 +48,104 @@ class PeopleFinder:
             self._defaults = None
         self._scale = self._defaults.same_person if self._defaults else threshold
         self._radius = RADIUS_SHARE * self._scale if settings.radius is None else settings.radius
-        self._roster = roster
-        self._proof = Proof(roster)
-        self._codebook = Codebook(self._roster, self._proof, settings, threshold, self._radius)
+        self._numbered = numbered
+        self._confirmer = Confirmer(numbered)
+        self._codebook = Codebook(
+            self._numbered, self._confirmer, settings, threshold, self._radius
+        )
         if settings.radius is not None and traits.guide and settings.proximity != "paper":
             logger.warning("`radius` has no effect here: the default method needs no codebook")
 
     def find(self) -> Asking[Found]:
         """The people, as far as the provider's answers prove them."""
-        self._proof.stopped.clear()
-        yield from self._roster.look()
-        rules = self._roster.rules()
-        plan = (yield from self._proven(rules)) if len(rules.starts) else self._codebook.plan(rules)
-        return (yield from self._outcome(plan, rules))
+        self._confirmer.stopped.clear()
+        yield from self._numbered.embed()
+        constraints = self._numbered.constraints()
+        plan = (
+            (yield from self._confirmed_plan(constraints))
+            if len(constraints.starts)
+            else self._codebook.plan(constraints)
+        )
+        return (yield from self._outcome(plan, constraints))
 
-    def _proven(self, rules: Rules) -> Asking[Plan]:
+    def _confirmed_plan(self, constraints: Constraints) -> Asking[Plan]:
         """Make a plan, and have its links measured."""
-        if self._settings.is_literal and len(self._roster.entries) > vq_faces.MOST_TRACKS:
+        if self._settings.is_literal and len(self._numbered.entries) > vq_faces.MOST_TRACKS:
             raise UsageError(
                 f"the paper's proximity and solver take at most {vq_faces.MOST_TRACKS:,} tracks"
             )
         if self.traits.guide:
-            topic = f"plan {self._settings} {self._scale} {self._as_stars} {_mark(*rules)}"
-            values = yield self._rank(topic, lambda tracks: vars(self._propose(tracks, rules)))
-            plan = Plan.restored(values)
+            topic = f"plan {self._settings} {self._scale} {self._as_stars}"
+            ranking = self._numbered.rank(
+                topic, constraints, lambda t: vars(self._propose(t, constraints))
+            )
+            plan = Plan.restored((yield ranking))
         else:
             yield from self._codebook.extend()
-            plan = self._codebook.plan(rules)
-            if (cut_short := len(self._codebook.cut_short)) and not self._proof.stopped:
+            plan = self._codebook.plan(constraints)
+            if (cut_short := len(self._codebook.cut_short)) and not self._confirmer.stopped:
                 message = "%d tracks met the bound on calls before meeting everyone, so a person "
                 logger.warning(message + "may be split: use a guide or larger blocks", cut_short)
-        longest = self._longest_link(plan)
-        if self.traits.guide and self.traits.faces_per_call > 1:
-            spread = partial(self._spread, plan)
-            yield from self._proof.prove_in_fans(plan, rules.starts, longest, spread)
-        else:
-            yield from self._proof.prove(plan, rules.starts, longest)
+        yield from self._confirmer.confirm(plan, constraints.starts, self._longest_link(plan))
         return plan
 
-    def _outcome(self, plan: Plan, rules: Rules) -> Asking[Found]:
-        roster = self._roster
-        found = Found(self._proving_threshold(plan), self._radius, plan.sigma, plan.cost)
-        people = {}
-        if roster.entries:
-            firsts, links = self._proof.joined(plan, rules.starts, self._longest_link(plan))
-            if self._settings.threshold is None:
-                found.threshold = float(np.nanmax(links.distances, initial=found.threshold))
-            if (is_trusted := np.isnan(links.distances)).any():
-                joined = children(rules.starts[roster.owners[links.faces]], len(firsts))
-                found.unchecked = {roster.entries[track].track for track in joined[is_trusted]}
-            people = yield from self._people(found, plan, firsts, links)
-        named = {person.name: person for person in people.values()}
-        for entry in [*roster.alone, *roster.waiting]:
-            if entry.is_enrolled:
-                continue
-            if entry.name is not None and entry.name in named:
-                named[entry.name].tracks.append(entry.track)
-                named[entry.name].sureness.append(0.0)
+    def _outcome(self, plan: Plan, constraints: Constraints) -> Asking[Found]:
+        numbered = self._numbered
+        found = Found(self._provider_threshold(plan), self._radius, plan.sigma, plan.cost)
+        people = (
+            (yield from self._people(found, plan, constraints.starts)) if numbered.entries else {}
+        )
+        add_lone_tracks(people, numbered, self._settings.best)
+        for _, person in sorted(people.items(), key=lambda item: (-len(item[1].tracks), item[0])):
+            if person.best:
+                found.people.append(person)
             else:
-                best = best_first(roster.seen(entry.track.faces))[: self._settings.best]
-                person = Person([entry.track], best, [1.0], name=entry.name)
-                people[entry.place] = named[entry.name] = person
-        for place in sorted(people, key=lambda place: (-len(people[place].tracks), place)):
-            if people[place].best:
-                found.people.append(people[place])
-            else:
-                found.skipped += map(roster.why_skipped, people[place].tracks)
-        entries = [*roster.entries, *roster.alone]
+                found.skipped += map(numbered.why_skipped, person.tracks)
+        entries = [*numbered.entries, *numbered.alone]
         poor = (entry.track for entry in entries if entry.is_poor and not entry.is_enrolled)
-        found.poor = {track for track in poor if roster.seen(track.faces)}
-        owners = roster.owners
+        found.poor = {track for track in poor if numbered.seen(track.faces)}
         for faces in plan.areas:
-            tracks = [roster.entries[track].track for track in owners[faces]]
-            found.codebook.append(Area([roster.faces[face] for face in faces], tracks))
+            tracks = [numbered.entries[track].track for track in numbered.owners[faces]]
+            found.codebook.append(Area([numbered.faces[face] for face in faces], tracks))
         return found
+
+    def _people(self, found: Found, plan: Plan, starts: Ints) -> Asking[dict[int, Person]]:
+        """The people of the numbered tracks. It also fills in what their links say of `found`."""
+        numbered, settings = self._numbered, self._settings
+        firsts, links = self._confirmer.joined(plan, starts, self._longest_link(plan))
+        if settings.threshold is None:
+            found.threshold = float(np.nanmax(links.distances, initial=found.threshold))
+        if (is_trusted := np.isnan(links.distances)).any():
+            joined = children(starts[numbered.owners[links.faces]], len(starts))
+            found.unchecked = {numbered.entries[track].track for track in joined[is_trusted]}
+        labels, stray = np.unique(firsts, return_inverse=True)[1], max(plan.threshold, self._scale)
+        reviewed = yield from review(numbered, labels, links, settings.best, stray)
+        shown = tracks_to_show(labels)
+        matrix = self._confirmer.matrix(shown) if reviewed.matrix is None else reviewed.matrix
+        tracks = [numbered.entries[track].track for track in shown]
+        found.weights = Weights(tracks, vq_faces.attraction(matrix, found.threshold))
+        return people_of(numbered, labels, links, reviewed, plan.threshold)
 
     @property
     def _as_stars(self) -> bool:
         return self.traits.faces_per_call > 1 or self.traits.pays_per_face
 
-    def _rank(self, topic: str, compute: Callable[[Tracks], Any]) -> Rank:
-        roster = self._roster
-
-        def on_tracks(space: Space) -> Any:
-            return compute(Tracks(space.vectors(roster.faces), roster.lengths))
-
-        return Rank(roster.free_block, f"{topic} {_mark(roster.lengths)}", roster.faces, on_tracks)
-
-    def _spread(self, plan: Plan, progress: Progress, is_retry: bool) -> Rank:
-        def fans(tracks: Tracks) -> Ints:
-            return Fans(tracks, plan, self.traits, progress, is_retry=is_retry).links()
-
-        sizes = f"{self.traits.faces_per_call} {self.traits.block_size} {plan.threshold}"
-        mark = _mark(plan.labels, *progress)
-        return self._rank(f"fans {sizes} {is_retry} {mark}", fans)
-
-    def _propose(self, tracks: Tracks, rules: Rules) -> Plan:
+    def _propose(self, tracks: TrackVectors, constraints: Constraints) -> Plan:
         settings, threshold = self._settings, self._scale
         if self._defaults and settings.proximity != "paper":
             is_trusted = self._is_measured or not self.traits.is_own_guide or bool(settings.people)
-            threshold = fit_threshold(tracks, rules.sound, threshold, is_measured=is_trusted)
+            threshold = fit_threshold(tracks, constraints.sound, threshold, is_measured=is_trusted)
             threshold = min(threshold, self._defaults.max_same_person)
         return propose(
             tracks,
-            rules,
+            constraints,
             settings,
             threshold=threshold,
             radius=self._radius,
             as_stars=self._as_stars,
         )
 
-    def _proving_threshold(self, plan: Plan) -> float:
+    def _provider_threshold(self, plan: Plan) -> float:
         """Only a provider that is its own guide shares the guide's scale."""
         return plan.threshold if self.traits.is_own_guide else self._threshold
 
@@ -175,65 +154,4 @@ class PeopleFinder:
         settings = self._settings
         if settings.people or (settings.proximity == "paper" and settings.threshold is None):
             return math.inf
-        return self._proving_threshold(plan)
-
-    def _people(
-        self, found: Found, plan: Plan, firsts: Ints, links: Measured
-    ) -> Asking[dict[int, Person]]:
-        """Each person with new tracks, by the place of the first. It also fills in matrix W."""
-        roster, count = self._roster, self._settings.best
-        names, labels = np.unique(firsts, return_inverse=True)
-        shown = _tracks_to_show(labels)
-
-        def review(tracks: Tracks) -> Any:
-            best = choose_best(roster, labels, count, tracks, max(plan.threshold, self._scale))
-            distances = tracks.prototypes.to_the_rest(labels).round(4)
-            matrix = tracks.prototypes.take(shown).between() if self.traits.is_own_guide else None
-            return best, distances, matrix
-
-        if self.traits.guide:
-            topic = f"review {count} {plan.threshold} {_mark(labels)}"
-            best, distances, matrix = yield self._rank(topic, review)
-        else:
-            best, matrix = choose_best(roster, labels, count, None, plan.threshold), None
-            distances = np.full(len(labels), np.inf)
-            np.minimum.at(distances, roster.owners[links.faces], links.distances[:, None])
-            distances[np.isinf(distances)] = 0
-        matrix = self._proof.matrix(shown) if matrix is None else matrix
-        tracks = [roster.entries[track].track for track in shown]
-        found.weights = Weights(tracks, vq_faces.attraction(matrix, found.threshold))
-
-        people = [
-            Person([], [roster.faces[face] for face in faces], [], name=roster.entries[first].name)
-            for first, faces in zip(names.tolist(), best, strict=True)
-        ]
-        places: dict[int, int] = {}
-        sureness = _sureness(np.asarray(distances), plan.threshold).tolist()
-        for entry, label, sure in zip(roster.entries, labels.tolist(), sureness, strict=True):
-            if not entry.is_enrolled:
-                places.setdefault(label, entry.place)
-                people[label].tracks.append(entry.track)
-                people[label].sureness.append(sure)
-        columns = labels[roster.owners[links.faces[:, 0]]], *links.faces.T, links.distances
-        for label, a, b, distance in zip(*(column.tolist() for column in columns), strict=True):
-            link = Link(
-                roster.faces[a], roster.faces[b], None if math.isnan(distance) else distance
-            )
-            people[label].links.append(link)
-        return {place: people[label] for label, place in places.items()}
-
-
-def _sureness(distances: Floats, threshold: float) -> Floats:
-    return np.clip(1 - distances / max(threshold, 1e-12), 0, 1).round(3)
-
-
-def _tracks_to_show(labels: Ints) -> Ints:
-    """A sample of the tracks of the largest groups, group by group."""
-    largest = (-np.bincount(labels)).argsort(kind="stable").argsort()[labels]
-    tracks = largest.argsort(kind="stable")[: (largest < _SHOWN_TRACKS // 4).sum()]
-    return tracks[:: math.ceil(len(tracks) / _SHOWN_TRACKS)]
-
-
-def _mark(*arrays: Ints) -> str:
-    """Stands for the arrays in the topic under which a recording holds a ranking."""
-    return digest(b" ".join(array.astype("<i8").tobytes() for array in arrays))
+        return self._provider_threshold(plan)

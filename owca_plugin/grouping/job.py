@@ -10,8 +10,8 @@ from owca_plugin.errors import UsageError
 from owca_plugin.face import Face, Track
 from owca_plugin.grouping.finder import PeopleFinder
 from owca_plugin.grouping.result import Found
-from owca_plugin.grouping.roster import Entry, TrackRoster
 from owca_plugin.grouping.settings import Settings
+from owca_plugin.grouping.tracks import Entry, NumberedTracks
 from owca_plugin.oracle.eq5_bound import Block
 from owca_plugin.run import Run
 
@@ -30,10 +30,10 @@ class GroupingJob:
         self._run, self._settings = run, settings
         self._threshold, self._is_measured = threshold, is_measured
         self._blocks: list[Block] = []
-        self._roster: TrackRoster | None = None
+        self._numbered: NumberedTracks | None = None
         self._finder: PeopleFinder | None = None
         self._names: set[str] = set()
-        self._tracks = self._places = 0
+        self._tracks = self._filled = 0
 
     def fresh(self, **changes: object) -> GroupingJob:
         """Another grouping in the same run, with these settings changed."""
@@ -50,7 +50,7 @@ class GroupingJob:
                 self._place(entries)
             else:
                 self._run.known_faces += len(faces)
-                self._roster_for(faces[0]).waiting += entries
+                self._numbered_for(faces[0]).waiting += entries
         self.add((each for each in own if isinstance(each, Track)), name)
 
     def add(self, tracks: Iterable[Track], name: str | None = None) -> None:
@@ -62,10 +62,10 @@ class GroupingJob:
         settings, people = self._settings, self._settings.people
         if people and 0 < self._tracks < people - len(self._names):
             raise UsageError(f"{self._tracks} tracks can't be {people} people")
-        if not (self._tracks and self._roster):
+        if not (self._tracks and self._numbered):
             return Found(self._threshold, settings.radius or 0.0, None, None)
         self._finder = self._finder or PeopleFinder(
-            self._roster, settings, self._threshold, is_measured=self._is_measured
+            self._numbered, settings, self._threshold, is_measured=self._is_measured
         )
         found = self._run.drive(self._finder.find())
         if people and len(found.people) > people and not self._run.stopped:
@@ -74,16 +74,18 @@ class GroupingJob:
 
     def _place(self, entries: list[Entry]) -> None:
         """A track fills one place of a block. With no guide, each of its faces does."""
-        roster = self._roster_for(entries[0].track.faces[0])
+        numbered = self._numbered_for(entries[0].track.faces[0])
         items: list[Face | Track] = []
         for entry in entries:
-            entry.place = self._places + len(items)
-            items += [entry.track] if roster.free_block.traits.guide else entry.track.faces
-        self._places += len(items)
+            entry.position = self._filled + len(items)
+            items += [entry.track] if numbered.traits.guide else entry.track.faces
+        self._filled += len(items)
         self._run.place(items, self._blocks)
-        roster.waiting += entries
+        numbered.waiting += entries
 
-    def _roster_for(self, first: Face) -> TrackRoster:
-        if self._roster is None:
-            self._roster = TrackRoster(self._run.free_block(first), self._blocks, self._settings)
-        return self._roster
+    def _numbered_for(self, first: Face) -> NumberedTracks:
+        if self._numbered is None:
+            self._numbered = NumberedTracks(
+                self._run.free_block(first), self._blocks, self._settings
+            )
+        return self._numbered

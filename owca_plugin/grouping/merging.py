@@ -7,76 +7,48 @@ of faces, one from each side, that is itself within the threshold.
 from __future__ import annotations
 
 import math
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse
-from scipy.sparse.csgraph import connected_components, minimum_spanning_tree
 
 from owca_plugin.face import Floats, Ints
-from owca_plugin.grouping.prototypes import Members, Tracks
+from owca_plugin.grouping.graphs import spanning_forest
+from owca_plugin.grouping.prototypes import Members, TrackVectors
+from owca_plugin.grouping.settings import Constraints
 from owca_plugin.guide.neighbours import NeighbourSearch, nearest_earlier
 
 _NEIGHBOURS = 8
 """Enough to tie a person together. Pieces that remain find each other in the next search."""
 _LINK_SHARE = 1 / 3
 """The most weight that two groups' closest pair of faces gets, beside their prototypes."""
-_REACH = 1.2
-"""Prototypes more than this many thresholds apart are not worth looking for a link between."""
 _MOST_TO_SEARCH_WHOLLY = 500
 
 LINK = np.dtype([("faces", np.int32, 2), ("distance", np.float32)])
 Links: TypeAlias = NDArray[np.void]
 
 
-class Rules(NamedTuple):
-    """What is known of the tracks before any distance."""
-
-    starts: Ints
-    """The group that each track starts in: its own, or that of a known person's first face."""
-    sound: Ints
-    poor: Ints
-    """These may only be attached to a group afterwards, so that they never join two people."""
-    seen_tracks: Ints
-    seen_in: Ints
-    """The scene in which each of `seen_tracks` was seen. Two tracks of a scene are two people."""
-
-    @classmethod
-    def none(cls, tracks: int) -> Rules:
-        everyone, nobody = np.arange(tracks), np.empty(0, int)
-        return cls(everyone, everyone, nobody, nobody, nobody)
-
-    def seen_together(self) -> Ints:
-        """As a matrix of all pairs, for a small problem."""
-        shape = len(self.starts), self.seen_in.max(initial=0) + 1
-        seen = sparse.csr_array(
-            (np.ones(len(self.seen_in)), (self.seen_tracks, self.seen_in)), shape
-        )
-        return np.asarray((seen @ seen.T).toarray() > 0)
-
-
 class Groups:
     """Tracks in groups. A group goes by the number of one of its tracks."""
 
-    def __init__(self, tracks: Tracks, rules: Rules) -> None:
-        self._tracks, self._rules = tracks, rules
+    def __init__(self, tracks: TrackVectors, constraints: Constraints) -> None:
+        self._tracks, self._constraints = tracks, constraints
         self.labels = np.arange(len(tracks))
         self.prototypes = tracks.prototypes.take(self.labels)
         self._links = [np.empty(0, LINK)]
-        self._relabel(rules.starts)
+        self._relabel(constraints.starts)
 
     @property
     def names(self) -> Ints:
         """The groups of sound tracks."""
-        sound = self._rules.sound
+        sound = self._constraints.sound
         return np.extract(self.labels[sound] == sound, sound)
 
     def merge(self, threshold: float, fewest: int = 1) -> None:
         """Merge while any two groups attract, and there are more than `fewest`."""
         names = self.names
         found = nearest_earlier(self.prototypes.centres(names), _NEIGHBOURS, threshold)
-        a, b = (names[places] for places in found.pairs())
+        a, b = (names[indices] for indices in found.pairs())
         del found
         grown = names[self.prototypes.sizes[names] > 1]
         while True:
@@ -87,11 +59,11 @@ class Groups:
             grown = np.unique(self.labels[grown])
             if not len(grown) or len(names) <= fewest:
                 return
-            a, b = self._near(names, grown, _NEIGHBOURS // 2, _REACH * threshold)
+            a, b = self._near(names, grown, _NEIGHBOURS // 2, threshold)
             grown = grown[:0]
 
     def merge_down_to(self, count: int) -> None:
-        """Merge the nearest groups, however far apart, unless scenes keep more apart."""
+        """Merge the nearest groups, however far apart, except those that were seen together."""
         if len(self.names) > count:
             self.merge(math.inf, count)
         if count < len(names := self.names) <= _MOST_TO_SEARCH_WHOLLY:
@@ -102,7 +74,7 @@ class Groups:
     def attach(self, poor: Ints, threshold: float) -> None:
         """Put each poor track with the group that attracts it most. It moves no prototype."""
         while len(poor := poor[self.labels[poor] == poor]) and len(self.names):
-            a, b = self._near(poor, self.names, _NEIGHBOURS, _REACH * threshold)
+            a, b = self._near(poor, self.names, _NEIGHBOURS, threshold)
             links = self._attracting(self._links_between(a, b, threshold), threshold)
             if not len(links):
                 return
@@ -199,47 +171,29 @@ class Groups:
         renamed[movers] = homes
         self.labels = renamed[self.labels]
 
-    def _scenes_of(self, groups: Ints) -> tuple[Ints, Ints]:
-        """Every scene of these groups, each with the place of its group."""
-        seen = Members.by(self.labels[self._rules.seen_tracks], len(self.labels))
-        entries, places = seen.of(groups)
-        return self._rules.seen_in[entries], places
+    def _marks_of(self, groups: Ints) -> tuple[Ints, Ints]:
+        """Every mark of these groups, each with the index of its group."""
+        seen = Members.by(self.labels[self._constraints.marked], len(self.labels))
+        entries, indices = seen.of(groups)
+        return self._constraints.marks[entries], indices
 
     def _were_seen_together(self, a: Ints, b: Ints) -> Ints:
         together = np.zeros(len(a), bool)
-        if len(self._rules.seen_tracks):
-            count, seen = len(self.labels), self.labels[self._rules.seen_tracks]
+        if len(self._constraints.marked):
+            count, seen = len(self.labels), self.labels[self._constraints.marked]
             totals = np.bincount(seen, minlength=count)
             fewer, more = np.where(totals[a] <= totals[b], [a, b], [b, a])
-            scenes, places = self._scenes_of(fewer)
-            shared = np.isin(scenes * count + more[places], self._rules.seen_in * count + seen)
-            together[places[shared]] = True
+            marks, indices = self._marks_of(fewer)
+            shared = np.isin(marks * count + more[indices], self._constraints.marks * count + seen)
+            together[indices[shared]] = True
         return together
 
     def _admitted(self, movers: Ints, homes: Ints) -> Ints:
-        """Which moves bring no scene to a home that it, or an earlier mover, already has."""
+        """Which moves bring no mark to a home that it, or an earlier mover, already has."""
         admitted = ~self._were_seen_together(movers, homes)
-        scenes, places = self._scenes_of(movers)
+        marks, indices = self._marks_of(movers)
         _, firsts, entries = np.unique(
-            scenes * len(self.labels) + homes[places], return_index=True, return_inverse=True
+            marks * len(self.labels) + homes[indices], return_index=True, return_inverse=True
         )
-        admitted[places[places != places[firsts][entries]]] = False
+        admitted[indices[indices != indices[firsts][entries]]] = False
         return np.asarray(admitted)
-
-
-def components(edges: Ints, count: int) -> Ints:
-    """For each of `count` nodes, the first node that these edges connect it to."""
-    graph = sparse.csr_array((np.ones(len(edges)), edges.T), (count, count))
-    _, labels = connected_components(graph, directed=False)
-    return np.asarray(np.unique(labels, return_index=True)[1][labels])
-
-
-def spanning_forest(edges: Ints, count: int) -> Ints:
-    """The places of the fewest edges that connect what all of them do. Earlier edges go first."""
-    a, b = np.minimum(*edges.T), np.maximum(*edges.T)
-    distinct = np.unique(a * count + b, return_index=True)[1]
-    distinct = distinct[a[distinct] != b[distinct]]
-    graph = sparse.csr_array((distinct + 1.0, (a[distinct], b[distinct])), (count, count))
-    # SciPy's spanning tree takes only 32-bit indices.
-    graph.indices, graph.indptr = sparse.safely_cast_index_arrays(graph)
-    return np.sort(np.asarray(minimum_spanning_tree(graph).data - 1, int))

@@ -8,14 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from owca_plugin.face import Floats, Ints
+from owca_plugin.face import Ints
 from owca_plugin.grouping import vq_faces
-from owca_plugin.grouping.merging import Groups, Rules
-from owca_plugin.grouping.prototypes import Members, Tracks
-from owca_plugin.grouping.settings import Settings
-from owca_plugin.grouping.tessellation import Tessellation
+from owca_plugin.grouping.merging import Groups
+from owca_plugin.grouping.prototypes import Members, TrackVectors
+from owca_plugin.grouping.settings import Constraints, Settings
+from owca_plugin.guide import thresholds
 
 _TIGHTER = (0.8 ** np.arange(18)).tolist()
+_SAMPLE = 5000
+"""Tracks to fit a threshold on. With so many, it varies by about 0.001 from sample to sample."""
 
 
 @dataclass
@@ -43,8 +45,8 @@ class Plan:
 
 
 def propose(
-    tracks: Tracks,
-    rules: Rules,
+    tracks: TrackVectors,
+    constraints: Constraints,
     settings: Settings,
     *,
     threshold: float,
@@ -56,64 +58,74 @@ def propose(
     Args:
         as_stars: Whether it is cheaper to ask for links that share a face.
     """
-    plan = Plan(rules.starts, np.empty((0, 2), int), threshold)
+    plan = Plan(constraints.starts, np.empty((0, 2), int), threshold)
     if settings.is_literal:
-        groups = _solve_literally(tracks, rules, settings, radius, plan)
+        groups = _solve_literally(tracks, constraints, settings, radius, plan)
     else:
-        groups = _merge(tracks, rules, settings.people, threshold)
-        if len(sound := rules.sound) and len(tracks) <= vq_faces.MOST_TRACKS:
+        groups = _merge(tracks, constraints, settings.people, threshold)
+        if len(sound := constraints.sound) and len(tracks) <= vq_faces.MOST_TRACKS:
             weights = vq_faces.weigh(tracks.prototypes.take(sound).between(), threshold, settings)
             plan.cost = vq_faces.cost(weights, groups.labels[sound])
-    groups.attach(rules.poor, math.inf if settings.people else threshold)
+    groups.attach(constraints.poor, math.inf if settings.people else threshold)
     plan.labels = groups.labels
     stars = _stars(tracks, groups, threshold) if as_stars else plan.links
     plan.links = np.vstack([stars, groups.inner_links()])
     return plan
 
 
-def shared_areas(areas: list[list[int]], depths: Floats, owners: Ints) -> list[list[int]]:
-    """Section 2.2 drops the areas of one track. In the others, the prototype is put first."""
-    return [sorted(faces, key=depths.item) for faces in areas if np.ptp(owners[faces])]
+def fit_threshold(tracks: TrackVectors, sound: Ints, default: float, *, is_measured: bool) -> float:
+    """Group a sample at the model's default, and see how near its groups come to each other.
+
+    Args:
+        is_measured: Whether the default was measured on the model that made these vectors.
+    """
+    if not len(sound):
+        return default
+    sample = tracks.take(np.random.default_rng(0).permutation(sound)[:_SAMPLE])
+    if not is_measured and len(sample) >= thresholds.FEWEST_TO_DOUBT:
+        some = sample.prototypes.take(np.arange(min(len(sample), thresholds.ENOUGH_TO_DOUBT)))
+        default = thresholds.checked_default(default, some.each_pair(), some.between)
+    groups = Groups(sample, Constraints.none(len(sample)))
+    groups.merge(default)
+    strangers, found = groups.prototypes.take(groups.names).each_pair(), len(groups.names)
+    own, people = sample.distances(*groups.inner_links().T), found * len(sound) / len(sample)
+    return thresholds.fitted_to_people(default, strangers, own, found, people)
 
 
-def paper_proximities(tracks: Tracks, radius: float) -> tuple[list[list[int]], Floats]:
-    """The view codebook, and Eq. 3 on it."""
-    tessellation = Tessellation(tracks.rows, radius)
-    depths = tessellation.depths()
-    areas = shared_areas(tessellation.areas, depths, tracks.owners)
-    return areas, vq_faces.mahalanobis(vq_faces.memberships(areas, depths, tracks.owners))
-
-
-def _merge(tracks: Tracks, rules: Rules, people: int | None, threshold: float) -> Groups:
+def _merge(
+    tracks: TrackVectors, constraints: Constraints, people: int | None, threshold: float
+) -> Groups:
     """For a known number of people, tighten until there are enough, then merge the surplus."""
     for share in _TIGHTER:
-        groups = Groups(tracks, rules)
+        groups = Groups(tracks, constraints)
         groups.merge(share * threshold)
         if not people or len(groups.names) >= people:
             break
     else:  # what is left are exact copies
-        groups = Groups(tracks, rules)
+        groups = Groups(tracks, constraints)
     if people:
         groups.merge_down_to(people)
     return groups
 
 
 def _solve_literally(
-    tracks: Tracks, rules: Rules, settings: Settings, radius: float, plan: Plan
+    tracks: TrackVectors, constraints: Constraints, settings: Settings, radius: float, plan: Plan
 ) -> Groups:
     """Fills in the plan's areas, cost and σ."""
     proximities = distances = tracks.prototypes.between()
     if settings.proximity == "paper":
-        plan.areas, proximities = paper_proximities(tracks, radius)
-    labels, plan.cost, plan.sigma = vq_faces.solve(proximities, plan.threshold, rules, settings)
-    groups = Groups(tracks, rules)
+        plan.areas, proximities = vq_faces.paper_proximities(tracks, radius)
+    labels, plan.cost, plan.sigma = vq_faces.solve(
+        proximities, plan.threshold, constraints, settings
+    )
+    groups = Groups(tracks, constraints)
     groups.adopt(labels, distances)
     if settings.proximity != "paper" and not settings.people:
         groups.merge(plan.threshold)  # an odd view repels most of its person's tracks one by one
     return groups
 
 
-def _stars(tracks: Tracks, groups: Groups, threshold: float) -> Ints:
+def _stars(tracks: TrackVectors, groups: Groups, threshold: float) -> Ints:
     """A link from each track to the most central face of its group, if within the threshold."""
     names, homes = np.unique(groups.labels, return_inverse=True)
     faces = Members.by(groups.labels[tracks.owners])

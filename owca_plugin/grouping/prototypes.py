@@ -34,33 +34,33 @@ class Prototypes:
     def of_rows(cls, rows: Vectors) -> Prototypes:
         return cls(rows, np.zeros(len(rows), rows.dtype), np.ones(len(rows), rows.dtype))
 
-    def take(self, places: Ints) -> Prototypes:
-        return Prototypes(self.means[places], self.spreads[places], self.sizes[places])
+    def take(self, indices: Ints) -> Prototypes:
+        return Prototypes(self.means[indices], self.spreads[indices], self.sizes[indices])
 
-    def pooled(self, places: Ints, labels: Ints) -> Prototypes:
-        """The rows at `places`, pooled by their labels, which count from 0 without a gap."""
-        sizes = np.bincount(labels, self.sizes[places]).astype(self.sizes.dtype)
-        shares = self.sizes[places] / sizes[labels]
-        weights = sparse.csr_array((shares, (labels, places)), (len(sizes), len(self.sizes)))
+    def pooled(self, indices: Ints, labels: Ints) -> Prototypes:
+        """The rows at `indices`, pooled by their labels, which count from 0 without a gap."""
+        sizes = np.bincount(labels, self.sizes[indices]).astype(self.sizes.dtype)
+        shares = self.sizes[indices] / sizes[labels]
+        weights = sparse.csr_array((shares, (labels, indices)), (len(sizes), len(self.sizes)))
         means = self.means.weighted_sums(weights)
-        squares = self.spreads[places]
-        for part in slices(len(places)):
-            gaps = self.means[places[part]] - means[labels[part]]
+        squares = self.spreads[indices]
+        for part in slices(len(indices)):
+            gaps = self.means[indices[part]] - means[labels[part]]
             squares[part] += gaps.squared_lengths()
         spreads = np.bincount(labels, shares * squares).astype(sizes.dtype)
         return Prototypes(means, spreads, sizes)
 
-    def centres(self, places: Ints) -> Vectors:
+    def centres(self, indices: Ints) -> Vectors:
         """The prototypes themselves: the means, in the form that the metric compares."""
-        centres = self.means[places]
-        for part in slices(len(places)):
+        centres = self.means[indices]
+        for part in slices(len(indices)):
             centres[part] = centres[part].prepared()
         return centres
 
-    def to_centres(self, places: Ints, centres: Vectors) -> Floats:
+    def to_centres(self, indices: Ints, centres: Vectors) -> Floats:
         """The mean distance from each one's faces to the same row of `centres`."""
-        gaps = self.means[places] - centres
-        return centres.metric.from_squared_lengths(gaps.squared_lengths() + self.spreads[places])
+        gaps = self.means[indices] - centres
+        return centres.metric.from_squared_lengths(gaps.squared_lengths() + self.spreads[indices])
 
     def along(self, a: Ints, b: Ints) -> Floats:
         """The proximity of each pair: from the smaller one's faces to the larger's prototype.
@@ -103,10 +103,10 @@ class Prototypes:
         pooled, distances = self.pooled(np.arange(len(labels)), labels), np.zeros(len(labels))
         in_company = np.flatnonzero(pooled.sizes[labels] > 1)
         for part in slices(len(in_company)):
-            places = in_company[part]
-            means, sizes = pooled.means[labels[places]], pooled.sizes[labels[places]]
-            rest = means + (means - self.means[places]) / (sizes - 1)
-            distances[places] = self.to_centres(places, rest.prepared())
+            indices = in_company[part]
+            means, sizes = pooled.means[labels[indices]], pooled.sizes[labels[indices]]
+            rest = means + (means - self.means[indices]) / (sizes - 1)
+            distances[indices] = self.to_centres(indices, rest.prepared())
         return distances
 
     def _ranks(self) -> Floats:
@@ -127,14 +127,14 @@ class Members(NamedTuple):
         return cls(labels.argsort(kind="stable"), counts.cumsum() - counts, counts)
 
     def of(self, labels: Ints) -> tuple[Ints, Ints]:
-        """All the items of these labels, and for each the place of its label in `labels`."""
+        """All the items of these labels, and for each the index of its label in `labels`."""
         counts = self.counts[labels]
-        places = np.repeat(np.arange(len(labels)), counts)
+        indices = np.repeat(np.arange(len(labels)), counts)
         shifts = self.starts[labels] - (counts.cumsum() - counts)
-        return self.items[np.arange(len(places)) + shifts[places]], places
+        return self.items[np.arange(len(indices)) + shifts[indices]], indices
 
 
-class Tracks:
+class TrackVectors:
     """The vectors of all the faces, track after track."""
 
     def __init__(self, rows: Vectors, lengths: Ints) -> None:
@@ -149,9 +149,9 @@ class Tracks:
     def __len__(self) -> int:
         return len(self.lengths)
 
-    def take(self, tracks: Ints) -> Tracks:
+    def take(self, tracks: Ints) -> TrackVectors:
         faces, _ = Members.by(self.owners).of(tracks)
-        return Tracks(self.rows[faces], self.lengths[tracks])
+        return TrackVectors(self.rows[faces], self.lengths[tracks])
 
     def distances(self, a: Ints, b: Ints) -> Floats:
         """Between pairs of faces."""
@@ -166,13 +166,13 @@ class Tracks:
         undecided = np.flatnonzero(faces.counts[labels] > 1)
         batches = faces.counts[labels[undecided]].cumsum() // _ROWS_AT_ONCE
         for asked in np.split(undecided, np.flatnonzero(np.diff(batches)) + 1):
-            candidates, places = faces.of(labels[asked])
-            distances = self.rows[candidates].along(rows[targets[asked][places]])
-            nearest[asked] = candidates[_least_of_each(places, distances)]
+            candidates, indices = faces.of(labels[asked])
+            distances = self.rows[candidates].along(rows[targets[asked][indices]])
+            nearest[asked] = candidates[_least_of_each(indices, distances)]
         return nearest
 
 
 def _least_of_each(labels: Ints, values: Floats) -> Ints:
-    """The place of the least value of each label, in the order of the labels."""
+    """The index of the least value of each label, in the order of the labels."""
     order = np.lexsort((values, labels))
     return order[np.flatnonzero(np.diff(labels[order], prepend=-1))]

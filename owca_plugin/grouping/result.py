@@ -37,7 +37,7 @@ class Person:
     """For each track, how well it fits the others: 1 for a copy of them or for a track that is
     alone, and 0 at the threshold or beyond. It is a score to sort by, and not a probability."""
     links: list[Link] = field(default_factory=list, repr=False)
-    """The proof: measured pairs that tie all the tracks together, or to the enrolled faces."""
+    """The pairs that tie all the tracks together, or to the enrolled faces."""
     name: str | None = None
     """The name of a known person, or their folder in a gallery, if they have one."""
     earlier: list[Track] = field(default_factory=list, repr=False)
@@ -101,7 +101,7 @@ class Grouping(Result, Found):
         return self._labels(faces_of(person.tracks) for person in self.people)
 
     def label(self, number: int) -> str:
-        """What to call the person at this place, from 1. A number would contradict a folder's."""
+        """What to call the person so numbered, from 1. A number would contradict a folder's."""
         return self.people[number - 1].name or ("no folder" if self.gallery else f"person {number}")
 
     def face_rows(self) -> Iterator[FaceRow]:

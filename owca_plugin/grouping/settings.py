@@ -1,11 +1,14 @@
-"""The choices that `group` offers."""
+"""What a grouping is given before any distance: the user's choices, and constraints on tracks."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
+
+import numpy as np
 
 from owca_plugin.errors import UsageError, require_at_least
+from owca_plugin.face import Ints
 from owca_plugin.oracle.eq5_bound import DEFAULT_BLOCK_SIZE, check_block_size
 
 RADIUS_SHARE = 0.75
@@ -49,3 +52,29 @@ class Settings:
                 raise UsageError(f"{name} is {' or '.join(choices)}, not {getattr(self, name)!r}")
         if self.sigma is not None and self.proximity != "paper":
             raise UsageError("sigma belongs to the paper's proximity; set the threshold instead")
+
+
+class Constraints(NamedTuple):
+    """What is known of the tracks, which go by their numbers."""
+
+    starts: Ints
+    """The group that each track starts in: its own, or that of a known person's first face."""
+    sound: Ints
+    poor: Ints
+    """These may only be attached to a group afterwards, so that they never join two people."""
+    marked: Ints
+    marks: Ints
+    """A mark for each of `marked`, such as its photo. Two tracks with one mark are two people."""
+
+    @classmethod
+    def none(cls, tracks: int) -> Constraints:
+        everyone, nobody = np.arange(tracks), np.empty(0, int)
+        return cls(everyone, everyone, nobody, nobody, nobody)
+
+    def seen_together(self) -> Ints:
+        """As a matrix of all pairs, for a small problem."""
+        from scipy import sparse
+
+        shape = len(self.starts), self.marks.max(initial=0) + 1
+        seen = sparse.csr_array((np.ones(len(self.marks)), (self.marked, self.marks)), shape)
+        return np.asarray((seen @ seen.T).toarray() > 0)

@@ -10,11 +10,10 @@ import numpy as np
 
 from owca_plugin.face import Ints
 from owca_plugin.grouping import vq_faces
-from owca_plugin.grouping.confirm import Proof
-from owca_plugin.grouping.merging import Rules
-from owca_plugin.grouping.plan import Plan, shared_areas
-from owca_plugin.grouping.roster import TrackRoster
-from owca_plugin.grouping.settings import Settings
+from owca_plugin.grouping.confirm import Confirmer
+from owca_plugin.grouping.plan import Plan
+from owca_plugin.grouping.settings import Constraints, Settings
+from owca_plugin.grouping.tracks import NumberedTracks
 from owca_plugin.oracle.eq5_bound import Block, eq5_bound
 from owca_plugin.oracle.requests import Asking
 
@@ -26,7 +25,7 @@ _SECOND_LOOKS = 3
 @dataclass(eq=False)
 class _Group:
     label: int
-    scenes: set[Hashable] = field(default_factory=set)
+    marks: set[Hashable] = field(default_factory=set)
     areas: list[list[int]] = field(default_factory=list)
     """The largest first. An area's first face is its prototype."""
 
@@ -42,11 +41,16 @@ class Codebook:
     """Takes each track once, as it arrives, and asks only what its blocks allow."""
 
     def __init__(
-        self, roster: TrackRoster, proof: Proof, settings: Settings, threshold: float, radius: float
+        self,
+        numbered: NumberedTracks,
+        confirmer: Confirmer,
+        settings: Settings,
+        threshold: float,
+        radius: float,
     ) -> None:
         self.cut_short: set[int] = set()
         """The tracks that the bound stopped from meeting everyone."""
-        self._roster, self._proof, self._settings = roster, proof, settings
+        self._numbered, self._confirmer, self._settings = numbered, confirmer, settings
         self._threshold, self._radius = threshold, radius
         self._labels: list[int] = []
         self._groups: dict[int, _Group] = {}  # by label, in the order in which they were last seen
@@ -55,25 +59,27 @@ class Codebook:
 
     def extend(self) -> Asking[None]:
         """Take in the tracks that are new."""
-        rules = self._roster.rules()
-        scenes = _scenes_by_track(rules)
-        for track in range(len(self._labels), len(self._roster.entries)):
-            label = int(rules.starts[track])
+        constraints = self._numbered.constraints()
+        marks = _marks_by_track(constraints)
+        for track in range(len(self._labels), len(self._numbered.entries)):
+            label = int(constraints.starts[track])
             if self._settings.proximity == "paper":
                 yield from self._tessellate(track)
             else:
-                label = yield from self._place(track, label, scenes[track])
+                label = yield from self._assign(track, label, marks[track])
             self._labels.append(label)
 
-    def plan(self, rules: Rules) -> Plan:
+    def plan(self, constraints: Constraints) -> Plan:
         """The groups that the distances so far suggest."""
-        roster, settings, owners = self._roster, self._settings, self._roster.owners
+        numbered, settings, owners = self._numbered, self._settings, self._numbered.owners
         depths = np.zeros(len(owners))
         depths[list(self._lengths)] = np.array([*self._lengths.values()]) / (self._radius or 1)
         labels = np.array(self._labels, int)
         plan = Plan(labels, np.empty((0, 2), int), self._threshold)
-        plan.areas = shared_areas(self._areas, depths, owners)
-        if self._proof.stopped or not len(labels):  # the paper's method needs all of its answers
+        plan.areas = vq_faces.shared_areas(self._areas, depths, owners)
+        if self._confirmer.stopped or not len(
+            labels
+        ):  # the paper's method needs all of its answers
             return plan
         if settings.is_literal:
             if settings.proximity == "paper":
@@ -81,13 +87,15 @@ class Codebook:
                     vq_faces.memberships(plan.areas, depths**2, owners)
                 )
             else:
-                proximities = self._proof.matrix(np.arange(len(labels)))
+                proximities = self._confirmer.matrix(np.arange(len(labels)))
             labels, plan.cost, plan.sigma = vq_faces.solve(
-                proximities, self._threshold, rules, settings
+                proximities, self._threshold, constraints, settings
             )
-            plan.links = np.array(roster.firsts)[np.column_stack([np.arange(len(labels)), labels])]
+            plan.links = np.array(numbered.firsts)[
+                np.column_stack([np.arange(len(labels)), labels])
+            ]
         elif settings.people:
-            labels = self._join_nearest(rules, labels, settings.people)
+            labels = self._join_nearest(constraints, labels, settings.people)
         plan.labels = labels
         return plan
 
@@ -95,27 +103,30 @@ class Codebook:
         """Section 2.1: each face goes to the nearest prototype within R, or becomes one."""
         # One of each face's distances is left for the link that will prove its track's place.
         most = max(1, eq5_bound(1, self._settings.block_size) - 1)
-        place = self._roster.entries[track].place
-        for offset, face in enumerate(self._roster.faces_of(track)):
+        position = self._numbered.entries[track].position
+        for offset, face in enumerate(self._numbered.faces_of(track)):
             if len(self._areas) > most:
                 self.cut_short.add(track)
-            areas, block = self._areas[:most], self._roster.block_at(place + offset * (place >= 0))
-            pairs = [(face, area[0]) for area in areas if self._is_seen(area[0])]
-            yield from self._proof.ask(
-                {block: [p for p in pairs if self._proof.recall(*p) is None]}
+            areas, block = (
+                self._areas[:most],
+                self._numbered.block_at(position + offset * (position >= 0)),
             )
-            met = [(d, a) for a in areas if (d := self._proof.recall(face, a[0])) is not None]
+            pairs = [(face, area[0]) for area in areas if self._is_seen(area[0])]
+            yield from self._confirmer.ask(
+                {block: [p for p in pairs if self._confirmer.recall(*p) is None]}
+            )
+            met = [(d, a) for a in areas if (d := self._confirmer.recall(face, a[0])) is not None]
             distance, area = min(met, default=(np.inf, []))
             if self._is_seen(face):
                 area = self._settle(face, area, distance)
                 self._areas.insert(0, self._areas.pop(self._areas.index(area)))
 
-    def _place(self, track: int, start: int, scenes: set[Hashable]) -> Asking[int]:
+    def _assign(self, track: int, start: int, marks: set[Hashable]) -> Asking[int]:
         """Join the track to the nearest group that one of its faces is linked to, or start one."""
-        is_known, nearest = self._roster.entries[track].name is not None, None
-        while faces := [face for face in self._roster.faces_of(track) if self._is_seen(face)]:
+        is_known, nearest = self._numbered.entries[track].name is not None, None
+        while faces := [face for face in self._numbered.faces_of(track) if self._is_seen(face)]:
             if not is_known:
-                nearest = yield from self._meet(track, faces, scenes)
+                nearest = yield from self._meet(track, faces, marks)
             if self._is_seen(faces[0]):
                 break
         else:
@@ -124,11 +135,11 @@ class Codebook:
             nearest = _Meeting(np.inf, faces[0], self._groups.get(start) or _Group(start), [])
         group, area = nearest.group, self._settle(nearest.face, nearest.area, nearest.distance)
         group.areas = sorted(group.areas + [area] * (len(area) == 1), key=len, reverse=True)
-        group.scenes |= scenes
+        group.marks |= marks
         self._groups[group.label] = self._groups.pop(group.label, group)
         return group.label
 
-    def _meet(self, track: int, faces: list[int], scenes: set[Hashable]) -> Asking[_Meeting | None]:
+    def _meet(self, track: int, faces: list[int], marks: set[Hashable]) -> Asking[_Meeting | None]:
         """Try each group's main view. After a near miss, try its other views, and this track's."""
         met = []
         for group in reversed(self._groups.values()):
@@ -136,7 +147,7 @@ class Codebook:
                 self.cut_short.add(track)
                 break
             areas = (area for area in group.areas if self._is_seen(area[0]))
-            if scenes.isdisjoint(group.scenes) and (area := next(areas, None)):
+            if marks.isdisjoint(group.marks) and (area := next(areas, None)):
                 met.append((yield from self._measure(track, faces[0], group, area)))
                 if met[-1].distance <= self._radius or not self._is_seen(faces[0]):
                     break
@@ -150,17 +161,19 @@ class Codebook:
         return nearest
 
     def _measure(self, track: int, face: int, group: _Group, area: list[int]) -> Asking[_Meeting]:
-        if self._proof.recall(face, area[0]) is None and (block := self._block_with_room(track)):
-            yield from self._proof.ask({block: [(face, area[0])]})
-        distance = self._proof.recall(face, area[0])
+        if self._confirmer.recall(face, area[0]) is None and (
+            block := self._block_with_room(track)
+        ):
+            yield from self._confirmer.ask({block: [(face, area[0])]})
+        distance = self._confirmer.recall(face, area[0])
         return _Meeting(np.inf if distance is None else distance, face, group, area)
 
     def _block_with_room(self, track: int) -> Block | None:
-        """One of the track's blocks that has more left than a distance for each later place."""
-        entry, size = self._roster.entries[track], self._settings.block_size
-        end = entry.place + len(entry.track.faces)
-        for start in range(entry.place - entry.place % size, end, size):
-            block = self._roster.block_at(start)
+        """One of the track's blocks that has more left than a distance for each later face."""
+        entry, size = self._numbered.entries[track], self._settings.block_size
+        end = entry.position + len(entry.track.faces)
+        for start in range(entry.position - entry.position % size, end, size):
+            block = self._numbered.block_at(start)
             if block.remaining > max(0, start + block.ledger.faces - end):
                 return block
         return None
@@ -174,25 +187,25 @@ class Codebook:
         return area
 
     def _is_seen(self, face: int) -> bool:
-        return self._roster.faces[face].key not in self._roster.faceless
+        return self._numbered.faces[face].key not in self._numbered.faceless
 
-    def _join_nearest(self, rules: Rules, found: Ints, people: int) -> Ints:
+    def _join_nearest(self, constraints: Constraints, found: Ints, people: int) -> Ints:
         """Join along measured links until so many are left: first those inside the found groups."""
         from scipy.cluster.hierarchy import DisjointSet
 
-        measured, scenes = self._proof.measured, _scenes_by_track(rules)
-        ends = rules.starts[self._roster.owners[measured.faces]]
-        joined = DisjointSet(rules.starts.tolist())
+        measured, marks = self._confirmer.measured, _marks_by_track(constraints)
+        ends = constraints.starts[self._numbered.owners[measured.faces]]
+        joined = DisjointSet(constraints.starts.tolist())
         order = np.lexsort((measured.distances, found[ends[:, 0]] != found[ends[:, 1]]))
         for first, second in ends[order].tolist():
             a, b = joined[first], joined[second]
-            if joined.n_subsets > people and scenes[a].isdisjoint(scenes[b]) and joined.merge(a, b):
-                scenes[joined[a]] = scenes[a] | scenes[b]
-        return np.array([joined[start] for start in rules.starts.tolist()])
+            if joined.n_subsets > people and marks[a].isdisjoint(marks[b]) and joined.merge(a, b):
+                marks[joined[a]] = marks[a] | marks[b]
+        return np.array([joined[start] for start in constraints.starts.tolist()])
 
 
-def _scenes_by_track(rules: Rules) -> list[set[Hashable]]:
-    scenes: list[set[Hashable]] = [set() for _ in rules.starts]
-    for track, scene in zip(rules.seen_tracks.tolist(), rules.seen_in.tolist(), strict=True):
-        scenes[track].add(scene)
-    return scenes
+def _marks_by_track(constraints: Constraints) -> list[set[Hashable]]:
+    marks: list[set[Hashable]] = [set() for _ in constraints.starts]
+    for track, mark in zip(constraints.marked.tolist(), constraints.marks.tolist(), strict=True):
+        marks[track].add(mark)
+    return marks

@@ -1,4 +1,8 @@
-"""The VQ-faces paper's equations and solvers. They work on a matrix of all pairs of tracks."""
+"""The VQ-faces paper (Raytchev, Murase and Kawanishi): its tessellation, and Eq. 1 to 11.
+
+Face space is divided into areas, tracks are compared by the areas that they share, and a solver
+divides them by attraction and repulsion. All of it works on a matrix of all pairs of tracks.
+"""
 
 from __future__ import annotations
 
@@ -9,8 +13,10 @@ import numpy as np
 
 from owca_plugin.errors import InputError
 from owca_plugin.face import Floats, Ints
-from owca_plugin.grouping.merging import Rules, components
-from owca_plugin.grouping.settings import Settings
+from owca_plugin.grouping.graphs import components
+from owca_plugin.grouping.prototypes import TrackVectors
+from owca_plugin.grouping.settings import Constraints, Settings
+from owca_plugin.guide.vectors import Vectors
 
 MOST_TRACKS = 3000
 
@@ -27,6 +33,79 @@ class Solution(NamedTuple):
     """Each track's group, which goes by its first track."""
     cost: float
     sigma: float
+
+
+class Tessellation:
+    """Section 2.1: every point lies within R of its area's centroid, the area's VQ-face."""
+
+    def __init__(self, points: Vectors, radius: float) -> None:
+        self.areas: list[list[int]] = []
+        self._radius = points.metric.length(radius)
+        self._points = points - points[:1]  # squared lengths lose digits far from the origin
+        self._centroids = points.copy()
+        self._squares = np.empty(len(points), points.dtype)
+        for point in range(len(points)):
+            self._insert(point)
+
+    def depths(self) -> Floats:
+        """Each point's squared length from its centroid, as a share of the radius squared."""
+        depths = np.empty(len(self._points))
+        for area, points in enumerate(self.areas):
+            depths[points] = (self._lengths(points, area) / (self._radius or 1)) ** 2
+        return depths
+
+    def _insert(self, point: int) -> None:
+        """Add a point, then re-home those that the moving centroids leave behind.
+
+        The paper's loop can pass a point back and forth for ever. Here a point that is evicted a
+        second time founds an area that takes no other point until this insertion ends.
+        """
+        evicted: set[int] = set()
+        closed: list[int] = []
+        unsettled = [self._join(point, self._nearest(point, []))]
+        while unsettled:
+            area = unsettled[-1]
+            lengths = self._lengths(self.areas[area], area)
+            if len(lengths) == 1 or lengths.max() <= self._radius:
+                unsettled.pop()
+                continue
+            stray = self.areas[area].pop(int(lengths.argmax()))
+            self._centre(area)
+            if stray in evicted:
+                closed.append(self._join(stray, None))
+            else:
+                evicted.add(stray)
+                unsettled.append(self._join(stray, self._nearest(stray, [area, *closed])))
+
+    def _nearest(self, point: int, barred: list[int]) -> int | None:
+        if (count := len(self.areas)) == 0:
+            return None
+        products = self._centroids[:count].products(self._points[point : point + 1])
+        scores = self._squares[:count] - 2 * products[:, 0]
+        scores[barred] = np.inf
+        area = int(scores.argmin())
+        is_within = area not in barred and self._lengths([point], area)[0] <= self._radius
+        return area if is_within else None
+
+    def _join(self, point: int, area: int | None) -> int:
+        if area is None:
+            area = len(self.areas)
+            self.areas.append([])
+        self.areas[area].append(point)
+        self._centre(area)
+        return area
+
+    def _centre(self, area: int) -> None:
+        self._centroids[area : area + 1] = centroid = self._points[self.areas[area]].mean()
+        (self._squares[area],) = centroid.squared_lengths()
+
+    def _lengths(self, points: list[int], area: int) -> Floats:
+        return np.sqrt((self._points[points] - self._centroids[area : area + 1]).squared_lengths())
+
+
+def shared_areas(areas: list[list[int]], depths: Floats, owners: Ints) -> list[list[int]]:
+    """Section 2.2 drops the areas of one track. In the others, the prototype is put first."""
+    return [sorted(faces, key=depths.item) for faces in areas if np.ptp(owners[faces])]
 
 
 def memberships(areas: list[list[int]], depths: Floats, owners: Ints) -> Floats:
@@ -55,6 +134,14 @@ def mahalanobis(memberships: Floats) -> Floats:
     # Tracks in no shared area have equal rows, which says nothing about who they are.
     is_shared = memberships.sum(axis=1) > 0
     return np.where(is_shared[:, None] & is_shared, proximities, np.inf)
+
+
+def paper_proximities(tracks: TrackVectors, radius: float) -> tuple[list[list[int]], Floats]:
+    """The view codebook, and Eq. 3 on it."""
+    tessellation = Tessellation(tracks.rows, radius)
+    depths = tessellation.depths()
+    areas = shared_areas(tessellation.areas, depths, tracks.owners)
+    return areas, mahalanobis(memberships(areas, depths, tracks.owners))
 
 
 def attraction(proximities: Floats, sigma: float) -> Floats:
@@ -89,16 +176,20 @@ def cost(weights: Floats, labels: Ints) -> float:
     return float(weights.sum(dtype=float) - 2 * within)
 
 
-def solve(proximities: Floats, threshold: float, rules: Rules, settings: Settings) -> Solution:
+def solve(
+    proximities: Floats, threshold: float, constraints: Constraints, settings: Settings
+) -> Solution:
     """Divide the sound tracks so that Eq. 6 is low."""
-    sound, sigma, labels = rules.sound, threshold, rules.starts.copy()
+    sound, sigma, labels = constraints.sound, threshold, constraints.starts.copy()
     if settings.proximity == "paper":
         sigma = settings.sigma or sigmas(proximities, [0.05])[0]
     if len(sound) < 2:
         return Solution(labels, 0.0, sigma)
     weights = weigh(proximities[np.ix_(sound, sound)], sigma, settings).astype(float)
     weights = (weights + weights.T) / 2  # or rounding makes a renaming look like a gain
-    strict = np.where(rules.seen_together()[np.ix_(sound, sound)], -(len(sound) ** 2), weights)
+    strict = np.where(
+        constraints.seen_together()[np.ix_(sound, sound)], -(len(sound) ** 2), weights
+    )
     strict[labels[sound, None] == labels[sound]] = len(sound) ** 2
     np.fill_diagonal(strict, 0)
     if settings.solver == "fast":
@@ -110,7 +201,7 @@ def solve(proximities: Floats, threshold: float, rules: Rules, settings: Setting
         found = components(np.argwhere((found[:, None] == found) & (strict > 0)), len(found))
     _, firsts, groups = np.unique(found, return_index=True, return_inverse=True)
     labels[sound] = sound[firsts][groups]
-    return Solution(labels[rules.starts], cost(weights, found), sigma)
+    return Solution(labels[constraints.starts], cost(weights, found), sigma)
 
 
 def descend(weights: Floats, people: int | None = None) -> Ints:

@@ -1,8 +1,9 @@
-"""How far apart a collection's strangers lie, and whether a default threshold can fit them."""
+"""Fits a default threshold to a collection, by how far apart its strangers lie."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
 from statistics import NormalDist
 from typing import NamedTuple
 
@@ -14,14 +15,27 @@ from owca_plugin.guide.vectors import Space
 from owca_plugin.oracle.eq5_bound import Block
 from owca_plugin.oracle.requests import Asking, Rank
 
-RISK = 0.0045
+_RISK = 0.0045
 """The chance that a person has some stranger within the threshold."""
-TIGHTEST = 0.5
+_LEAST_RISK = _RISK / 20
+_TIGHTEST = 0.5
 """Times the model's default. If strangers are nearer still, the default is another model's."""
+_LOOSEST = 1.1
+"""Times the model's default. Among few people, a lookalike costs more than a hard photo gains."""
+_FEWEST_PEOPLE = 4
+_ENOUGH_PEOPLE = 50
+"""Fewer groups may be one person's odd pictures, so they never make the threshold stricter."""
+_ENOUGH_LINKS = 200
+"""With fewer links inside the groups, their 99th percentile would rest on a single pair."""
 FEWEST_TO_DOUBT, ENOUGH_TO_DOUBT = 20, 1250
 """The least and the most faces or tracks that `checked_default` should be shown."""
 _FIRST_LOOK = 100
 """Rows whose pairs show whether there is any doubt about a default."""
+_LABELLED_SAMPLE = 1000
+_DEVIATIONS = 4.65
+"""How far the built-in models' thresholds lie below the typical distance between strangers."""
+_SHARE_OF_THE_GAP = 0.33
+"""Where they lie on the way from a person's own typical distance to that between strangers."""
 
 _deviations = NormalDist().inv_cdf
 
@@ -55,16 +69,16 @@ def checked_default(default: float, pairs: Floats, between: Callable[[], Floats]
         pairs: The distances of some random pairs.
         between: Gives the matrix of a sample's distances. It is called only if there is doubt.
     """
-    band = Curve.through(pairs, 0.6, 0.9)  # the far pairs are surely strangers'
-    if band.at(RISK) > default:
+    band = _Curve.through(pairs, 0.6, 0.9)  # the far pairs are surely strangers'
+    if band.at(_RISK) > default:
         return default
     matrix = between()
-    below = band.at(RISK / len(matrix))
+    below = band.at(_RISK / len(matrix))
     np.fill_diagonal(matrix, np.inf)
     is_neighbour = (below / 100 < matrix) & (matrix < below)  # and not a mere copy
     if is_neighbour.any(axis=1).mean() < 0.1:
         return default
-    if below < TIGHTEST * default:
+    if below < _TIGHTEST * default:
         raise InputError(
             f"the default threshold, {default:g}, can't fit these vectors: different people seem "
             f"to be only about {band.middle:.2g} apart, so all would be one person. Give a "
@@ -73,14 +87,62 @@ def checked_default(default: float, pairs: Floats, between: Callable[[], Floats]
     return round(below, 4)
 
 
-class Curve(NamedTuple):
+def fitted_to_people(
+    default: float, strangers: Floats, own: Floats, sampled: int, people: float
+) -> float:
+    """The distance within which few of so many people have a stranger.
+
+    Each person has as many chances of a lookalike as there are other people, so one distance can't
+    serve ten people and thousands.
+
+    Args:
+        strangers: The distance between each two of the `sampled` people.
+        own: The distances of near pairs that show one person.
+    """
+    if sampled < _FEWEST_PEOPLE:
+        return default
+    # Real tails are heavier than the middle suggests, so measure as far out as the pairs allow.
+    outer = min(0.1, 10 * sampled**0.5 / len(strangers))
+    curve = _Curve.through(strangers, outer, 5 * outer)
+    fitted, lowest = curve.at(_RISK / people), default
+    if sampled >= _ENOUGH_PEOPLE:
+        lowest = _TIGHTEST * default
+        # A risk is only worth taking as far out as the people's own pictures reach.
+        if len(own) >= _ENOUGH_LINKS:
+            reach = _Curve.through(own, 0.9, 0.99).at(0.9999)
+            fitted = min(fitted, max(reach, curve.at(_LEAST_RISK / people)))
+    return round(min(max(fitted, lowest), _LOOSEST * default), 4)
+
+
+def measured_threshold(block: Block, owners: Mapping[Face, str]) -> Asking[float]:
+    """A same-person threshold for a guide that states none, from faces whose people are known.
+
+    It rests on medians, so a few misfiled pictures don't move it. With one person, it is infinite.
+    """
+    faces = list(owners)[:: math.ceil(len(owners) / _LABELLED_SAMPLE)]
+    people = np.unique([owners[face] for face in faces], return_inverse=True)[1]
+    if not people.any():
+        return math.inf
+
+    def measure(space: Space) -> float:
+        distances, is_own = space.between(faces, faces), people[:, None] == people
+        low, typical, high = np.quantile(distances[~is_own], [0.16, 0.5, 0.84])
+        np.fill_diagonal(is_own, False)
+        own = np.median(distances[is_own]) if is_own.any() else 0.0
+        by_spread = typical - _DEVIATIONS * (high - low) / 2
+        return float(max(by_spread, own + _SHARE_OF_THE_GAP * (typical - own)))
+
+    return float((yield Rank(block, f"threshold {people.tolist()}", faces, measure)))
+
+
+class _Curve(NamedTuple):
     """A normal distribution of distances."""
 
     middle: float
     deviation: float
 
     @classmethod
-    def through(cls, distances: Floats, low: float, high: float) -> Curve:
+    def through(cls, distances: Floats, low: float, high: float) -> _Curve:
         """The one that agrees with the distances at these two quantiles."""
         near, far = np.quantile(distances, [low, high], overwrite_input=True).tolist()
         deviation = (far - near) / (_deviations(high) - _deviations(low))

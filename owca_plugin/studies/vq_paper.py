@@ -12,13 +12,11 @@ from owca_plugin.errors import BudgetSpent, InputError
 from owca_plugin.face import Track
 from owca_plugin.grouping import vq_faces
 from owca_plugin.grouping.group import group
-from owca_plugin.grouping.plan import paper_proximities
-from owca_plugin.grouping.prototypes import Tracks
-from owca_plugin.grouping.roster import Entry, TrackRoster
+from owca_plugin.grouping.prototypes import TrackVectors
 from owca_plugin.grouping.settings import Settings
-from owca_plugin.guide.vectors import Space
+from owca_plugin.grouping.tracks import Entry, NumberedTracks
 from owca_plugin.oracle.oracle import Oracle
-from owca_plugin.oracle.requests import Rank, ask
+from owca_plugin.oracle.requests import ask
 from owca_plugin.run import Run
 from owca_plugin.studies.evaluation import evaluate
 from owca_plugin.studies.scores import grouping_scores
@@ -69,34 +67,33 @@ def _sweep(tracks: Sequence[Track], oracle: Oracle, settings: Settings) -> dict[
     traits = run.traits(tracks[0].faces[0])
     if not traits.guide or len(tracks) > vq_faces.MOST_TRACKS:
         return {}
-    roster = TrackRoster(run.free_block(tracks[0].faces[0]), run.place(tracks), settings)
-    roster.waiting += [Entry(track, index) for index, track in enumerate(tracks)]
-    run.drive(roster.look())
+    numbered = NumberedTracks(run.free_block(tracks[0].faces[0]), run.place(tracks), settings)
+    numbered.waiting += [Entry(track, index) for index, track in enumerate(tracks)]
+    run.drive(numbered.embed())
     if run.stopped:
         raise BudgetSpent(run.stopped)
-    rules = roster.rules()
-    people = np.array([entry.track.source.partition("/")[0] for entry in roster.entries])
+    constraints = numbered.constraints()
+    people = np.array([entry.track.source.partition("/")[0] for entry in numbered.entries])
     defaults = traits.guide.thresholds
     scale = defaults.same_person if defaults else oracle.threshold("same_person")
 
-    def compute(space: Space) -> dict[str, float]:
-        vectors, scored = Tracks(space.vectors(roster.faces), roster.lengths), []
+    def compute(vectors: TrackVectors) -> dict[str, float]:
+        scored = []
         for radius in (round(share * scale, 4) for share in _RADII):
             try:
-                _, proximities = paper_proximities(vectors, radius)
+                _, proximities = vq_faces.paper_proximities(vectors, radius)
             except InputError:
                 continue
             for sigma in vq_faces.sigmas(proximities, _SIGMAS):
                 labels = vq_faces.solve(
-                    proximities, 0, rules, replace(settings, sigma=sigma)
+                    proximities, 0, constraints, replace(settings, sigma=sigma)
                 ).labels
                 scores = grouping_scores([people[labels == n].tolist() for n in set(labels)])
                 scored.append((scores["adjusted_rand_index"], {"radius": radius, "sigma": sigma}))
         return max(scored, key=lambda entry: entry[0])[1] if scored else {}
 
-    topic = f"sweep {settings} {people.tolist()} {roster.firsts}"
-    ranking = Rank(roster.free_block, topic, roster.faces, compute)
-    return run.drive(ask(ranking)) if roster.faces else {}
+    ranking = numbered.rank(f"sweep {settings} {people.tolist()}", [], compute)
+    return run.drive(ask(ranking)) if numbered.faces else {}
 
 
 def _row(method: str, tracks: Sequence[Track], oracle: Oracle, **settings: Any) -> dict[str, Any]:
