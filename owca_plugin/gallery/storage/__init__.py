@@ -1,0 +1,1 @@
+"""Where a `Gallery` keeps its faces: in memory, in a folder or in PostgreSQL."""
