@@ -131,7 +131,7 @@ def _placed_found(placed: list[Placed], found: list[Found]) -> int:
 def _ours(folder: Path, provider: str) -> list[Found]:
     oracle = Oracle(provider)
     faces = load_faces(folder, oracle)
-    return [(face.source, np.array(face.box), oracle.provider.embed(face)) for face in faces]
+    return [(face.source, np.array(face.box), oracle.embed(face)) for face in faces]
 
 
 def _agreement(theirs: list[Found], ours: list[Found]) -> list[str]:

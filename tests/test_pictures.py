@@ -9,6 +9,7 @@ import sys
 import zlib
 
 import numpy as np
+import PIL
 import pillow_heif
 import pytest
 from PIL import Image, ImageFilter
@@ -24,6 +25,7 @@ from support import blank, central, collage, encoded, peak_megabytes, put, visib
 
 pillow_heif.register_heif_opener()
 
+PILLOW_IS_OLD = tuple(map(int, PIL.__version__.split(".")[:2])) < (11, 3)
 UNDOING = {2: 0, 3: 3, 4: 1, 5: 5, 6: 2, 7: 6, 8: 4}  # EXIF orientation to Pillow's transpose
 
 
@@ -73,6 +75,8 @@ def grainy(size=(400, 300)):
 
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_any_format_mode_and_orientation_gives_the_same_pixels(variant):
+    if PILLOW_IS_OLD and variant in ("AVIF", "16-bit PGM"):
+        pytest.skip("this Pillow can't write the file")
     original = toys.scene((toys.face(1), (16, 32)))
     assert shows(VARIANTS[variant](original), original)
 
@@ -217,6 +221,7 @@ def tiff_of(*pages, kinds=(), **options):
     return file.getvalue()
 
 
+@pytest.mark.skipif(PILLOW_IS_OLD, reason="this Pillow can't give each page its own tags")
 @pytest.mark.parametrize("options", [{}, {"compression": "tiff_lzw"}, {"big_tiff": True}], ids=str)
 def test_every_full_size_page_of_a_tiff_is_read(tmp_path, options):
     pages = toys.photo(1, side=20), toys.photo(1), blank(), toys.photo(2), toys.photo(1, 1)

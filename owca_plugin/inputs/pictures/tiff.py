@@ -67,7 +67,6 @@ def directory(data: bytes, page: int | None) -> ImageFileDirectory_v2:
     from PIL.TiffImagePlugin import ImageFileDirectory_v2
 
     tags, file = ImageFileDirectory_v2(data[: 2 * _pointer(data).size]), io.BytesIO(data)
-    tags.next = 0
     if file.seek(page or _first_start(data)) < len(data):
         tags.load(file)
     return tags
@@ -94,4 +93,15 @@ def _links(data: bytes, start: int) -> tuple[dict[int, Any], int]:
         ]
     except (SyntaxError, ValueError, TypeError, OverflowError, struct.error):
         return {}, 0  # it counts as a page, so that decoding it reports the damage
-    return tags, found.next
+    return tags, _following(data, start)
+
+
+def _following(data: bytes, start: int) -> int:
+    """A directory has a count, that many tags, and a pointer to the next one, or else 0."""
+    pointer = _pointer(data)
+    count_size, tag_size = (8, 20) if pointer.size == 8 else (2, 12)
+    count = int.from_bytes(
+        data[start : start + count_size], "little" if data[:2] == b"II" else "big"
+    )
+    end = start + count_size + count * tag_size
+    return int(pointer.unpack_from(data, end)[0]) if end + pointer.size <= len(data) else 0
