@@ -8,24 +8,26 @@ wave. Faces are taken in the order of their content's hashes, so the input's ord
 from __future__ import annotations
 
 import bisect
+import heapq
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from owca_plugin.face import Face
 from owca_plugin.guide.memory import Neighbour
-from owca_plugin.oracle.eq5_bound import eq5_bound
-from owca_plugin.oracle.requests import Asking, compare, together
-from owca_plugin.selection.centres import Graph, apart, links
+from owca_plugin.guide.neighbours import Neighbours, NeighbourSearch, nearest_earlier
+from owca_plugin.guide.vectors import Space
+from owca_plugin.oracle.eq5_bound import Block, eq5_bound
+from owca_plugin.oracle.requests import Asking, Rank, compare, together
 from owca_plugin.selection.cutoff import WaveCutoff
 from owca_plugin.selection.decisions import Decisions
 from owca_plugin.selection.result import Member
 
 _CANDIDATES = 4
 """How many of a wave's kept faces one face notes as its candidates."""
-_SAVED_TRIES = 2
-"""A face fills a spare place in a call only while it has more tries left than this."""
 _CALLS_A_ROUND = 16
 """Rounds are small, so that a face which one round drops takes no room in the next."""
 
@@ -48,13 +50,15 @@ class _Try(NamedTuple):
     guide_distance: float
 
 
-class Collection:
+class BatchedThinning:
     """Decides all the blocks of one collection together. Each face's block pays for its tries."""
 
     def __init__(self, blocks: Sequence[Decisions], threshold: float, cutoff: WaveCutoff) -> None:
         self._blocks, self._threshold, self._cutoff = blocks, threshold, cutoff
         self._block = blocks[0].block  # the guide's free work is counted here
-        self._homes = {face: decisions for decisions in blocks for face in decisions.block.faces}
+        self._blocks_of = {
+            face: decisions for decisions in blocks for face in decisions.block.faces
+        }
         self._copies: dict[str, list[Face]] = defaultdict(list)
         self._open: dict[Face, _Open] = {}
         self._decided = 0
@@ -69,22 +73,22 @@ class Collection:
         self._open = {face: _Open(eq5_bound(1, self._block.traits.block_size)) for face in faces}
         crowded = faces
         while len(crowded) > 1:
-            graph = yield from Graph.of(self._block, crowded, self._cutoff.horizon)
+            graph = yield from NeighbourGraph.of(self._block, crowded, self._cutoff.horizon)
             before = len(self._open)
             while (yield from self._wave(graph, on_decided)):
                 pass
             # In a crowd, a face may have had no room in the graph for the neighbours that are left.
             crowded = [f for f in graph.crowded if f in self._open and len(self._open) < before]
         for face in faces:
-            if face not in self._homes[face].placed:
+            if face not in self._blocks_of[face].placed:
                 self._place(face)
-        on_decided(len(self._homes) - self._decided)
+        on_decided(len(self._blocks_of) - self._decided)
 
     def _admit(self, decisions: Decisions) -> Asking[None]:
         for face in (yield from decisions.sound_faces()):
             self._copies[face.key].append(face)
 
-    def _wave(self, graph: Graph, on_decided: Callable[[int], None]) -> Asking[bool]:
+    def _wave(self, graph: NeighbourGraph, on_decided: Callable[[int], None]) -> Asking[bool]:
         """Returns whether it found anything to do."""
         limit, most = self._cutoff.limit, self._cutoff.wave_size
         if not (kept := self._choose(graph, limit, most)) and not self._calls(limit):
@@ -102,13 +106,13 @@ class Collection:
         self._cutoff.end_wave(len(calls))
         return bool(kept or calls)
 
-    def _choose(self, graph: Graph, limit: float, most: int) -> list[Face]:
+    def _choose(self, graph: NeighbourGraph, limit: float, most: int) -> list[Face]:
         """The faces to keep next, for those that have no candidate yet."""
         lacking = {f: state for f, state in self._open.items() if not state.has_a_candidate(limit)}
         spent = {face for face, state in lacking.items() if not state.tries}
         return graph.centres(set(lacking), spent, limit, most)
 
-    def _nearest_untried(self, graph: Graph) -> Iterator[float]:
+    def _nearest_untried(self, graph: NeighbourGraph) -> Iterator[float]:
         for face, state in self._open.items():
             if state.tries:
                 yield from (candidate.guide_distance for candidate in state.candidates[:1])
@@ -118,12 +122,14 @@ class Collection:
                     if other in self._open
                 )
 
-    def _keep(self, kept: list[Face], graph: Graph) -> Asking[None]:
+    def _keep(self, kept: list[Face], graph: NeighbourGraph) -> Asking[None]:
         """Make these faces candidates for the open faces near them."""
         for face in kept:
             del self._open[face]
         if faces := [face for face in graph.linked if face in self._open]:
-            found = yield from links(self._block, faces, kept, _CANDIDATES, self._cutoff.horizon)
+            found = yield from nearest_among(
+                self._block, faces, kept, _CANDIDATES, self._cutoff.horizon
+            )
             for face, near in found:
                 bisect.insort(
                     self._open[face].candidates, near, key=lambda each: each.guide_distance
@@ -138,27 +144,29 @@ class Collection:
             tries = [_Try(face, *candidate) for candidate in state.candidates]
             if is_likely := state.has_a_candidate(limit):
                 by_kept[tries[0].kept].append(tries[0])
-            unlikely += tries[is_likely : max(0, state.tries - _SAVED_TRIES)]
+            unlikely += tries[is_likely : state.tries]
         for each in sorted(unlikely, key=lambda each: each.guide_distance):
             if len(by_kept.get(each.kept, ())) % size:
                 by_kept[each.kept].append(each)
         return [own[at : at + size] for own in by_kept.values() for at in range(0, len(own), size)]
 
     def _ask(self, calls: list[list[_Try]]) -> Asking[None]:
-        by_home: dict[Decisions, list[_Try]] = defaultdict(list)
+        by_block: dict[Decisions, list[_Try]] = defaultdict(list)
         for each in (each for call in calls for each in call if each.face in self._open):
             state = self._open[each.face]
             state.tries -= 1
             state.candidates = [c for c in state.candidates if c.face is not each.kept]
             if self._block.sees(each.kept):
-                by_home[self._homes[each.face]].append(each)
+                by_block[self._blocks_of[each.face]].append(each)
         answers: dict[_Try, float] = {}
 
-        def measure(home: Decisions) -> Asking[None]:
-            distances = yield from compare(home.block, [(t.face, t.kept) for t in by_home[home]])
-            answers.update(zip(by_home[home], distances, strict=True))
+        def measure(decisions: Decisions) -> Asking[None]:
+            distances = yield from compare(
+                decisions.block, [(t.face, t.kept) for t in by_block[decisions]]
+            )
+            answers.update(zip(by_block[decisions], distances, strict=True))
 
-        yield from together(map(measure, by_home), len(by_home))
+        yield from together(map(measure, by_block), len(by_block))
         # A face that matches several kept faces goes behind the nearest.
         for each in sorted(answers, key=lambda each: (answers[each], each.kept.key)):
             self._settle(each, answers[each])
@@ -174,6 +182,96 @@ class Collection:
 
     def _place(self, face: Face, behind: Face | None = None, distance: float = 0.0) -> None:
         """Second copies of a face follow it with no call."""
-        self._homes[face].placed[face] = Member(face, behind, distance)
+        self._blocks_of[face].placed[face] = Member(face, behind, distance)
         for copy in self._copies[face.key][1:]:
-            self._homes[copy].placed[copy] = Member(copy, behind or face, distance)
+            self._blocks_of[copy].placed[copy] = Member(copy, behind or face, distance)
+
+
+_NEIGHBOURS = 20
+"""How many neighbours the graph holds for a face, so that it grows in step with the faces."""
+
+
+class NeighbourGraph:
+    """Each face's nearest neighbours."""
+
+    def __init__(self, found: list[tuple[Face, Neighbour]]) -> None:
+        self._near: dict[Face, list[Neighbour]] = defaultdict(list)
+        for face, neighbour in found:
+            if neighbour.face is not face:
+                self._near[face].append(neighbour)
+        self.linked = list(self._near)
+        """The faces that have a neighbour."""
+        self.crowded = [face for face in self.linked if len(self._near[face]) >= _NEIGHBOURS]
+        """Those that may have more neighbours than the graph holds."""
+
+    @classmethod
+    def of(cls, block: Block, faces: Sequence[Face], within: float) -> Asking[NeighbourGraph]:
+        return cls((yield from nearest_among(block, faces, faces, _NEIGHBOURS + 1, within)))
+
+    def near(self, face: Face) -> list[Neighbour]:
+        return self._near.get(face, [])
+
+    def centres(self, among: set[Face], spent: set[Face], limit: float, most: int) -> list[Face]:
+        """A greedy cover of these faces, best first. `spent` faces can cover, but need no cover."""
+        uncovered = set(among)
+
+        def covered_by(face: Face) -> list[Neighbour]:
+            near = (each for each in self._near[face] if each.guide_distance <= limit)
+            return [each for each in near if each.face in uncovered and each.face not in spent]
+
+        def worth(face: Face) -> float:
+            """A closer face counts for more, as in Eq. 1."""
+            return sum(1 - 0.5 * each.guide_distance / (limit + 1e-12) for each in covered_by(face))
+
+        queue = sorted((-worth(f), index) for index, f in enumerate(self.linked) if f in among)
+        centres: list[Face] = []
+        while queue and queue[0][0] < 0 and len(centres) < most:
+            queued, index = heapq.heappop(queue)
+            if (face := self.linked[index]) not in uncovered:
+                continue
+            if worth(face) < -queued:  # a better centre has taken some of its neighbours since
+                heapq.heappush(queue, (-worth(face), index))
+                continue
+            uncovered -= {face, *(each.face for each in covered_by(face))}
+            centres.append(face)
+        return centres
+
+
+def nearest_among(
+    block: Block, faces: Sequence[Face], others: Sequence[Face], count: int, within: float
+) -> Asking[list[tuple[Face, Neighbour]]]:
+    """Each face with each of its `count` nearest `others` that lie within a guide distance."""
+
+    def search(space: Space) -> Neighbours:
+        return NeighbourSearch().nearest(space.vectors(faces), space.vectors(others), count, within)
+
+    topic = f"{count} within {within} of {len(faces)}"
+    found = yield from _found(block, topic, [*faces, *others], search)
+    return [
+        (faces[query], Neighbour(others[index], guide_distance))
+        for query, index, guide_distance in found
+    ]
+
+
+def apart(block: Block, faces: Sequence[Face], limit: float) -> Asking[list[Face]]:
+    """Without the faces that are near an earlier one, which in a crowd the graph can't show."""
+
+    def search(space: Space) -> Neighbours:
+        return nearest_earlier(space.vectors(faces), 1, limit)
+
+    found = yield from _found(block, f"earlier within {limit}", faces, search)
+    needless = {query for query, _, _ in found}
+    return [face for index, face in enumerate(faces) if index not in needless]
+
+
+def _found(
+    block: Block, topic: str, faces: Sequence[Face], search: Callable[[Space], Neighbours]
+) -> Asking[list[tuple[int, int, float]]]:
+    """The query, the index and the distance of each neighbour that a search finds."""
+
+    def compute(space: Space) -> Any:
+        found = search(space)
+        return *found.pairs(), space.rounded(found.distances[found.indices >= 0])
+
+    ranking = yield Rank(block, topic, faces, compute)
+    return list(zip(*(np.asarray(column).tolist() for column in ranking), strict=True))

@@ -18,6 +18,7 @@ _EDGE = 0.75
 _AIM = 1.02
 """The provider's typical distance for those pairs, as a share of the threshold."""
 _FIRST_STEP, _LAST_STEP = 0.15, 0.02
+"""The steps shrink, but not to nothing, so that the limit can follow a stream that changes."""
 
 _WORTH_A_CALL = 0.2
 """The least chance of a match for which a call for many faces is made. It is low, because that

@@ -12,7 +12,7 @@ from owca_plugin.face import Skipped
 from owca_plugin.oracle.eq5_bound import Block, check_block_size
 from owca_plugin.oracle.requests import Asking, together
 from owca_plugin.oracle.traits import OracleTraits
-from owca_plugin.selection.batched import Collection
+from owca_plugin.selection.batched import BatchedThinning
 from owca_plugin.selection.cutoff import WaveCutoff, ceiling_for_default
 from owca_plugin.selection.decisions import Decisions, Strategy
 from owca_plugin.selection.frugal import frugal
@@ -83,7 +83,7 @@ class Thinning:
         traits, settings = self._traits, self._settings
         if traits.guide and traits.faces_per_call > 1 and settings.remember == math.inf:
             cutoff = WaveCutoff(traits.guide, settings.threshold, settings.ceiling(traits))
-            yield from Collection(blocks, settings.threshold, cutoff).decide(on_decided)
+            yield from BatchedThinning(blocks, settings.threshold, cutoff).decide(on_decided)
             return
         strategy = settings.new_strategy(traits)
         for decisions in blocks:

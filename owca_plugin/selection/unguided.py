@@ -1,4 +1,4 @@
-"""The frugal strategy with no guide: try the people seen last, and read the misses as clues."""
+"""The frugal strategy with no guide, which tries each face against the faces kept most recently."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ Views: TypeAlias = list[Face]
 
 
 class Unguided:
-    """A miss within `same_person` suggests that another view of that person may match."""
+    """Tries the people seen last. After a miss within `same_person`, it tries their other views."""
 
     def __init__(self, threshold: float, same_person: float, remember: float) -> None:
         self.forgotten = 0
@@ -73,3 +73,47 @@ class Unguided:
                 self._people.append(views[:count])
             self.forgotten += len(views) - count
             room -= len(views)
+
+
+_RECENT_FACES = 32
+
+
+class UnguidedBatches:
+    """For a provider that takes many faces in a call: each kept face meets all the open ones."""
+
+    def __init__(self, threshold: float, remember: float) -> None:
+        self._threshold, self._remember = threshold, int(min(remember, _RECENT_FACES))
+        self._recent: list[Face] = []
+        self.forgotten = 0
+        """Always 0: it never looks further back than the last few faces, whatever it may hold."""
+
+    def decide(self, decisions: Decisions, faces: list[Face]) -> Asking[None]:
+        block, open_faces = decisions.block, list(faces)
+        useful: list[Face] = []
+        for kept in self._recent:
+            # Half of the bound is saved for the faces that this block keeps.
+            if block.remaining - len(open_faces) < block.ledger.bound / 2:
+                break
+            if (yield from self._compare_with_all(decisions, kept, open_faces)):
+                useful.append(kept)
+        while open_faces:
+            kept = open_faces.pop(0)
+            yield from self._compare_with_all(decisions, kept, open_faces)
+            decisions.placed[kept] = Member(kept)
+            useful.append(kept)
+        latest = dict.fromkeys([*reversed(useful), *self._recent])
+        self._recent = [face for face in latest if decisions.block.sees(face)][: self._remember]
+
+    def _compare_with_all(
+        self, decisions: Decisions, kept: Face, open_faces: list[Face]
+    ) -> Asking[bool]:
+        """Take the faces that match out of `open_faces`, and return whether there were any."""
+        pairs = [(face, kept) for face in open_faces[: decisions.block.remaining]]
+        distances = yield from compare(decisions.block, pairs)
+        for (face, _), distance in zip(pairs, distances, strict=True):
+            if distance <= self._threshold:
+                decisions.placed[face] = Member(face, kept, distance)
+        open_faces[:] = [
+            f for f in open_faces if f not in decisions.placed and decisions.block.sees(f)
+        ]
+        return any(distance <= self._threshold for distance in distances)
