@@ -40,6 +40,7 @@ SECTIONS = {
     "vectors": speed.vectors,
     "video": speed.video,
     "watch": watching.visits,
+    "watch-identities": watching.identities,
     "watch-memory": watching.memory,
     "serve": serving.loads,
     "features": features.timings,

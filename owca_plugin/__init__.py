@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from owca_plugin.gallery.gallery import Gallery as Gallery
     from owca_plugin.gallery.identify import identify as identify
     from owca_plugin.gallery.result import Match as Match
+    from owca_plugin.gallery.search import Hit as Hit
     from owca_plugin.grouping.group import Grouper as Grouper
     from owca_plugin.grouping.group import group as group
     from owca_plugin.inputs.embed import embed as embed
@@ -69,6 +70,7 @@ _EXPORTS = {
     "errors": "BoundExceeded BudgetSpent InputError MissingAnswer NoFace NotReady OwcaError "
     "ProviderError StoreError Throttled TryAgain UsageError",
     "face": "Face Track",
+    "gallery.search": "Hit",
     "gallery.result": "Match",
     "output.copies": "copy_to",
     "output.embeddings": "write_embeddings",

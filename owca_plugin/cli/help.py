@@ -20,6 +20,10 @@ _SHORT_LIST = 8
 class Command(click.Command):
     """A command whose `epilog` is an example, shown exactly as it is written."""
 
+    def get_short_help_str(self, limit: int = 45) -> str:
+        """The whole first paragraph, which the list of commands wraps and doesn't cut off."""
+        return " ".join((self.help or "").partition("\n\n")[0].split())
+
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         options = [each for each in self.get_params(ctx) if isinstance(each, click.Option)]
         records = {each.name: record for each in options if (record := each.get_help_record(ctx))}

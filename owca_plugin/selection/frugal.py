@@ -21,7 +21,7 @@ from owca_plugin.oracle.traits import OracleTraits
 from owca_plugin.selection.cutoff import MOST_TRIES, Cutoff
 from owca_plugin.selection.decisions import Decisions, Strategy
 from owca_plugin.selection.result import Member
-from owca_plugin.selection.unguided import Sweeps, Unguided
+from owca_plugin.selection.unguided import Unguided, UnguidedBatches
 
 _SAME_PERSON_TIMES = 2.5
 """The same-person distance as a multiple of the threshold, for a provider that gives none."""
@@ -39,7 +39,7 @@ def frugal(traits: OracleTraits, threshold: float, remember: float, ceiling: flo
         # A provider that is its own guide finds a second copy at no cost anyway.
         return guided if traits.guide.is_provider else CopiesFollow(guided, remember)
     if traits.faces_per_call > 1:
-        return CopiesFollow(Sweeps(threshold, remember), remember)
+        return CopiesFollow(UnguidedBatches(threshold, remember), remember)
     known = traits.thresholds
     same_person = max(known.same_person, threshold) if known else _SAME_PERSON_TIMES * threshold
     return CopiesFollow(Unguided(threshold, same_person, remember), remember)
