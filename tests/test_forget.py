@@ -130,6 +130,7 @@ def test_the_originals_are_not_a_person(owca, forget, cache, tmp_path, gallery):
 
 def test_what_is_no_picture_stays(forget, people):
     put(people / "Ann/papers/will.pdf", b"%PDF-1.7")
+    put(people / "Ann/Thumbs.db", b"thumbnails")
     assert "will.pdf" in forget(people / "Ann").out
     assert [path.name for path in (people / "Ann").rglob("*")] == ["papers", "will.pdf"]
 

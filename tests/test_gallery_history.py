@@ -114,7 +114,8 @@ class History(Archive):
         photo, _, number = name[:-4].partition("#")
         if number or "+" not in photo:
             return [f"{photo}.png{number and '#'}{number}"]
-        return [id for n in (1, 2) if self.meant.get(id := f"{photo}.png#{n}") == folder]
+        whole = (n for n in (1, 2) if not (self.out / folder / f"{photo}#{n}.jpg").exists())
+        return [id for n in whole if self.meant.get(id := f"{photo}.png#{n}") == folder]
 
     def mean(self, files, name):
         """Note what an edit means, unless it could be read in two ways."""

@@ -41,6 +41,7 @@ def forget(person: Path, yes: bool, **given: Any) -> None:
         _say_list("To be deleted", files)
         _say_list("In that folder, but no pictures, so they stay", plan.left)
         _say_list("Originals that still show them, and stay", plan.originals)
+        _say_list("Originals that have moved or gone, whose sidecars may stay", plan.missing)
         _say_list("Other copies that still show them, and stay", plan.copies)
         if not (yes or _agrees(f"Forget {printable(person.name)}?")):
             raise click.ClickException("nothing was deleted: answer yes, or give --yes")

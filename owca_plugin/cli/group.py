@@ -92,6 +92,7 @@ from owca_plugin.cli.help import Command
     is_flag=True,
     help="With --copy-to, write a small portrait of each face in place of its whole photo.",
 )
+@options.agreement
 @options.measuring
 def group(inputs: tuple[Path, ...], folder_tracks: bool, **given: Any) -> None:
     """Sort the faces in photos and videos into people.

@@ -79,14 +79,17 @@ class Forgetting:
         }
         everything = [path for path in listed if path.parent == self._root]
         everything += (path for folder in self._folders for path in _everything_in(folder))
-        self._own_files = list(filter(_is_ours, everything))
+        self._bookkeeping = list(filter(_is_bookkeeping, everything))
         self.files = list(filter(_is_picture, everything))
         """The pictures that will be deleted. Of a link to a folder, only the link will."""
-        self.left = sorted({*everything} - {*self.files, *self._own_files})
+        self.left = sorted({*everything} - {*self.files, *self._bookkeeping})
         """The other files in their folder, which stay."""
         noted = {Path(each.original): each.photo for each in self._theirs if each.original}
+        noted = {path: noted[path] for path in noted.keys() - self.files}
         self.originals = sorted(path for path, key in noted.items() if is_original(path, key))
         """The photos and videos that their pictures were copied from."""
+        self.missing = sorted(noted.keys() - self.originals)
+        """Those that have been moved or changed, so that their sidecars may be out of reach."""
         self.copies = self._find_copies()
         """The gallery's other files that show them."""
         whole = set(self.originals)
@@ -147,9 +150,7 @@ class Forgetting:
     def _face_keys(self, cache: Cache, seen: list[Face]) -> set[str]:
         """Every face that any detector found in their files, but for those of other people."""
         records = self._index.records
-        others = {
-            r for r, where in self._index.locations.items() if where not in (DELETED, FORGOTTEN)
-        }
+        others = {r for r, location in self._index.locations.items() if location != FORGOTTEN}
         sources: defaultdict[str, set[FiledFace]] = defaultdict(set)
         """For each hash that the cache may know a file by, the other people's faces in it."""
         files = [(pixel_hash(p) or "", file_hash(p) or "") for p in self.files + self.copies]
@@ -176,7 +177,7 @@ class Forgetting:
         for record in self._theirs:
             if record.original and record.time is None:
                 records[Sidecar.path_for(Path(record.original))].append(record)
-        paths = {*map(Path, manifest.notes["sidecars"]), *map(Sidecar.path_for, self.originals)}
+        paths = {*map(Path, manifest.notes["sidecars"]), *records}
         for path in sorted(paths):
             try:
                 if (sidecar := Sidecar(path)).exists:
@@ -216,7 +217,7 @@ class Forgetting:
         self._index.save()
 
     def _delete_files(self) -> None:
-        for path in self.files + self._own_files:
+        for path in self.files + self._bookkeeping:
             path.unlink(missing_ok=True)
         for folder in self._folders:
             if folder.is_symlink():
@@ -242,9 +243,10 @@ def check_is_person(path: Path, oracle: Oracle) -> None:
 
 def _doubt_about(path: Path, oracle: Oracle) -> str | None:
     root, people = path.parent, list_gallery(path.parent).files
-    if _holds_output(path):
+    files = people.get(composed(path.name))
+    if has_manifest(path) or (files is not None and _holds_output(path)):
         return "it is a gallery, or holds one"
-    if (files := people.get(composed(path.name))) is None:
+    if files is None:
         return f"{root} has nobody of that name"
     if marker_of(path):
         return None
@@ -281,12 +283,10 @@ def _is_picture(path: Path) -> bool:
     return bool(is_backup) or source_within(path.parent, path).kind == "picture"
 
 
-def _is_ours(path: Path) -> bool:
-    return (
-        path.name == MARKER
-        or path.match(DRAFTS)
-        or (path.suffix == ".xmp" and Sidecar(path).exists)
-    )
+def _is_bookkeeping(path: Path) -> bool:
+    """Our own files, and a file manager's, which hold the pictures' names and thumbnails."""
+    is_sidecar = path.suffix == ".xmp" and Sidecar(path).exists
+    return path.name in (MARKER, ".DS_Store", "Thumbs.db") or path.match(DRAFTS) or is_sidecar
 
 
 def _is_at(record: FiledFace, box: Box) -> bool:

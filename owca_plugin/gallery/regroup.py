@@ -91,7 +91,7 @@ class FiledTracks:
                 return read_gallery(self._root, self._run, reading)
             files = index.listing.files
             enrolment = read_people(self._root, files, self._run, reading, index=index)
-            if all(path.exists() for own in files.values() for path in own):
+            if index.listing.is_current():
                 break
         for name, faces in enrolment.people.items():
             for face in faces:

@@ -49,6 +49,8 @@ def write_xmp(result: Tabular) -> Sidecars:
             photos.setdefault(face.origin, []).append(face)
     root = Path(folder) if (folder := getattr(result, "gallery", None)) else None
     index = GalleryIndex(Manifest(root), names) if root and root.is_dir() else None
+    if index and result.kind == "identify":  # as in a grouping, the user's folders are the truth
+        names |= {face: there for face in names if is_person(there := index.location_of(face))}
     knows_names = bool(index) or result.kind == "identify" or any(names.values())
     writer = _Writer(names, index, knows_names and not getattr(result, "partial", False))
     for photo, faces in photos.items():
@@ -90,9 +92,7 @@ class _Writer:
                 self.done.removed.append(sidecar.path)
 
     def _name_of(self, face: Face) -> str | None:
-        """What the user did in the gallery counts for more than what a face looks like."""
         location, name = self._location_of(face), self._names[face]
-        name = location if is_person(location) and not is_unnamed(location or "") else name
         if not name or is_unnamed(name) or location in (DELETED, FORGOTTEN):
             return None
         return composed(name)

@@ -174,7 +174,7 @@ class Filer:
         index.locations[record] = location
         while location not in index.pictures[copy.key]:
             if not (opened := self._folders.open(location)):
-                record.folder, index.locations[record] = "", DELETED
+                record.folder = index.locations[record] = DELETED
                 return
             folder, marker = opened
             path = self._folders.new_path(folder, copy)
@@ -203,7 +203,8 @@ class Filer:
     def _note_as_deleted(self, tracks: list[Track]) -> None:
         """Their person's folder went during the run, and must not come back under a number."""
         for face in (face for track in tracks for face in track.faces):
-            self._index.locations[self._index.records.find_or_add(face)] = DELETED
+            record = self._index.records.find_or_add(face)
+            record.folder = self._index.locations[record] = DELETED
 
 
 class _PersonFolders:

@@ -47,17 +47,9 @@ class GalleryIndex:
 
     def __init__(self, manifest: Manifest, inputs: Iterable[Face] = ()) -> None:
         self.manifest, self.root = manifest, manifest.folder
-        self.listing = list_gallery(self.root)
-        self.unsorted = list(files_in(self.root / UNSORTED))
-        self.pictures: defaultdict[str, dict[str, Path]] = defaultdict(dict)
-        """By the hash of its pixels, the file that each person, or `unsorted`, has of a picture."""
-        self._keys: dict[str, frozenset[str]] = {}
-        self._names = {UNSORTED: UNSORTED}
-        """By marker, the person whose folder has it now."""
-        # Of two folders with one picture or marker, the one that the user named wins.
-        for name in sorted(self.listing.files, key=is_unnamed):
-            self._scan(name, self.listing.files[name])
-        self._scan(UNSORTED, self.unsorted)
+        self._scan_all()
+        while not self.listing.is_current():  # a folder that was renamed would seem deleted
+            self._scan_all()
         self.records = FiledFaces(manifest)
         self._upgrade_hashes()
         self.records.follow(inputs)
@@ -99,7 +91,8 @@ class GalleryIndex:
     def name_of(self, folder: FolderIdentity) -> str | None:
         """Whose that folder's pictures are now, or None if it was deleted or forgotten."""
         gone = (key for key in folder.pictures if key not in self.pictures)
-        if any(r.is_forgotten for key in gone for r in self.records.by_copy.get(key, ())):
+        by_photo, by_copy = self.records.by_photo, self.records.by_copy
+        if any(r.is_forgotten for key in gone for r in by_photo.get(key) or by_copy.get(key, ())):
             return None
         votes = Counter(
             n for k in folder.pictures for n in self.pictures.get(k, ()) if is_person(n)
@@ -130,6 +123,19 @@ class GalleryIndex:
                     parts = path.relative_to(self.root).parts
                     record.file = "/".join(parts[1:] or parts)
         self.records.save()
+
+    def _scan_all(self) -> None:
+        self.listing = list_gallery(self.root)
+        self.unsorted = list(files_in(self.root / UNSORTED))
+        self.pictures: defaultdict[str, dict[str, Path]] = defaultdict(dict)
+        """By the hash of its pixels, the file that each person, or `unsorted`, has of a picture."""
+        self._keys: dict[str, frozenset[str]] = {}
+        self._names = {UNSORTED: UNSORTED}
+        """By marker, the person whose folder has it now."""
+        # Of two folders with one picture or marker, the one that the user named wins.
+        for name in sorted(self.listing.files, key=is_unnamed):
+            self._scan(name, self.listing.files[name])
+        self._scan(UNSORTED, self.unsorted)
 
     def _scan(self, name: str, files: list[Path]) -> None:
         keys = {key: path for path in reversed(files) if (key := pixel_hash(path))}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import re
 import unicodedata
@@ -46,6 +47,11 @@ class Listing:
     """The pictures beside the folders that name nobody."""
     unreadable: list[Skipped] = field(default_factory=list)
 
+    def is_current(self) -> bool:
+        """False once the user has moved or deleted anything that it lists."""
+        paths = itertools.chain(*self.folders.values(), *self.files.values())
+        return all(map(os.path.lexists, paths))
+
 
 def list_gallery(root: Path) -> Listing:
     """Who is in a gallery. One that doesn't exist yet has nobody."""
@@ -72,7 +78,9 @@ def list_gallery(root: Path) -> Listing:
 def make_person_folder(root: Path, name: str) -> Path:
     """A new folder, which leaves the people of a flat gallery their names."""
     root.mkdir(parents=True, exist_ok=True)
-    if not any(map(_is_person_folder, root.iterdir())) and list_gallery(root).files:
+    with os.scandir(root) as entries:
+        has_folders = any(_is_person_folder(Path(entry)) for entry in entries)
+    if not has_folders and list_gallery(root).files:
         (root / _FLAT).touch()
     (root / name).mkdir(exist_ok=True)
     return root / name
@@ -160,8 +168,9 @@ def _plain_files(paths: list[Path], report: Callable[[Path, str], None]) -> Iter
             continue
         if os.path.isfile(path):  # noqa: PTH113
             yield path
-        elif os.path.islink(path) and not os.path.exists(path):  # noqa: PTH110, PTH114
-            report(path, "it links to something that is missing")
+        elif not os.path.exists(path):  # noqa: PTH110
+            is_link = os.path.islink(path)  # noqa: PTH114
+            report(path, "it links to something that is missing" if is_link else "it can't be read")
 
 
 def _may_be_flat(root: Path, *, has_folders: bool) -> bool:

@@ -27,7 +27,7 @@ class FiledFace:
     face: str | None = None
     """Its key in the cache."""
     folder: str = ""
-    """The marker of the folder that it was last seen in, `UNSORTED`, or "" for neither."""
+    """The marker of the folder that it was last seen in, or a location that has no marker."""
     file: str | None = None
     """Its copy's name within that folder, while it has one. Not every face is copied."""
     copy: str | None = None
