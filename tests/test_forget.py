@@ -223,3 +223,9 @@ def test_a_forgotten_person_can_be_put_back(owca, forget, people, tmp_path):
     forget(people / "Ann")
     put(people / "Ann/again.png", tmp_path / "in/s1/1.png")
     assert Gallery(people, "toy").identify(toys.photo(1, 9)).name == "Ann"
+
+
+def test_their_unnamed_faces_go_too(forget, people):
+    Gallery(people, "toy").add_photo(toys.photo(1, 8), key="party")
+    assert "1 face of theirs" in forget(people / "Ann").out
+    assert "party" not in [hit.key for hit in Gallery(people, "toy").search(toys.photo(1, 9))]

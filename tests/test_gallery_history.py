@@ -11,9 +11,8 @@ import sys
 import pytest
 
 from archives import Archive, annotate, embeddings
-from owca_plugin import Oracle
+from owca_plugin import Gallery, Oracle
 from owca_plugin.cli import main
-from owca_plugin.gallery.forget import Forgetting
 from support import visible
 
 GONE = None
@@ -91,7 +90,7 @@ class History(Archive):
         if (files := self.files_of(name := self.a_person())) and self.mean(files, GONE):
             self.meant |= {face: GONE for face in self.meant if self.meant[face] == name}
             before = embeddings(self.cache)
-            Forgetting(self.out, name, Oracle("toy", cache=self.cache)).carry_out()
+            Gallery(self.out, Oracle("toy", cache=self.cache)).remove(name)
             self.erased |= before - embeddings(self.cache)
 
     def edit_metadata(self):

@@ -29,6 +29,7 @@ def forget(person: Path, yes: bool, **given: Any) -> None:
     """Erase a person: their pictures in a gallery, their embeddings, and their name in sidecars."""
     from owca_plugin.cli.session import open_oracle
     from owca_plugin.gallery.forget import Forgetting, check_is_person
+    from owca_plugin.gallery.gallery import erase_unnamed_faces
 
     person = Path(os.path.abspath(person))  # noqa: PTH100 - keeps a link's name
     with open_oracle(given) as oracle:
@@ -45,8 +46,11 @@ def forget(person: Path, yes: bool, **given: Any) -> None:
         _say_list("Other copies that still show them, and stay", plan.copies)
         if not (yes or _agrees(f"Forget {printable(person.name)}?")):
             raise click.ClickException("nothing was deleted: answer yes, or give --yes")
+        unnamed = erase_unnamed_faces(person.parent, person.name, oracle)
         erased = plan.carry_out()
     say(f"Deleted {count(len(plan.files), 'file')} and {count(erased, 'embedding')}")
+    if unnamed:
+        say(f"Deleted {count(unnamed, 'face')} of theirs from the photos that add_photo stored")
     _say_list("Not owca's to change, and still holding their name", plan.still_named)
 
 

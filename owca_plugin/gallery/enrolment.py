@@ -55,12 +55,6 @@ def read_gallery(root: Path, run: Run, reading: Reading) -> Enrolment:
     return enrolment
 
 
-def loose_pictures(root: Path) -> list[Skipped]:
-    """To be deleted when `Gallery` uses `GalleryFolder.skipped`."""
-    listing = list_gallery(root)
-    return listing.unreadable + listing.loose
-
-
 def nobody_in(gallery: PathLike, skipped: list[Skipped]) -> UsageError:
     why = f" ({skipped[0].source}: {skipped[0].reason})" if skipped else ""
     return UsageError(

@@ -155,9 +155,7 @@ class Forgetting:
         """For each hash that the cache may know a file by, the other people's faces in it."""
         files = [(pixel_hash(p) or "", file_hash(p) or "") for p in self.files + self.copies]
         for key, known_as in [*files, *((each.photo, each.source) for each in self._theirs)]:
-            there = others.intersection(
-                [*records.by_photo.get(key, ()), *records.by_copy.get(key, ())]
-            )
+            there = others.intersection(records.of_picture(key))
             for source in {known_as[:KEY_LENGTH], *first_keys(cache, key[:KEY_LENGTH])}:
                 sources[source] |= there
         keys = {each.face for each in self._theirs if each.face}

@@ -18,7 +18,7 @@ from owca_plugin.gallery.folder.records import FiledFaces
 from owca_plugin.gallery.sidecars import carried_names
 from owca_plugin.gallery.subjects import SAMPLE, resembling
 from owca_plugin.grouping.result import Found, Person
-from owca_plugin.grouping.roster import best_first
+from owca_plugin.grouping.tracks import best_first
 from owca_plugin.inputs.reader import Reading
 from owca_plugin.inputs.sources import source_within
 from owca_plugin.run import Run

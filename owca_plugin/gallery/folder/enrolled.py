@@ -12,7 +12,6 @@ from owca_plugin.face import Face, Skipped, digest
 from owca_plugin.files import write_atomically
 from owca_plugin.gallery.folder.copy import file_hash, jpeg
 from owca_plugin.gallery.folder.layout import (
-    checked_name,
     composed,
     list_gallery,
     make_person_folder,
@@ -71,20 +70,6 @@ class GalleryFolder:
                 records = FiledFaces(manifest)
                 records.revive(pixel_key(content), face)
                 records.save()
-
-    def remove(self, name: str) -> list[Path]:
-        """To be deleted when `Gallery.remove` calls `Forgetting`."""
-        folder = self.path / name
-        for path in folder.glob("added-*"):
-            if (file_hash(path) or "").startswith(path.stem[6:]):
-                path.unlink()
-        if not (left := list(folder.glob("*"))):
-            folder.rmdir()
-        self._seen[name] = {path: _version(path) for path in left}
-        return left
-
-
-check_name = checked_name
 
 
 def file_content(picture: Any) -> bytes | None:

@@ -91,8 +91,7 @@ class GalleryIndex:
     def name_of(self, folder: FolderIdentity) -> str | None:
         """Whose that folder's pictures are now, or None if it was deleted or forgotten."""
         gone = (key for key in folder.pictures if key not in self.pictures)
-        by_photo, by_copy = self.records.by_photo, self.records.by_copy
-        if any(r.is_forgotten for key in gone for r in by_photo.get(key) or by_copy.get(key, ())):
+        if any(record.is_forgotten for key in gone for record in self.records.of_picture(key)):
             return None
         votes = Counter(
             n for k in folder.pictures for n in self.pictures.get(k, ()) if is_person(n)

@@ -68,6 +68,10 @@ class FiledFaces:
     def __iter__(self) -> Iterator[FiledFace]:
         return iter(self._records)
 
+    def of_picture(self, key: str) -> list[FiledFace]:
+        """Those that have this picture as their original or as their copy."""
+        return [*self.by_photo.get(key, ()), *self.by_copy.get(key, ())]
+
     def find(self, face: Face) -> FiledFace | None:
         photo = Photo.of(face)
         records: list[FiledFace] = []
