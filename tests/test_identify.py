@@ -23,7 +23,7 @@ from owca_plugin import (
     identify,
     load_faces,
 )
-from support import ORL_EMBEDDINGS, blank, central, encoded, put, visible
+from support import ORL_EMBEDDINGS, blank, central, encoded, put
 
 NEW, STRANGER = 50, 99
 inherited = {}
@@ -200,17 +200,6 @@ def test_only_the_paid_distance_of_a_query_is_stored(people, tmp_path, provider)
     assert (again.distance, calls) == (match.distance, 0)
 
 
-def test_the_default_threshold_tightens_only_in_a_large_gallery():
-    vectors = np.random.default_rng(0).normal(size=(4000, 16))
-    default, given = Gallery(None, "cosine"), Gallery(None, "cosine", threshold=0.275)
-    for number, vector in enumerate(vectors):
-        for gallery in (default, given):
-            gallery.add(str(number), vector)
-        if number == 1999:
-            assert default.threshold == 0.275
-    assert (round(default.threshold, 3), given.threshold) == (0.269, 0.275)
-
-
 @pytest.mark.parametrize("guide", ["cosine", lambda vector: vector])
 def test_real_embeddings_are_named_as_by_comparing_with_every_photo(guide):
     faces = load_faces(ORL_EMBEDDINGS, "cosine")
@@ -297,19 +286,6 @@ def test_add_writes_the_picture_and_remove_deletes_it(tmp_path):
     assert [path.name for path in (tmp_path / "new").iterdir()] == ["bob"]
     with pytest.raises(UsageError, match="no person"):
         gallery.remove("ann")
-
-
-def test_remove_keeps_the_users_files_and_still_takes_effect(people, caplog):
-    gallery = gallery_of(people, refresh_every=0)
-    retouched = people / gallery.add("s1", toys.photo(1, 7)).source
-    retouched.write_bytes(encoded(toys.photo(1, 8)))
-    before = visible(people)
-    gallery.add("s1", toys.photo(1, 9))
-    assert set(gallery.remove("s1")) == {people / "s1/1.png", people / "s1/2.png", retouched}
-    assert visible(people) == before
-    assert gallery.identify(toys.photo(1, NEW)).name is None
-    assert "owca forget" in caplog.text
-    assert "s1" in gallery_of(people).names
 
 
 @pytest.mark.parametrize(

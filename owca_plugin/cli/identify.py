@@ -33,6 +33,8 @@ _MOST_LINES = 20
 @options.xmp
 @options.threshold
 @options.block_size
+@click.option("--mirrors", is_flag=True, help="Let one person be named twice in a frame or photo.")
+@options.agreement
 @options.measuring
 def identify(inputs: tuple[Path, ...], **given: Any) -> None:
     """Say which known person each face is, in about one paid call a face.
@@ -43,7 +45,7 @@ def identify(inputs: tuple[Path, ...], **given: Any) -> None:
     from owca_plugin.cli.session import open_session
     from owca_plugin.gallery import identify as api
 
-    settings = {name: given[name] for name in ("threshold", "block_size")}
+    settings = {name: given[name] for name in ("threshold", "block_size", "mirrors")}
     gallery = given["gallery"]
     with open_session(given, (*inputs, gallery)) as session:
         result = session.run(api.identify, inputs, gallery=gallery, **settings)

@@ -44,7 +44,7 @@ def measured_threshold(block: Block, owners: Mapping[Face, str]) -> Asking[float
 
     It rests on medians, so a few misfiled pictures don't move it. With one person, it is infinite.
     """
-    faces = list(owners)[:_SAMPLE]
+    faces = list(owners)[:: math.ceil(len(owners) / _SAMPLE)]
     people = np.unique([owners[face] for face in faces], return_inverse=True)[1]
     if not people.any():
         return math.inf

@@ -1,4 +1,4 @@
-"""Runs searches against the enrolled faces, from any number of threads."""
+"""Runs queries against the enrolled faces, from any number of threads."""
 
 from __future__ import annotations
 
@@ -10,37 +10,48 @@ from owca_plugin.errors import UsageError
 from owca_plugin.face import Face, Track
 from owca_plugin.forks import Lock
 from owca_plugin.gallery.limits import default_threshold
-from owca_plugin.gallery.matching import Search, best_first, sift
+from owca_plugin.gallery.matching import Query, best_first, plan_sheets, sift
 from owca_plugin.gallery.roster import Roster
 from owca_plugin.oracle.eq5_bound import check_block_size
 from owca_plugin.oracle.oracle import Oracle
 from owca_plugin.oracle.requests import Embed, Embedded, ask, together
 from owca_plugin.oracle.traits import OracleTraits
-from owca_plugin.run import Run
+from owca_plugin.run import Run, new_spot_checker
 
 
 class Lookup:
-    """The roster is locked while it changes or is ranked, and never during a paid call."""
+    """The roster is locked while it changes or is ranked, and never during a paid call.
 
-    def __init__(self, oracle: Oracle, threshold: float | None, block_size: int) -> None:
+    Args:
+        kept_as: What the gallery is called on every machine, if it outlives this process. The
+            cache keeps the evidence for `agreement` under it.
+    """
+
+    def __init__(
+        self, oracle: Oracle, threshold: float | None, block_size: int, kept_as: str | None = None
+    ) -> None:
         check_block_size(block_size)
         self.oracle, self.block_size, self.ledger = oracle, block_size, oracle.new_ledger()
-        self.roster = Roster()
-        self._threshold_among = threshold_among(oracle, threshold)
+        self.roster = Roster(
+            oracle.threshold("same_person", threshold), is_default=threshold is None
+        )
+        self._spot_checker = new_spot_checker(oracle, is_shared=True, kept_as=kept_as)
         self._unbought: dict[Face, None] = {}
         """The enrolled faces that a paid embedder must see before it can be its own guide."""
         self._lock, self._buying = Lock(), Lock()
 
     @property
     def threshold(self) -> float:
-        return self._threshold_among(len(self.roster.owners))
+        return self.roster.threshold
 
     def people(self) -> dict[str, list[Face]]:
         with self._lock:
             return dict(self.roster.people)
 
-    def new_run(self) -> Run:
-        return Run(self.oracle, self.block_size, ledger=self.ledger)
+    def new_run(self, *, is_batch: bool = False) -> Run:
+        """Single queries share their evidence. A batch gathers its own, so that it repeats."""
+        spot_checker = None if is_batch else self._spot_checker
+        return Run(self.oracle, self.block_size, ledger=self.ledger, spot_checker=spot_checker)
 
     def unusable(self, faces: Sequence[Face], run: Run) -> dict[Face, str]:
         """Those that can't be enrolled, and why. It makes no paid call."""
@@ -51,43 +62,44 @@ class Lookup:
         return embedded.unusable()
 
     def enrol(self, people: dict[str, list[Face]]) -> None:
-        """Set these people's faces, all in one step, so that no search sees half of a rename."""
+        """Set these people's faces, all in one step, so that no query sees half of a rename."""
         with self._lock:
             for name, faces in people.items():
                 new = self.roster.enrol(name, faces)
                 if new and self.oracle.distances.traits(new[0]).pays_to_rank:
                     self._unbought |= dict.fromkeys(new)
 
-    def search(self, run: Run, queries: Sequence[Face | Track]) -> list[Search]:
-        """A face or a whole track fills one place. A spent cap leaves searches undecided."""
-        firsts, size = [best_first(query)[0] for query in queries], self.block_size
+    def search(self, run: Run, asked: Sequence[Face | Track]) -> list[Query]:
+        """A face or a whole track fills one place. A spent cap leaves queries undecided."""
+        firsts, size = [best_first(each)[0] for each in asked], self.block_size
         self._check_kinds(firsts)
         by_block = [
-            [Search(block, query) for query in queries[number * size : (number + 1) * size]]
+            [Query(block, each) for each in asked[number * size : (number + 1) * size]]
             for number, block in enumerate(run.place(firsts))
         ]
         run.known_faces = len(self.roster.owners)
-        for searches in by_block:
-            self._shortlist(run, searches)
-        searches = [search for each in by_block for search in each]
-        run.drive(together((search.confirm() for search in searches), len(searches)))
+        for queries in by_block:
+            self._shortlist(run, queries)
+        queries = [query for each in by_block for query in each]
+        plan_sheets(queries, may_trust=self._spot_checker is not None)
+        run.drive(together((query.confirm() for query in queries), len(queries)))
         run.finish_blocks()
-        return searches
+        return queries
 
-    def _shortlist(self, run: Run, searches: list[Search]) -> None:
-        block = searches[0].block
+    def _shortlist(self, run: Run, queries: list[Query]) -> None:
+        block, roster = queries[0].block, self.roster
         if not (run.stopped or all(face.poor for face in block.faces)):
             self._buy_embeddings(run)
-        run.drive(sift(searches))
-        while searches := [search for search in searches if search.faces and not search.stopped]:
+        run.drive(sift(queries))
+        while queries := [query for query in queries if query.faces and not query.cap]:
             with self._lock:
                 if not self._unbought:
-                    asking = self.roster.shortlists(block, [each.faces for each in searches])
-                    for search, shortlist in zip(searches, run.drive(asking), strict=True):
-                        search.begin(shortlist, self.threshold)
+                    asking = roster.shortlists(block, [query.faces for query in queries])
+                    for query, shortlist in zip(queries, run.drive(asking), strict=True):
+                        query.begin(shortlist, roster.threshold, is_default=roster.is_default)
                     return
-            for search in searches:
-                search.stopped = run.stopped
+            for query in queries:
+                query.cap = run.stopped
             if not run.stopped:  # a face was enrolled just now
                 self._buy_embeddings(run)
 

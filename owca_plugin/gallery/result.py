@@ -22,10 +22,20 @@ class Match:
     distance: float | None = None
     """The smallest distance that the provider measured, or None if it measured none."""
     enrolled: Face | None = field(default=None, repr=False)
-    """The gallery's face that proves the name."""
+    """The gallery's face that the name rests on."""
     reason: str | None = None
     """Why it is undecided."""
     track: Track | None = field(default=None, repr=False)
+    stopped: bool = field(default=False, repr=False)
+    """True if it is undecided for want of the provider's answer, as when a cap is spent."""
+
+    @property
+    def checked(self) -> bool | None:
+        """Whether the provider checked the name. Only `agreement` gives a name unchecked.
+
+        It is None if there is no name.
+        """
+        return None if self.name is None else self.distance is not None
 
     @property
     def undecided(self) -> bool:
@@ -41,6 +51,7 @@ class Match:
         return {
             "name": self.name,
             "distance": None if self.distance is None else round(self.distance, 6),
+            "checked": self.checked,
             "undecided": self.undecided,
             "reason": self.reason,
             "enrolled": self.enrolled.id if self.enrolled else None,
@@ -72,6 +83,8 @@ class Identification(GalleryResult):
     matches: list[Match] = field(repr=False)
     not_enrolled: list[Skipped] = field(repr=False)
     """The gallery's pictures that couldn't be used, and why."""
+    gallery: str | None = None
+    """The folder that the names come from, if they come from one."""
 
     @property
     def counts(self) -> dict[str, int]:

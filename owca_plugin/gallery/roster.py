@@ -4,26 +4,25 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-import numpy as np
-
-from owca_plugin.face import Face, Floats
-from owca_plugin.gallery import limits
-from owca_plugin.guide.memory import Memory
-from owca_plugin.guide.vectors import Space
+from owca_plugin.face import Face, digest
+from owca_plugin.gallery.limits import measured_threshold
+from owca_plugin.gallery.naming_rule import DOUBTFUL
+from owca_plugin.gallery.templates import Nearby, Templates
 from owca_plugin.oracle.eq5_bound import Block, eq5_bound
 from owca_plugin.oracle.requests import Asking, Rank
+from owca_plugin.oracle.traits import Guide
 
-_NEIGHBOURS = 10
-_MOST_CANDIDATES, _MOST_OF_A_PERSON = 5, 3
-"""These cap what one face can cost, and leave room on its shortlist for a second person."""
-_EDGE, _MOST_TO_AVERAGE = (0.93, 1.05), 20
-"""The edge is in shares of the reach."""
+_MOST_CANDIDATES = 5
+"""It caps what one face can cost."""
 _FEWEST_TO_MEASURE = 30
 """Fewer people say too little about the scale of a guide that states no threshold."""
+_SLACK = 1.1
+"""Such a guide's threshold is only an estimate, so the provider gets more of the say."""
+_FEWEST_TO_DOUBT, _MISFIT = 5, 0.7
+"""If so many people call for less than this share of the default, it is another model's."""
 
 
 class Candidate(NamedTuple):
@@ -32,42 +31,62 @@ class Candidate(NamedTuple):
     face: Face
     enrolled: Face
     name: str
-    guide_distance: float
-    """The guide's distance. With no guide, 0 for a person's first photo, 1 for the next, ..."""
+    doubt: float = 0.0
+    """The naming rule's, about this person. It is 0 where the provider decides alone."""
 
 
 class Shortlist(NamedTuple):
-    """What to ask the provider about one query, likeliest first."""
+    """What to ask the provider about one query."""
 
-    candidates: list[Candidate]
-    margin: float = 0.0
-    """Another person whose guess is within this of a match's must be measured too."""
+    tries: list[list[Candidate]]
+    """Each is asked only if those before it gave no name."""
     is_complete: bool = True
     """False if someone who isn't on it could still be the one."""
+    typical: Candidate | None = None
+    """If the guide proposes one person and no other, their most typical picture."""
 
 
 class Roster:
-    """Who is enrolled, and by which faces. It has no lock of its own."""
+    """Who is enrolled, and by which faces. It has no lock of its own.
 
-    def __init__(self) -> None:
+    Args:
+        threshold: The provider's largest distance that gives a name.
+        is_default: False if the user gave it, so that it is a plain limit.
+    """
+
+    def __init__(self, threshold: float, *, is_default: bool) -> None:
+        self.threshold, self.is_default = threshold, is_default
         self.people: dict[str, list[Face]] = {}
         self.owners: dict[Face, str] = {}
-        self._memory = Memory()
+        self._numbers: dict[str, int] = {}
+        self._names: dict[int, str] = {}
+        self._pictures: dict[int, list[Face]] = {}
+        self._changes = 0
+        self._history = ""  # stands for the contents in a recording's keys
+        self._guide: Guide | None = None
+        self._templates: Templates | None = None
         self._measured, self._measured_among = math.inf, 0
 
     def enrol(self, name: str, faces: Sequence[Face]) -> list[Face]:
         """Let these be all of the person's faces, and return the new ones. None removes them."""
         distinct = list({face.key: face for face in reversed(faces)}.values())[::-1]
-        kept = set(distinct)
+        if distinct == self.people.get(name, []):
+            return []
+        new = [face for face in distinct if face not in self.owners]
         for face in self.people.pop(name, ()):
-            if face not in kept:
+            if self.owners.get(face) == name:
                 del self.owners[face]
-                self._memory.forget(face)
-        if new := [face for face in distinct if face not in self.owners]:
-            self.owners |= dict.fromkeys(new, name)
-            self._memory.remember(new)
+        if (number := self._numbers.pop(name, None)) is not None:
+            del self._pictures[number], self._names[number]
+            if self._templates:
+                self._templates.remove(number)
+        self._changes += 1
+        change = [self._history, str(number), *(face.key for face in distinct)]
+        self._history = digest(" ".join(change).encode())
         if distinct:
-            self.people[name] = distinct
+            self.owners |= dict.fromkeys(distinct, name)
+            self.people[name] = self._pictures[self._changes] = distinct
+            self._numbers[name], self._names[self._changes] = self._changes, name
         return new
 
     def drop(self, face: Face) -> None:
@@ -76,82 +95,77 @@ class Roster:
 
     def shortlists(self, block: Block, queries: list[list[Face]]) -> Asking[list[Shortlist]]:
         """One for each query, which is one face or the best few of a track."""
-        if not (guide := block.traits.guide):
+        if not (self.people and (guide := block.traits.guide)):
             return [self._everyone(faces[0], _allowance(block)) for faces in queries]
-        # A provider that guides itself has the last word, and measuring its nearest is free.
-        count, most = (1, 1) if guide.is_provider else (_NEIGHBOURS, _MOST_CANDIDATES)
-        reach = math.inf if guide.is_provider else (yield from self._reach(block))
+        templates = yield from self._templates_by(guide, block)
+        topic = f"people {templates.threshold:.6g} {list(map(len, queries))} {self._history}"
         faces = [face for query in queries for face in query]
-        nearest = yield from self._memory.nearest(block, faces, count)
-        near = [
-            Candidate(face, enrolled, self.owners[enrolled], guide_distance)
-            for face, neighbours in zip(faces, nearest, strict=True)
-            for enrolled, guide_distance in neighbours
-            if guide_distance <= _EDGE[1] * reach
+        found = yield Rank(block, topic, faces, lambda space: templates.nearby(space, queries))
+        return [
+            self._shortlist(block, query, [Nearby(*fields) for fields in people], templates)
+            for query, people in zip(queries, found, strict=True)
         ]
-        by_face = defaultdict(list)
-        for candidate in (yield from self._worth_a_call(block, near, reach)):
-            by_face[candidate.face].append(candidate)
-        lists = [_varied([c for face in query for c in by_face[face]])[:most] for query in queries]
-        room, margin = _allowance(block), limits.CLOSE_CALL * reach
-        return [Shortlist(each[:room], margin, len(each) <= room) for each in lists]
 
-    def _worth_a_call(
-        self, block: Block, near: list[Candidate], reach: float
-    ) -> Asking[list[Candidate]]:
-        """At the edge of the reach, a person's average face is a better judge than one photo."""
-        doubtful = [each for each in near if each.guide_distance > _EDGE[0] * reach]
-        groups = [[each.face, *self.people[each.name][:_MOST_TO_AVERAGE]] for each in doubtful]
-        if not groups:
-            return near
+    def _shortlist(
+        self, block: Block, query: list[Face], people: list[Nearby], templates: Templates
+    ) -> Shortlist:
+        def candidate(person: Nearby, pair: tuple[int, int]) -> Candidate:
+            enrolled = self._pictures[person.person][pair[1]]
+            return Candidate(query[pair[0]], enrolled, self._names[person.person], person.doubt)
 
-        def to_averages(space: Space) -> Floats:
-            rows = [space.vectors(group) for group in groups]
-            distances = [own[:1].along(own[1:].mean().prepared()) for own in rows]
-            return space.rounded(np.concatenate(distances))
-
-        topic = f"averages {[len(group) for group in groups]}"
-        guide_distances = yield Rank(block, topic, list(itertools.chain(*groups)), to_averages)
-        far = {
-            each
-            for each, guide_distance in zip(doubtful, guide_distances, strict=True)
-            if guide_distance > reach
-        }
-        return [each for each in near if each not in far]
+        if block.traits.is_own_guide:  # its ranking is the last word, and measuring is free
+            return Shortlist([[candidate(people[0], people[0].pairs[0])]])
+        people = [person for person in people if person.doubt <= DOUBTFUL]
+        by_person = ([candidate(person, pair) for pair in person.pairs] for person in people)
+        wanted = _in_turns(by_person)[:_MOST_CANDIDATES]
+        candidates = wanted[: _allowance(block)]
+        # If several people pass the rule, the provider measures them all, and the nearest wins.
+        passing = max(1, sum(person.doubt <= 1 for person in people))
+        tries = [candidates[:passing], *([each] for each in candidates[passing:])]
+        is_proposed = candidates and passing == 1 and math.isfinite(templates.threshold)
+        typical = candidate(people[0], people[0].typical_pair) if is_proposed else None
+        return Shortlist([each for each in tries if each], candidates == wanted, typical)
 
     def _everyone(self, face: Face, room: int) -> Shortlist:
         """Trying only some of the people would cost much, and could name a look-alike."""
         if len(self.people) > room:
             return Shortlist([], is_complete=False)
-        candidates = (
-            Candidate(face, enrolled, self.owners[enrolled], turn)
-            for turn, faces in enumerate(itertools.zip_longest(*self.people.values()))
-            for enrolled in faces
-            if enrolled
-        )
-        return Shortlist(list(itertools.islice(candidates, room)), 0, len(self.owners) <= room)
+        tries, left = [], room
+        for pictures in itertools.zip_longest(*self.people.values()):
+            named = zip(pictures, self.people, strict=True)
+            if not (turn := [Candidate(face, each, name) for each, name in named if each][:left]):
+                break
+            tries.append(turn)
+            left -= len(turn)
+        return Shortlist(tries, len(self.owners) <= room)
 
-    def _reach(self, block: Block) -> Asking[float]:
-        guide, size = block.traits.guide, len(self.owners)
-        if guide and guide.thresholds:
-            return limits.reach(guide.thresholds.same_person, size)
-        if len(self.people) >= _FEWEST_TO_MEASURE and size >= 2 * self._measured_among:
-            self._measured = yield from limits.measured_threshold(block, self.owners)
-            self._measured_among = size
-        return limits.reach(self._measured, size)
+    def _templates_by(self, guide: Guide, block: Block) -> Asking[Templates]:
+        is_plain = guide.is_provider and not self.is_default
+        threshold = self.threshold if is_plain else (yield from self._threshold_of(guide, block))
+        if guide.is_provider:
+            self.threshold = threshold
+        if not (self._templates and (guide, threshold) == (self._guide, self._templates.threshold)):
+            self._guide = guide
+            self._templates = Templates(self._pictures, threshold, is_plain=is_plain)
+        return self._templates
+
+    def _threshold_of(self, guide: Guide, block: Block) -> Asking[float]:
+        """The guide's default, unless it has none, or the gallery's rows are another model's."""
+        default = guide.thresholds.same_person if guide.thresholds else math.inf
+        if guide.thresholds and block.faces[0].vector is None:
+            return default
+        fewest = _FEWEST_TO_DOUBT if guide.thresholds else _FEWEST_TO_MEASURE
+        if len(self.people) >= fewest and len(self.owners) >= 2 * self._measured_among:
+            self._measured = yield from measured_threshold(block, self.owners)
+            self._measured_among = len(self.owners)
+        if not guide.thresholds:
+            return _SLACK * self._measured or default
+        return self._measured if 0 < self._measured < _MISFIT * default else default
 
 
-def _varied(candidates: list[Candidate]) -> list[Candidate]:
-    """Nearest first, without letting one person's many photos crowd out the others."""
-    listed: Counter[str] = Counter()
-    kept = []
-    for candidate in sorted(
-        dict.fromkeys(candidates), key=lambda candidate: candidate.guide_distance
-    ):
-        listed[candidate.name] += 1
-        if listed[candidate.name] <= _MOST_OF_A_PERSON:
-            kept.append(candidate)
-    return kept
+def _in_turns(by_person: Iterable[list[Candidate]]) -> list[Candidate]:
+    """Everyone's first, then everyone's second, so that nobody's pictures crowd out the others."""
+    return [each for turn in itertools.zip_longest(*by_person) for each in turn if each]
 
 
 def _allowance(block: Block) -> int:
