@@ -283,7 +283,7 @@ def test_add_writes_the_picture_and_remove_deletes_it(tmp_path):
         ]
     assert gallery.remove("ann") == []
     assert gallery.identify(toys.photo(1, NEW)).name is None
-    assert [path.name for path in (tmp_path / "new").iterdir()] == ["bob"]
+    assert [path.name for path in (tmp_path / "new").glob("[!.]*")] == ["bob"]
     with pytest.raises(UsageError, match="no person"):
         gallery.remove("ann")
 

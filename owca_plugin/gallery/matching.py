@@ -8,9 +8,9 @@ from collections.abc import Hashable, Sequence
 from dataclasses import replace
 
 from owca_plugin.face import Face, Track
-from owca_plugin.gallery.naming_rule import CLEAR_MATCH, DOUBTFUL, is_turned_away
 from owca_plugin.gallery.result import Match
 from owca_plugin.gallery.roster import Candidate, Shortlist
+from owca_plugin.guide.naming_rule import CLEAR_MATCH, DOUBTFUL, is_turned_away
 from owca_plugin.oracle.eq5_bound import Block
 from owca_plugin.oracle.requests import (
     Answer,

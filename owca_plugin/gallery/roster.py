@@ -8,9 +8,9 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from owca_plugin.face import Face, digest
-from owca_plugin.gallery.limits import measured_threshold
-from owca_plugin.gallery.naming_rule import DOUBTFUL
 from owca_plugin.gallery.templates import Nearby, Templates
+from owca_plugin.guide.naming_rule import DOUBTFUL
+from owca_plugin.guide.thresholds import measured_threshold
 from owca_plugin.oracle.eq5_bound import Block, eq5_bound
 from owca_plugin.oracle.requests import Asking, Rank
 from owca_plugin.oracle.traits import Guide

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from owca_plugin.face import Face, Floats, Ints
-from owca_plugin.gallery import naming_rule
+from owca_plugin.guide import naming_rule
 from owca_plugin.guide.neighbours import Index
 from owca_plugin.guide.vectors import Space, Vectors
 
