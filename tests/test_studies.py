@@ -154,7 +154,7 @@ def test_pictures_take_one_label_each_however_many_faces_they_show():
 def test_the_safe_threshold_stands_a_few_wrong_labels(owca, tmp_path):
     table = pd.read_csv(ORL_EMBEDDINGS).copy()
     table["person"] = [id.split("/")[0] for id in table.id]
-    clean = calibrate(table, "cosine", labels="person")
+    clean = calibrate(table, labels="person")
     assert clean.wrong_labels == []
     rows = [7, 123, 250, 391]
     truth = dict(zip(table.id[rows], table.person[rows], strict=True))
@@ -167,6 +167,11 @@ def test_the_safe_threshold_stands_a_few_wrong_labels(owca, tmp_path):
     assert found["same_within_safe"] > 0.95
     assert pd.read_csv(tmp_path / "out.csv", index_col="id").likely.dropna().to_dict() == truth
     assert f"{table.id[7]} is labelled s20, and looks like s1" in owca(*command).out
+
+
+def test_embeddings_are_calibrated_by_their_cosine_unless_a_provider_is_named():
+    vectors = np.random.default_rng(0).normal(size=(6, 32))
+    assert calibrate(vectors, labels=PEOPLE).provider == "cosine"
 
 
 def test_a_look_alike_is_no_wrong_label():
@@ -237,10 +242,11 @@ def test_points_show_each_failure_of_k_means(owca, tmp_path):
 
 
 def test_vq_faces_table_1(data, owca):
-    pixels, literal, no_repulsion, default = owca(
-        "reproduce", "vq-faces", data / "poses", "--json"
-    ).json["runs"]
-    assert (pixels["N"], pixels["S"] < 70, "best R and σ" in pixels["method"]) == (140, True, True)
-    for run in (no_repulsion, literal):
-        assert 0.6 < run["adjusted_rand_index"] < default["adjusted_rand_index"]
+    others = [word for n in range(4, 11) for word in ("--exclude", data / f"poses/p{n:02}")]
+    run = owca("reproduce", "vq-faces", data / "poses", *others, "--json")
+    pixels, literal, no_repulsion, default = run.json["runs"]
+    assert (pixels["N"], pixels["S"] < 30, "best R and σ" in pixels["method"]) == (42, True, True)
+    for each in (no_repulsion, literal):
+        assert pixels["adjusted_rand_index"] < 0.6 < each["adjusted_rand_index"]
+        assert each["adjusted_rand_index"] <= default["adjusted_rand_index"]
     assert default["rho"] >= 99

@@ -16,7 +16,7 @@ from owca_plugin.face import Face, Skipped
 from owca_plugin.inputs.labels import FOLDERS, Labels, labels_of
 from owca_plugin.inputs.photo_tracks import subjects_of
 from owca_plugin.inputs.reader import Reading
-from owca_plugin.inputs.tables.saved_model import oracle_for
+from owca_plugin.inputs.tables.saved_model import oracle_for_labelled
 from owca_plugin.oracle.eq5_bound import Block, Pair
 from owca_plugin.oracle.ledger import Ledger
 from owca_plugin.oracle.oracle import Oracle, ProviderLike
@@ -156,6 +156,7 @@ def calibrate(
 
     Args:
         inputs, reading: As for `load_faces`.
+        oracle: The default is "cosine" for a table of embeddings, and otherwise "sface".
         labels: "folders" for each source's top folder, a sequence with a person for each row or
             picture, the name of a table's column, a table's path, or a mapping from ids or sources
             to people. A face with no label is skipped.
@@ -163,7 +164,7 @@ def calibrate(
             else 500 if calls are paid and 100,000 if they aren't.
     """
     require_at_least(2, pairs=pairs)
-    oracle, how = oracle_for(inputs, oracle), Reading(keep_folders=True, **reading)
+    oracle, how = oracle_for_labelled(inputs, oracle), Reading(keep_folders=True, **reading)
     with Run(oracle) as run:
         faces = run.input_faces(inputs, how)
         given = dict(zip(faces, labels_of(faces, labels, inputs, how), strict=True))

@@ -7,8 +7,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from owca_plugin.errors import InputError
-from owca_plugin.inputs.tables.formats import TABLE_SUFFIXES
+from owca_plugin.inputs.tables.formats import TABLE_SUFFIXES, holds_vectors, is_table_in_memory
 from owca_plugin.inputs.tables.saved import Model, read_notes
 from owca_plugin.oracle.oracle import Oracle, ProviderLike, as_oracle
 from owca_plugin.plugins.contracts import Provider
@@ -34,6 +36,14 @@ def oracle_for(inputs: Any, given: Oracle | ProviderLike | None) -> Oracle:
     if not model or oracle.provider.name != model.metric or not model.thresholds:
         return oracle
     return oracle.with_provider(_with_defaults_of(model))
+
+
+def oracle_for_labelled(inputs: Any, given: Oracle | ProviderLike | None) -> Oracle:
+    """The same for faces of known people. A table of those holds embeddings, and not points."""
+    is_array = isinstance(inputs, np.ndarray) and holds_vectors(inputs)
+    if is_array or is_table_in_memory(inputs) or _is_table(inputs):
+        given = given or (None if saved_model(inputs) else "cosine")
+    return oracle_for(inputs, given)
 
 
 def refuse_unreadable_tables(inputs: Any, provider: Provider) -> None:
