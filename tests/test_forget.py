@@ -204,7 +204,6 @@ def test_paid_vectors_go_though_the_free_cache_was_cleared(owca, forget, cache, 
     assert (len(before), len(left_in(cache, before))) == (4, 2)
 
 
-@pytest.mark.xfail(reason="an Identification has no gallery yet")
 def test_their_name_leaves_our_sidecars(owca, forget, people, tmp_path):
     photos, later = tmp_path / "in", draw(tmp_path / "later/1.png", "1-7")
     (people / "person-002").rename(people / "Bob")

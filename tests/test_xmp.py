@@ -125,7 +125,6 @@ def test_the_command_in_the_docs_keeps_the_users_own_regions(tmp_path):
 
 
 @pytest.mark.parametrize("command", ["group", "identify"])
-@pytest.mark.xfail(reason="an Identification has no gallery yet")
 def test_corrections_count_and_other_galleries_keep_their_names(owca, tmp_path, command):
     archive = archives.Archive(owca, tmp_path)
     archive.add("a", "1-1", "1-2", "1-3", "1-4+2-1", "1-5")
