@@ -35,6 +35,7 @@ MOST_CONNECTIONS = 4
 # Unless the address says otherwise, a server that vanishes is noticed in about half a minute.
 _DEFAULTS = {
     "application_name": "owca",
+    "client_encoding": "utf8",
     "connect_timeout": "5",
     "keepalives_idle": "10",
     "keepalives_interval": "5",
@@ -118,6 +119,12 @@ class Database:
         """
         return self._pool().locks.hold(keys)
 
+    def close(self) -> None:
+        """Close this process's connections to it. Call it only when no thread is using them."""
+        if pool := _pools.get().pop(self._address, None):
+            pool.close()
+            pool.locks.close()
+
     def _pool(self) -> _Pool:
         pools = _pools.get()
         if self._address not in pools:
@@ -181,6 +188,8 @@ class _Pool:
             try:
                 result = attempt()
             except psycopg.Error as error:
+                if isinstance(error, psycopg.errors.UndefinedTable):
+                    self.ready.clear()  # somebody has dropped the tables, so make them again
                 if not _is_lost_connection(error):
                     raise self._fault(error) from None
                 self._down_since = min(self._down_since, time.monotonic())
@@ -295,9 +304,8 @@ def _let_go_of_sockets() -> None:
 
 @atexit.register
 def _close_connections() -> None:
-    for pool in list(_pools.get().values()):
-        pool.close()
-        pool.locks.close()
+    for address in list(_pools.get()):
+        Database(address).close()
 
 
 if hasattr(os, "register_at_fork"):

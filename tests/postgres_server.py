@@ -117,7 +117,10 @@ def postgres_server():
 @pytest.fixture
 def postgres(postgres_server):
     """The address of an empty database. Afterwards, it and its connections are gone."""
+    from owca_plugin.postgres import Database
+
     address = postgres_server.new_database()
     yield address
+    Database(address).close()
     postgres_server.start()
     postgres_server.query(f"DROP DATABASE {address.rpartition('/')[2]} WITH (FORCE)")

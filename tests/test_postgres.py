@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import toys
-from owca_plugin import BudgetSpent, Oracle, StoreError, UsageError
+from owca_plugin import BudgetSpent, Comparer, Oracle, StoreError, UsageError
 from postgres_server import PASSWORD
 from support import wait_until
 
@@ -200,3 +200,21 @@ def test_a_local_caches_paid_answers_are_copied(postgres, owca, tmp_path):
     assert (service.oracle(postgres).compare([0], [1]), service.calls) == (1, 3)
     assert owca("cache", "copy", tmp_path / "typo", "--cache", postgres).refused(2, "not a cache")
     assert owca("cache", "copy", postgres, "--cache", postgres).refused(2, "itself")
+
+
+def test_a_copy_keeps_the_answers_of_two_models_apart(postgres, owca, tmp_path):
+    def distance(cache, model, number, **settings):
+        class Changing(Comparer):
+            name = "changing"
+
+            def compare(self, a, b):
+                return {"old": 0.25, "new": 0.75}[model]
+
+        Changing.model = model
+        return Oracle(Changing, cache=cache, **settings).compare([0], [number])
+
+    for asked in [(tmp_path, "old", 1), (tmp_path, "new", 2), (postgres, "new", 3)]:
+        distance(*asked)
+    owca("cache", "copy", tmp_path, "--cache", postgres)
+    copied = [distance(postgres, *asked, max_calls=0) for asked in [("old", 1), ("new", 2)]]
+    assert (copied, distance(postgres, "new", 1)) == ([0.25, 0.75], 0.75)

@@ -18,7 +18,7 @@ from owca_plugin.oracle.packing import Batch, Question, pack
 from owca_plugin.oracle.requests import Answer, CapSpent, Faceless
 from owca_plugin.oracle.stores.answer_store import AnswerStore
 from owca_plugin.oracle.stores.stores import Stores
-from owca_plugin.oracle.stores.validity import NO_FACE, ValidStore
+from owca_plugin.oracle.stores.validity import FACE, NO_FACE, ValidStore
 from owca_plugin.plugins.answers import checked_distance, checked_distances
 from owca_plugin.plugins.contracts import Comparer
 
@@ -26,7 +26,7 @@ T = TypeVar("T")
 
 # A verdict is stored under a face's own key. With both verdicts known, a faceless pair needs no
 # call, and gets the same answer whether the cache is warm or cold.
-_FACE, _REFUSED = "face", "refused"
+_REFUSED = "refused"
 
 
 class Pairs:
@@ -173,7 +173,7 @@ class Pairs:
             return self._refusal(refused.faces)
         except NoFace as error:
             for face in (a, b) if error.faces else ():
-                self._judge(face, NO_FACE if face in error.faces else _FACE)
+                self._judge(face, NO_FACE if face in error.faces else FACE)
             self._store(a, b).put(question.key, NO_FACE)
             return self._learn_which(question)
         return self._keep(question, distance)
@@ -183,7 +183,7 @@ class Pairs:
         self._store(a, b).put(question.key, distance)
         for face in (a, b):
             if self._verdict(face) is None:
-                self._judge(face, _FACE)
+                self._judge(face, FACE)
         return distance
 
     def _call(self, request: Callable[[], T], ledger: Ledger) -> T:
@@ -202,9 +202,9 @@ class Pairs:
         for face, other in [(a, b), (b, a)]:
             with self._store(face, face).lock(face.key):
                 if self._verdict(face) is None:
-                    is_blamed = self._verdict(other) == _FACE
-                    is_blamed = is_blamed or self._verdict_alone(face, ledger) != _FACE
-                    self._judge(face, NO_FACE if is_blamed else _FACE)
+                    is_blamed = self._verdict(other) == FACE
+                    is_blamed = is_blamed or self._verdict_alone(face, ledger) != FACE
+                    self._judge(face, NO_FACE if is_blamed else FACE)
         if faceless := self._known_faceless(a, b):
             return faceless
         raise ProviderError(f"{self._provider.name} sees a face in {a.id} and {b.id} only apart")
@@ -216,7 +216,7 @@ class Pairs:
             return _REFUSED
         except NoFace:
             return NO_FACE
-        return _FACE
+        return FACE
 
     def _known_faceless(self, *faces: Face) -> Faceless | None:
         unseen = tuple(face for face in faces if self._verdict(face) == NO_FACE)

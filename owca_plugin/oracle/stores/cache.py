@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import logging
 import os
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -16,9 +17,10 @@ import platformdirs
 from owca_plugin.errors import StoreError
 from owca_plugin.face import KEY_LENGTH
 from owca_plugin.files import PathLike, is_database_address, local_path
-from owca_plugin.oracle.stores.answer_store import Answer, AnswerStore
+from owca_plugin.oracle.stores.answer_store import Answer, AnswerStore, NoStore
 from owca_plugin.oracle.stores.embeddings import is_embedding
 from owca_plugin.oracle.stores.table import FORMAT, Row, Table
+from owca_plugin.oracle.stores.validity import FIRST_MODEL, moved_key
 
 logger = logging.getLogger(__name__)
 
@@ -94,10 +96,13 @@ class Cache:
             count += len(rows)
         return count
 
-    def answers(self, fingerprint: str, *, paid: bool) -> AnswerStore:
+    def answers(
+        self, fingerprint: str, *, paid: bool, spare: AnswerStore | None = None
+    ) -> AnswerStore:
+        """`spare` takes the free answers that a fault keeps out of the cache."""
         if paid:
             return _PaidAnswers(self._paid, fingerprint, self._unsaved)
-        return _FreeAnswers(self._free, fingerprint, self)
+        return _FreeAnswers(self._free, fingerprint, spare or NoStore(), self._warn_once)
 
     shelf = answers
 
@@ -189,18 +194,27 @@ class Cache:
 
     def copy_paid_answers(self, source: Cache) -> int:
         """Add the paid answers of `source` that this cache lacks, and count them."""
-        rows, copied = source._paid.rows(), 0
+
+        @functools.cache
+        def first_models(fingerprint: str) -> list[Answer | None]:
+            return [each._paid.get(fingerprint, FIRST_MODEL) for each in (source, self)]
+
+        rows = (
+            Row(fingerprint, moved_key(key, *first_models(fingerprint)), answer)
+            for fingerprint, key, answer in source._paid.rows()
+        )
+        copied = 0
         while batch := list(itertools.islice(rows, _ROWS_AT_ONCE)):
-            if new := [row for row in batch if self._paid.get(*row[:2]) is None]:
-                self._paid.put(new)
-                copied += sum(not row.fingerprint.startswith(_PHOTO_KEYS) for row in new)
+            copied += sum(not each.startswith(_PHOTO_KEYS) for each in self._paid.add(batch))
         return copied
 
     def close(self) -> None:
+        with suppress(StoreError):  # it was raised when the answer first couldn't be written
+            _save(self._unsaved, self._paid)
         self._free.close()
         self._paid.close()
 
-    def do_without(self, fault: StoreError) -> None:
+    def _warn_once(self, fault: StoreError) -> None:
         """Free answers can be computed again, so a fault with them is only worth one line."""
         if not self._has_warned:
             logger.warning("%s, and this run goes on without it", fault)
@@ -226,30 +240,32 @@ class _PaidAnswers(AnswerStore):
             self._unsaved[self._fingerprint, key] = answer
             raise
 
-    @contextmanager
-    def lock(self, *keys: str) -> Iterator[None]:
-        with self._table.lock(f"{self._fingerprint}/{key}" for key in keys):
-            yield
+    def lock(self, *keys: str) -> AbstractContextManager[object]:
+        return self._table.lock(f"{self._fingerprint}/{key}" for key in keys)
 
 
 class _FreeAnswers(AnswerStore):
-    """After a fault, the run goes on as if nothing were stored."""
+    """After a fault, the run goes on as it would without a cache."""
 
-    def __init__(self, table: Table, fingerprint: str, cache: Cache) -> None:
-        self._table, self._fingerprint, self._cache = table, fingerprint, cache
+    def __init__(
+        self, table: Table, fingerprint: str, spare: AnswerStore, warn: Callable[[StoreError], None]
+    ) -> None:
+        self._table, self._fingerprint, self._spare, self._warn = table, fingerprint, spare, warn
 
     def get(self, key: str) -> Answer | None:
-        try:
-            return self._table.get(self._fingerprint, key)
-        except StoreError as fault:
-            self._cache.do_without(fault)
-            return None
+        if (answer := self._spare.get(key)) is None:
+            try:
+                return self._table.get(self._fingerprint, key)
+            except StoreError as fault:
+                self._warn(fault)
+        return answer
 
     def put(self, key: str, answer: Answer) -> None:
         try:
             self._table.put([Row(self._fingerprint, key, answer)])
         except StoreError as fault:
-            self._cache.do_without(fault)
+            self._warn(fault)
+            self._spare.put(key, answer)
 
     @contextmanager
     def lock(self, *keys: str) -> Iterator[None]:
@@ -257,7 +273,7 @@ class _FreeAnswers(AnswerStore):
             try:
                 held.enter_context(self._table.lock(f"{self._fingerprint}/{key}" for key in keys))
             except StoreError as fault:
-                self._cache.do_without(fault)
+                self._warn(fault)
             yield
 
 

@@ -29,6 +29,8 @@ T = TypeVar("T")
 
 _NOTE = "#"
 _FORMAT_KEY = "#format"
+_UNWIPED_KEY = "#unwiped"
+"""Set from a deletion until its traces are wiped, so that a retry finishes what a crash left."""
 # A component's name may have a slash in it, but its fingerprint ends in a hash.
 _ANSWER_KEY = re.compile(r"(?!#)(.*?-[0-9a-f]{16})/(.*)", re.DOTALL)
 _SETTINGS = {
@@ -89,6 +91,11 @@ class DiskTable:
     def put(self, rows: Sequence[Row]) -> None:
         self._write(lambda cache: [cache.set(f"{f}/{key}", answer) for f, key, answer in rows])
 
+    def add(self, rows: Sequence[Row]) -> list[str]:
+        return self._write(
+            lambda cache: [f for f, key, new in rows if cache.add(f"{f}/{key}", new)]
+        )
+
     def lock(self, keys: Iterable[str]) -> AbstractContextManager[object]:
         # diskcache's own locks outlive a process that dies.
         return file_lock(self._lock_file, keys)
@@ -103,14 +110,22 @@ class DiskTable:
                 yield Row(fingerprint, key, answer)
 
     def erase(self, rows: Sequence[Row]) -> None:
-        self._write(lambda cache: [cache.pop(f"{f}/{key}") for f, key, _ in rows])
-        self._run(lambda cache: _wipe_deleted_rows(self._file))
+        def delete(cache: diskcache.Cache) -> None:
+            for fingerprint, key, _ in rows:
+                cache.pop(f"{fingerprint}/{key}")
+            cache.set(_UNWIPED_KEY, 1)
+
+        if rows:
+            self._write(delete)
+        if rows or self._run(lambda cache: cache.get(_UNWIPED_KEY)):
+            self._run(lambda cache: _wipe_deleted_rows(self._file))
+            self._write(lambda cache: cache.pop(_UNWIPED_KEY))
 
     def clear(self) -> None:
         def clear_answers(cache: diskcache.Cache) -> None:
             notes = _starting_with(cache, _NOTE)
             cache.clear()
-            for key, value in notes.items():
+            for key, value in (notes | {_UNWIPED_KEY: 1}).items():
                 cache.set(key, value)
 
         try:

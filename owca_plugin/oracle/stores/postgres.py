@@ -47,14 +47,10 @@ class PostgresTable:
         return json.loads(found[0][0]) if found else None
 
     def put(self, rows: Sequence[Row]) -> None:
-        self._query(
-            f"""INSERT INTO {self._name} SELECT new.*
-            FROM unnest(%s::text[], %s::text[], %s::text[]) AS new {self._haste}
-            ON CONFLICT (key, fingerprint) DO UPDATE SET answer = excluded.answer""",
-            [row.key for row in rows],
-            [row.fingerprint for row in rows],
-            [json.dumps(row.answer) for row in rows],
-        )
+        self._insert(rows, "DO UPDATE SET answer = excluded.answer")
+
+    def add(self, rows: Sequence[Row]) -> list[str]:
+        return [added for (added,) in self._insert(rows, "DO NOTHING RETURNING fingerprint")]
 
     def lock(self, keys: Iterable[str]) -> AbstractContextManager[object]:
         return self._database.lock(keys)
@@ -108,6 +104,16 @@ class PostgresTable:
 
     def close(self) -> None:
         """The connections belong to the process, and serve its other caches and galleries."""
+
+    def _insert(self, rows: Sequence[Row], on_conflict: str) -> list[tuple[Any, ...]]:
+        return self._query(
+            f"""INSERT INTO {self._name} SELECT new.*
+            FROM unnest(%s::text[], %s::text[], %s::text[]) AS new {self._haste}
+            ON CONFLICT (key, fingerprint) {on_conflict}""",
+            [row.key for row in rows],
+            [row.fingerprint for row in rows],
+            [json.dumps(row.answer) for row in rows],
+        )
 
     def _rows_about(self, hashes: Collection[str]) -> list[tuple[Any, ...]]:
         return self._query(

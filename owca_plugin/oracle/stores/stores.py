@@ -221,7 +221,7 @@ class Stores:
         is_worth_holding = paid or isinstance(component, Comparer)
         store: AnswerStore = MemoryStore() if is_worth_holding else NoStore()
         if self._cache and fingerprint and cached:
-            in_cache = self._cache.answers(fingerprint, paid=paid)
+            in_cache = self._cache.answers(fingerprint, paid=paid, spare=store)
             store = ReadThrough(store, in_cache) if cached == "read" else in_cache
         if self.recorder.recording and recorded:
             return RecordingStore(self.recorder.recording, component.label, fingerprint, store)

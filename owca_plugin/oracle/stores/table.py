@@ -32,6 +32,9 @@ class Table(Protocol):
 
     def put(self, rows: Sequence[Row]) -> None: ...
 
+    def add(self, rows: Sequence[Row]) -> list[str]:
+        """Put those that it lacks, and give the fingerprint of each."""
+
     def lock(self, keys: Iterable[str]) -> AbstractContextManager[object]: ...
 
     def rows(self, hashes: Collection[str] | None = None) -> Iterator[Row]:

@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
+import re
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 
 from owca_plugin.face import digest
 from owca_plugin.forks import Lock
-from owca_plugin.oracle.stores.answer_store import Answer, AnswerStore
+from owca_plugin.oracle.stores.answer_store import Answer, AnswerStore, MemoryStore
 from owca_plugin.oracle.stores.legacy import MISTOOK_NO_FACE
 from owca_plugin.plugins.answers import blaming
 from owca_plugin.plugins.contracts import Comparer
 
-NO_FACE = "no face"
+FACE, NO_FACE = "face", "no face"
 _SURELY_NO_FACE = "no face, and no other fault"
-_FIRST_MODEL, _LATEST_MODEL = "#first model", "#latest model"
+FIRST_MODEL, _LATEST_MODEL = "#first model", "#latest model"
 _SECONDS_BETWEEN_LOOKS = 600
+_FACES_HELD = 10_000
 
 
 class ValidStore(AnswerStore):
@@ -41,15 +43,17 @@ class ValidStore(AnswerStore):
         self._store, self._provider = store, provider
         self._may_compute, self._may_call = may_compute, may_call
         self._is_in_doubt = provider.name in MISTOOK_NO_FACE
+        self._faces = MemoryStore(_FACES_HELD)
+        """Each new pair needs the verdicts on its faces, and "face" never changes."""
         self._lock = Lock()
         self._model = store.get(_LATEST_MODEL)
         self._suffix = self._suffix_of(self._model)
         self._has_looked, self._next_look = False, time.monotonic() + _SECONDS_BETWEEN_LOOKS
 
     def get(self, key: str) -> Answer | None:
-        answer = self._store.get(self._key(key))
+        answer = self._stored(self._key(key))
         if answer is not None and self._finds_a_new_model():
-            answer = self._store.get(self._key(key))
+            answer = self._stored(self._key(key))
         if answer == NO_FACE and self._is_in_doubt and self._may_compute:
             return None
         return NO_FACE if answer == _SURELY_NO_FACE else answer
@@ -61,20 +65,23 @@ class ValidStore(AnswerStore):
     def lock(self, *keys: str) -> AbstractContextManager[object]:
         return self._store.lock(*keys)
 
+    def _stored(self, key: str) -> Answer | None:
+        if (answer := self._faces.get(key)) is None and (answer := self._store.get(key)) == FACE:
+            self._faces.put(key, FACE)
+        return answer
+
     def _key(self, key: str) -> str:
         with self._lock:
             model = self._provider.model
             if model and model != self._model and self._may_compute:
-                if self._store.get(_FIRST_MODEL) is None:
-                    self._store.put(_FIRST_MODEL, model)
+                if self._store.get(FIRST_MODEL) is None:
+                    self._store.put(FIRST_MODEL, model)
                 self._store.put(_LATEST_MODEL, model)
                 self._model, self._suffix = model, self._suffix_of(model)
             return key + self._suffix
 
     def _suffix_of(self, model: Answer | None) -> str:
-        if model is None or model == self._store.get(_FIRST_MODEL):
-            return ""
-        return f"/{digest(str(model).encode())[:8]}"
+        return "" if model is None or model == self._store.get(FIRST_MODEL) else _suffix(model)
 
     def _finds_a_new_model(self) -> bool:
         """A run that the cache answers whole gets no reply, so the service has to be asked."""
@@ -87,3 +94,16 @@ class ValidStore(AnswerStore):
                     with blaming(provider):
                         provider.model = provider.look_up_model() or provider.model
             return provider.model not in (None, self._model)
+
+
+def moved_key(key: str, first_there: Answer | None, first_here: Answer | None) -> str:
+    """The key for an answer from another store, where another model may have come first."""
+    if first_there is None or first_here in (None, first_there) or key.startswith("#"):
+        return key
+    if re.search(r"/[0-9a-f]{8}$", key):
+        return key.removesuffix(_suffix(first_here))
+    return key + _suffix(first_there)
+
+
+def _suffix(model: Answer | None) -> str:
+    return f"/{digest(str(model).encode())[:8]}"
