@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping
 from contextlib import closing
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
@@ -13,10 +12,6 @@ from owca_plugin.cli import options
 from owca_plugin.cli.help import Command
 from owca_plugin.cli.terminal import count, say, say_json
 from owca_plugin.errors import UsageError
-from owca_plugin.files import PathLike
-
-if TYPE_CHECKING:
-    from owca_plugin.oracle.stores.cache import Cache
 
 
 @click.group()
@@ -29,6 +24,8 @@ def cache() -> None:
 @options.as_json
 def info(cache: str | None, as_json: bool) -> None:
     """Show what the cache holds, and this month's spend."""
+    from owca_plugin.oracle.stores.cache import open_cache
+
     with closing(open_cache(cache)) as opened:
         found = opened.summary()
     if as_json:
@@ -47,6 +44,8 @@ def info(cache: str | None, as_json: bool) -> None:
 @click.option("--paid", is_flag=True, help="Also delete the answers that were paid for.")
 def clear(cache: str | None, paid: bool) -> None:
     """Delete the free answers, embeddings among them. The month's spend stays."""
+    from owca_plugin.oracle.stores.cache import open_cache
+
     with closing(open_cache(cache)) as opened:
         say(f"Deleted {count(opened.clear(paid=False), 'free answer')}")
         if paid:
@@ -61,7 +60,7 @@ def copy(source: str, cache: str | None) -> None:
 
     SOURCE keeps all that it has. Its count of this month's calls is not copied.
     """
-    from owca_plugin.oracle.stores.cache import cache_address
+    from owca_plugin.oracle.stores.cache import cache_address, open_cache
 
     folder = cache_address(source)
     if isinstance(folder, Path) and not (folder / "paid").is_dir():
@@ -71,12 +70,6 @@ def copy(source: str, cache: str | None) -> None:
             raise UsageError(f"{origin.location} is the cache itself: name another with `cache`")
         copied = target.copy_paid_answers(origin)
     say(f"Copied {count(copied, 'paid answer')} to {target.location}")
-
-
-def open_cache(address: PathLike | None) -> Cache:
-    from owca_plugin.oracle.stores import cache
-
-    return cache.open_cache(address)
 
 
 def _calls(spent: Mapping[str, int]) -> str:

@@ -24,18 +24,13 @@ from owca_plugin.oracle.packing import Batch, Question
 from owca_plugin.oracle.requests import Answer, CapSpent, Embedded, Faceless
 from owca_plugin.oracle.stores.answer_store import AnswerStore, NoStore
 from owca_plugin.oracle.stores.embeddings import embedding_key, encoded, stored_embedding
-from owca_plugin.oracle.stores.stores import Cached, Stores
+from owca_plugin.oracle.stores.stores import CACHED_BY_RETENTION, Stores
 from owca_plugin.plugins.answers import checked_embedding
 from owca_plugin.plugins.contracts import Embedder
 
 _PAIRS_AT_ONCE = 4096
 """A round may hold a million pairs, and their rows needn't all be in memory together."""
 _UNREADABLE = Embedding(np.empty(0), trusted=True)
-_CACHED: dict[Retention, Cached] = {
-    Retention.EVERYTHING: True,
-    Retention.DISTANCES: "read",
-    Retention.NOTHING: False,
-}
 
 
 class _VectorLength:
@@ -275,7 +270,7 @@ class EmbeddingSource:
     def _store(self, face: Face) -> AnswerStore:
         if not self.provider.stored:
             return NoStore()
-        cached = _CACHED[face.retention]
+        cached = CACHED_BY_RETENTION[face.retention]
         return self._stores.answers(self.provider, cached=cached, recorded=self.is_provider)
 
     @cached_property

@@ -26,9 +26,6 @@ class AnswerStore(Protocol):
         Hold it while looking for the answers once more, buying them and putting them here.
         """
 
-    def claim(self, *keys: str) -> AbstractContextManager[object]:
-        return self.lock(*keys)
-
 
 class NoStore(AnswerStore):
     """Keeps nothing, so there is nothing to wait for."""

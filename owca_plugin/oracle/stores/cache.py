@@ -82,20 +82,6 @@ class Cache:
         """Paid answers that arrived while the cache couldn't be written."""
         self._has_warned = False
 
-    @property
-    def folder(self) -> Path:
-        return Path(self.location)
-
-    def free_answers(self, is_wanted: Any) -> list[tuple[str, Answer]]:
-        return [(row.key, row.answer) for row in self._free.rows() if is_wanted(row.key)]
-
-    def erase(self, is_doomed: Any) -> int:
-        count = 0
-        for table in (self._free, self._paid):
-            table.erase(rows := [row for row in table.rows() if is_doomed(row.key, row.answer)])
-            count += len(rows)
-        return count
-
     def answers(
         self, fingerprint: str, *, paid: bool, spare: AnswerStore | None = None
     ) -> AnswerStore:
@@ -103,8 +89,6 @@ class Cache:
         if paid:
             return _PaidAnswers(self._paid, fingerprint, self._unsaved)
         return _FreeAnswers(self._free, fingerprint, spare or NoStore(), self._warn_once)
-
-    shelf = answers
 
     def check(self) -> None:
         """Raise `StoreError` now if paid answers and counts can't be kept."""

@@ -1,6 +1,8 @@
-"""What earlier releases stored in another way, by the name of the provider."""
+"""What earlier releases stored in another way, and when it still holds."""
 
 from __future__ import annotations
+
+from collections.abc import Callable
 
 from owca_plugin.thresholds import Thresholds
 
@@ -16,3 +18,12 @@ THRESHOLDS_BY_EDITION = {
     ("rekognition", 1): Thresholds(0.01, 0.2, 0.2, 0.3),
     ("rekognition", 2): Thresholds(0.01, 0.2, 0.2, 0.3, saturates=True),
 }
+
+DETECTIONS_MARK = "\n"
+"""Ends a photo's stored detections, unless owca 0.1.0 found them."""
+_LONGEST_UNMARKED = 320
+
+
+def detections_hold(stored: str, longer_side: Callable[[], int]) -> bool:
+    """In owca 0.1.0's search one face could hide another, unless the photo was small."""
+    return stored.endswith(DETECTIONS_MARK) or longer_side() <= _LONGEST_UNMARKED

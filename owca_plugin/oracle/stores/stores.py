@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
 from owca_plugin.errors import UsageError
+from owca_plugin.face import Retention
 from owca_plugin.files import PathLike, local_path
 from owca_plugin.forks import Lock
 from owca_plugin.oracle.ledger import Ledger
@@ -27,6 +28,13 @@ from owca_plugin.thresholds import Thresholds
 
 Cached: TypeAlias = bool | Literal["read"]
 RecordingPath: TypeAlias = PathLike | Literal[False] | None
+
+CACHED_BY_RETENTION: dict[Retention, Cached] = {
+    Retention.EVERYTHING: True,
+    Retention.DISTANCES: "read",
+    Retention.NOTHING: False,
+}
+"""How the cache is used for a face's box and embeddings."""
 
 
 class Recorder:
@@ -54,18 +62,6 @@ class Recorder:
             if is_new and not provider.free:
                 self.paid_calls.append(keys)
         return is_new
-
-    def notes(self, component: Component, subject: str) -> AnswerStore | None:
-        label = f"{component.label} {subject}"
-        if self.replay:
-            return ReplayStore(self.replay, label)
-        if self.recording:
-            return RecordingStore(self.recording, label, component.fingerprint(), NoStore())
-        return None
-
-    def refuse_if_replaying(self, what: str) -> None:
-        if self.replay:
-            raise self.replay.missing(what)
 
     def save(self) -> None:
         if self.recording:
@@ -102,15 +98,6 @@ class Stores:
         self.recorder = Recorder(record, replay)
         self._lock = Lock()
 
-    @property
-    def tape(self) -> Recorder:
-        return self.recorder
-
-    def shelf(
-        self, component: Component, *, on_disk: bool = True, recorded: bool = True
-    ) -> AnswerStore:
-        return self.answers(component, cached=on_disk, recorded=recorded)
-
     def answers(
         self, component: Component, *, cached: Cached = True, recorded: bool = True
     ) -> AnswerStore:
@@ -129,7 +116,12 @@ class Stores:
 
     def notes(self, component: Component, subject: str) -> AnswerStore | None:
         """A store for what only a repeat of this run needs, such as a guide's rankings, if any."""
-        return self.recorder.notes(component, subject)
+        label, recorder = f"{component.label} {subject}", self.recorder
+        if recorder.replay:
+            return ReplayStore(recorder.replay, label)
+        if recorder.recording:
+            return RecordingStore(recorder.recording, label, component.fingerprint(), NoStore())
+        return None
 
     @property
     def cache(self) -> Cache | None:
@@ -143,7 +135,8 @@ class Stores:
 
     def check_may_compute(self, what: str) -> None:
         """Call this before computing an answer that is missing. It may raise `MissingAnswer`."""
-        self.recorder.refuse_if_replaying(what)
+        if self.recorder.replay:
+            raise self.recorder.replay.missing(what)
 
     @property
     def is_transcribing(self) -> bool:

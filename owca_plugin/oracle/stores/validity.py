@@ -44,7 +44,7 @@ class ValidStore(AnswerStore):
         self._may_compute, self._may_call = may_compute, may_call
         self._is_in_doubt = provider.name in MISTOOK_NO_FACE
         self._faces = MemoryStore(_FACES_HELD)
-        """Each new pair needs the verdicts on its faces, and "face" never changes."""
+        """The latest faces that the service saw. It spares each new pair most of its look-ups."""
         self._lock = Lock()
         self._model = store.get(_LATEST_MODEL)
         self._suffix = self._suffix_of(self._model)
@@ -60,15 +60,22 @@ class ValidStore(AnswerStore):
 
     def put(self, key: str, answer: Answer) -> None:
         is_marked = answer == NO_FACE and self._is_in_doubt
-        self._store.put(self._key(key), _SURELY_NO_FACE if is_marked else answer)
+        self._store.put(key := self._key(key), _SURELY_NO_FACE if is_marked else answer)
+        self._notice(key, answer)
 
     def lock(self, *keys: str) -> AbstractContextManager[object]:
         return self._store.lock(*keys)
 
     def _stored(self, key: str) -> Answer | None:
-        if (answer := self._faces.get(key)) is None and (answer := self._store.get(key)) == FACE:
-            self._faces.put(key, FACE)
+        if (answer := self._faces.get(key)) is None:
+            self._notice(key, answer := self._store.get(key))
         return answer
+
+    def _notice(self, key: str, answer: Answer | None) -> None:
+        if answer == FACE:
+            self._faces.put(key, FACE)
+        elif isinstance(answer, str):  # the service may have changed its mind about a face
+            self._faces = MemoryStore(_FACES_HELD)
 
     def _key(self, key: str) -> str:
         with self._lock:
