@@ -175,3 +175,13 @@ def test_damaged_detections_are_found_again(tmp_path, damage):
     oracle = Oracle("toy", cache=tmp_path)
     oracle.stores.answers(oracle.detector).put(digest(FILES["PNG"]), damage)
     assert [face.box for face in load_faces(FILES["PNG"], oracle)] == [(24, 24, 136, 136)]
+
+
+@pytest.mark.parametrize("ending", ["/quick", ""], ids=["today's", "an earlier release's"])
+def test_a_recording_of_a_large_photo_replays(tmp_path, ending):
+    photo = encoded(toys.scene((toys.face(1, side=280), (900, 100)), size=(2600, 700)))
+    with Oracle("toy", cache=False, record=(path := tmp_path / "job.jsonl")) as oracle:
+        (face,) = load_faces(photo, oracle)
+    assert "/quick" in path.read_text()
+    path.write_text(path.read_text().replace("/quick", ending))
+    assert [each.key for each in load_faces(photo, Oracle("toy", replay=path))] == [face.key]

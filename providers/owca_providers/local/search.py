@@ -44,6 +44,8 @@ _PATCH, _ZOOM = 16, 3
 """A speck is checked in a patch of this side, enlarged so that its face would be easy to see."""
 _PIXELS_A_SPECK = 5_000
 """Only the strongest specks are checked, so that the check costs under half of the look."""
+_SKIM_REDUCTION = 3
+"""A skim reduces the decoded picture by at most this, which leaves a 150-pixel face 25 pixels."""
 _SKIM_PATCH, _SKIM_SPECKS = 32, 36
 """A skim checks so many specks, in patches of the decoded picture, at a quarter of its cost."""
 
@@ -107,10 +109,12 @@ class FaceSearch:
     def _skim(self) -> Floats:
         """Search a large photo at under half the pixels of `_find`, unless it shows a crowd."""
         base = self._picture.quick_factor
-        factor = base * min(_ZOOM, self._side // (base * _LEAST_SIDES[0]))
+        factor = base * min(_SKIM_REDUCTION, self._side // (base * _LEAST_SIDES[0]))
         if not factor or min(self._picture.size) < _LEAST_SIDES[1] * factor:
             return _NONE
-        hints = np.vstack([self._level(factor, 0), self._level(8 * factor, 0)])
+        largest = self._level(8 * factor, 0)  # too coarse for any face that gets no close look
+        largest = largest[_sizes(largest) > _EASY_SIZES[1] * factor]
+        hints = np.vstack([self._level(factor, 0), largest])
         faces = self._verify(hints, factor, 0)
         hints = self._confirmed(self._unexplained_specks(faces, factor, 0), factor)
         faces = self._with_more(faces, hints, factor, 0)
