@@ -10,20 +10,13 @@ from owca_plugin.face import Retention, digest
 from owca_plugin.inputs.pictures.identity import pixel_key
 from owca_plugin.oracle.stores.answer_store import AnswerStore
 from owca_plugin.oracle.stores.cache import Cache
-from owca_plugin.oracle.stores.stores import Cached, Stores
+from owca_plugin.oracle.stores.legacy import DETECTIONS_MARK, detections_hold
+from owca_plugin.oracle.stores.stores import CACHED_BY_RETENTION, Stores
 from owca_plugin.plugins.contracts import Component, Provider
 from owca_plugin.plugins.detection import Detector
 
-# Stored detections that don't end with this mark come from a search in which one face could hide
-# another, in any photo longer than this. Such a photo is searched again; its faces keep their keys.
-_MARK, _LONGEST_UNMARKED = "\n", 320
 _QUICK, _EXACT = "/quick", "/exact"
 """Ends the key of a large photo's detections, which depend on how it was read."""
-_CACHED: dict[Retention, Cached] = {
-    Retention.EVERYTHING: True,
-    Retention.DISTANCES: "read",
-    Retention.NOTHING: False,
-}
 
 
 class PhotoKeys(NamedTuple):
@@ -61,7 +54,7 @@ class PhotoStore:
         self, stores: Stores, provider: Provider, detector: Detector, retention: Retention
     ) -> None:
         self._stores, self._provider, self._detector = stores, provider, detector
-        self._cached = _CACHED[retention]
+        self._cached = CACHED_BY_RETENTION[retention]
         self.is_quick = provider.free
         """Paid answers are stored by box, so a paid provider needs the boxes that it always got."""
         self._search = _QUICK if self.is_quick else _EXACT
@@ -95,14 +88,14 @@ class PhotoStore:
         store = self._store(self._detector)
         if not isinstance(stored := store.get(key + self._search) or store.get(key), str):
             return None
-        if not stored.endswith(_MARK) and self._stores.may_compute:
-            if longer_side() > _LONGEST_UNMARKED:
+        if not stored.endswith(DETECTIONS_MARK) and self._stores.may_compute:
+            if not detections_hold(stored, longer_side):
                 return None
-            store.put(key, stored + _MARK)
+            store.put(key, stored + DETECTIONS_MARK)
         return parsed(stored)
 
     def put_photo(self, key: str, spots: Any, *, is_large: bool) -> None:
-        self.put(key + self._search if is_large else key, spots, _MARK)
+        self.put(key + self._search if is_large else key, spots, DETECTIONS_MARK)
 
     def _pixel_key(self, file: str, data: bytes) -> str:
         if isinstance(known := self._store(_PIXEL_KEYS, recorded=False).get(file), str):
