@@ -49,6 +49,12 @@ def test_photos_that_were_edited_before_the_upgrade(owca):
     assert (names_in(regroup(owca)), visible(Path("people"))) == (NAMES, files)
 
 
+def test_originals_that_the_first_run_after_the_upgrade_did_not_read(owca):
+    regroup(owca, draw(Path("new.png"), "1-9"))
+    rate(moved := Path("photos/s1").rename("moved"))
+    assert names_in(regroup(owca, moved)) == {"1.png": None, "2.png": "Ann", "3.png": "Ann"}
+
+
 def test_a_whole_photo_leaves_unsorted_when_its_last_face_gets_a_folder(owca):
     draw(Path("new/guest-again.png"), "5-2")
     regroup(owca, "new")

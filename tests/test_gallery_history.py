@@ -126,7 +126,7 @@ class History(Archive):
         return True
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("SEEDS", 6))))
+@pytest.mark.parametrize("seed", range(6))
 def test_no_correction_is_undone_and_nothing_returns(owca, tmp_path, seed):
     history = History(owca, tmp_path, seed)
     history.add("a", *(f"{person}-{100 + view}" for person in (1, 2, 3) for view in range(3)))

@@ -197,6 +197,7 @@ class Forgetting:
         ours = (self._index.manifest.id, UNKNOWN_GALLERY)
 
         def is_theirs(name: str, gallery: str, is_on_them: bool) -> bool:
+            """One sign alone may be a namesake, or another gallery's opinion of the face."""
             return (name == self._name) + (gallery in ours) + is_on_them >= 2
 
         sidecar.labels = [

@@ -62,8 +62,8 @@ def subjects_of(block: Block, photos: list[list[Face]]) -> Asking[list[Face]]:
         return [nearest_to(anchor, faces) for faces in photos]
 
     topic = f"subjects {[len(faces) for faces in photos]}"
-    places = yield Rank(block, topic, list(itertools.chain(*photos)), choose)
-    return [faces[place] for faces, place in zip(photos, places, strict=True)]
+    indices = yield Rank(block, topic, list(itertools.chain(*photos)), choose)
+    return [faces[index] for faces, index in zip(photos, indices, strict=True)]
 
 
 def _marks(faces: list[Face]) -> tuple[Hashable, ...]:

@@ -150,10 +150,14 @@ class GalleryIndex:
                         _import_marker(self.manifest, path, marker)
 
     def _upgrade_hashes(self) -> None:
-        if any(record.copy and record.photo == record.source for record in self.records):
-            unknown = ((k, ps) for k, ps in self.pictures.items() if k not in self.records.by_copy)
-            files = ((file_hash(path), key) for key, paths in unknown for path in paths.values())
-            self.records.rekey({old: key for old, key in files if old})
+        """Format 1 has the hashes of files. Those files that are unchanged give their pixels'."""
+        old = [record for record in self.records if record.photo == record.source]
+        unknown = (own for key, own in self.pictures.items() if key not in self.records.by_copy)
+        paths = {path for own in unknown for path in own.values()} if old else set()
+        if self.manifest.format_read == 1:
+            paths |= {Path(r.original) for r in old if r.original and r.time is None}
+        hashes = ((file_hash(path), pixel_hash(path)) for path in paths)
+        self.records.rekey({file: pixels for file, pixels in hashes if file and pixels})
 
     def _locate_all(self) -> None:
         self.locations |= {record: FORGOTTEN for record in self.records if record.is_forgotten}

@@ -67,10 +67,11 @@ class Manifest:
         self._touched = {folder}
         """The folders in which a run that was killed may have left a draft."""
         self.exists = self._path.exists()
+        self.format_read = FORMAT
         if self.exists:
             with reading_notes(self._path) as fields:
                 self.take({section: fields.get(section, {}) for section in _SECTIONS})
-                self.id = str(fields.get("id", self.id))
+                self.id, self.format_read = str(fields.get("id", self.id)), fields["format"]
             self._read_journal()
 
     @classmethod
