@@ -38,7 +38,10 @@ def test_a_cache_or_a_recording_answers_a_paid_selection(guide, store):
     with Oracle(toys.distance, **settings, **stores) as oracle:
         result = select("photos", oracle, threshold=0.12, block_size=4)
     assert not result.partial
-    assert result.to_dict()["clusters"] == stored(f"select-{guide}.json")["clusters"]
+    clusters = result.to_dict()["clusters"]
+    for member in (member for cluster in clusters for member in cluster["members"]):
+        del member["checked"]  # a later field
+    assert clusters == stored(f"select-{guide}.json")["clusters"]
 
 
 def test_a_cache_and_a_recording_hold_embeddings(owca):

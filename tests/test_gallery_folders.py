@@ -433,3 +433,22 @@ def test_a_link_to_a_missing_disk_is_listed(archive, tmp_path):
     assert {entry["source"] for entry in skipped} == {"people/Eve", "people/person-001/older"}
     result = identify(archive.inputs / "a/1-1.png", "toy", gallery=archive.out)
     assert {entry.source for entry in result.not_enrolled} == {"Eve", "person-001/older"}
+
+
+def test_a_face_in_unsorted_is_not_paid_for_again(owca, tmp_path):
+    archive = Archive(owca, tmp_path)
+    archive.add("a", "1-1", "2-1")
+    archive.add("b", "1-2")
+    archive.out.mkdir()
+    calls = []
+    for week in ("a", "b", "a"):
+        paid = Oracle(
+            toys.embed, fingerprint="1", detector="toy", guide="none", cache=tmp_path / "cache"
+        )
+        result = group(archive.inputs / week, paid, threshold=0.275, gallery=archive.out)
+        copy_to(result, archive.out)
+        calls.append(result.ledger.paid_calls)
+        for photo in (archive.inputs / week).iterdir():
+            annotate(photo)
+    assert archive.folders() == {"person-001": "1-1 1-2", "unsorted": "2-1"}
+    assert calls == [2, 1, 0]
