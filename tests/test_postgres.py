@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import toys
-from owca_plugin import BudgetSpent, Comparer, Oracle, StoreError, UsageError
+from owca_plugin import BudgetSpent, Comparer, Oracle, StoreError, UsageError, compares_many, select
 from postgres_server import PASSWORD
 from support import wait_until
 
@@ -111,6 +111,25 @@ def test_no_call_goes_out_while_the_database_is_down(postgres, postgres_server, 
     postgres_server.start()
     assert (oracle.compare([0], [1]), service.calls) == (1, 1)
     assert Service().oracle(postgres, max_calls=0).compare([0], [1]) == 1
+
+
+def test_every_answer_of_a_call_outlasts_an_outage(postgres, postgres_server, impatient):
+    asked = []
+
+    @compares_many(faces_per_call=20)
+    def many(face, others):
+        if not asked:
+            postgres_server.stop()
+        asked.append({frozenset((face[0], other[0])) for other in others})
+        return [abs(face[0] - other[0]) for other in others]
+
+    oracle = Oracle(many, fingerprint="1", cache=postgres, guide="none")
+    with pytest.raises(StoreError):
+        select(list(range(9)), oracle, threshold=0.5)
+    postgres_server.start()
+    select(list(range(9)), oracle, threshold=0.5)
+    first, *rest = asked
+    assert (len(first) > 1, first.isdisjoint(set().union(*rest))) == (True, True)
 
 
 def test_a_free_run_goes_on_without_the_database(postgres, postgres_server, impatient, caplog):

@@ -6,10 +6,10 @@ import pytest
 
 import toys
 from films import film
-from owca_plugin import Comparer, Oracle, Thresholds, select
+from owca_plugin import Comparer, MissingAnswer, Oracle, Thresholds, select
 from owca_plugin.testing import FaceppStandIn
 from owca_plugin.testing.replay import Replay
-from support import blank, point_at, some_of_orl
+from support import ROOT, blank, point_at, some_of_orl
 
 
 @pytest.fixture
@@ -102,6 +102,13 @@ def test_a_missing_answer_names_both_faces(owca, facepp, tmp_path):
     owca(*job, "--record", tmp_path / "run")
     run = owca(*job, "--replay", tmp_path / "run", "--strategy", "paper")
     assert run.refused(1, "lacks the distance between", ".png and ", "--record")
+    assert "0.3.0" not in run.err
+
+
+def test_a_recording_from_an_earlier_release_names_the_upgrade():
+    oracle = Oracle(toys.distance, fingerprint="1", replay=ROOT / "fixtures/format-1/compare.jsonl")
+    with pytest.raises(MissingAnswer, match=r"before 0\.3\.0"):
+        oracle.compare([1], [2])
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Self, TypeVar
 
@@ -119,17 +119,23 @@ class Pairs:
         """The packing ignores the cache, so a pair goes the same way in a warm and a cold run."""
         indexes = {q.key: index for index, q in enumerate(questions) if answers[index] is None}
 
+        def keep(question: Question, distance: float | None) -> None:
+            if distance is None:
+                self._store(*question[:2]).put(_unscored(question), 1)
+            else:
+                answers[indexes[question.key]] = self._keep(question, distance)
+
         def fill(call: list[Question]) -> None:
             keys, store = [question.key for question in call], self._store(*call[0][:2])
             with suppress(BudgetSpent), self._locks.hold(*keys), store.lock(*keys):
                 # A lone pair, like one that gets no score here, is asked by itself afterwards.
                 call = [q for q in call if self._stored(q) is None and not store.get(_unscored(q))]
                 if len(call) > 1:
-                    for question, distance in zip(call, self._ask_many(call), strict=True):
-                        if distance is None:
-                            store.put(_unscored(question), 1)
-                        else:
-                            answers[indexes[question.key]] = self._keep(question, distance)
+                    distances = self._ask_many(call)
+                    # Each step runs even if another raises, so that no paid answer is dropped.
+                    with ExitStack() as steps:
+                        for question, distance in zip(call, distances, strict=True):
+                            steps.callback(keep, question, distance)
 
         calls = [
             [q for q in call if q.key in indexes] for call in pack(questions, self.faces_per_call)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from owca_plugin.thresholds import Thresholds
 
@@ -27,3 +27,13 @@ _LONGEST_UNMARKED = 320
 def detections_hold(stored: str, longer_side: Callable[[], int]) -> bool:
     """In owca 0.1.0's search one face could hide another, unless the photo was small."""
     return stored.endswith(DETECTIONS_MARK) or longer_side() <= _LONGEST_UNMARKED
+
+
+def advice_on(pages: Mapping[str, Mapping[str, object]]) -> str:
+    """What to add when a recording lacks an answer, unless it has notes that came with 0.3.0."""
+    if pages.get("photos") or any("thresholds" in page for page in list(pages.values())):
+        return ""
+    return (
+        ". If an owca before 0.3.0 made it, that is why: group, identify, watch and audit now "
+        "ask about other pairs"
+    )

@@ -20,6 +20,7 @@ from owca_plugin.face import digest
 from owca_plugin.files import mode_of_plain_file, real_path, write_atomically
 from owca_plugin.forks import Lock, PerProcess
 from owca_plugin.locks import file_lock
+from owca_plugin.oracle.stores import legacy
 from owca_plugin.oracle.stores.answer_store import Answer, AnswerStore, NoStore
 
 FORMAT = 1
@@ -187,6 +188,7 @@ class Recording:
     def missing(self, what: str) -> MissingAnswer:
         return MissingAnswer(
             f"the recording {self.path} lacks {what}: record it again {_HOW_TO_RECORD}"
+            + legacy.advice_on(self.pages)
         )
 
     def _append(self, lines: bytes) -> None:

@@ -9,7 +9,7 @@ import json
 import os
 import weakref
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
@@ -178,7 +178,9 @@ class Stores:
             notes.put("thresholds", json.dumps(asdict(provider.thresholds)))
             return provider.thresholds
         if isinstance(noted := notes.get("thresholds"), str):
-            return Thresholds(**json.loads(noted))
+            with suppress(TypeError, ValueError):
+                return Thresholds(**json.loads(noted))
+            self.check_may_compute("default thresholds that this owca can read")
         edition = int(notes.get(legacy.EDITION_NOTE) or 1)
         return legacy.THRESHOLDS_BY_EDITION.get((provider.name, edition), provider.thresholds)
 
