@@ -9,13 +9,16 @@ import os
 import tempfile
 from pathlib import Path
 
+import agreement
 import batches
 import calls
 import click
 import features
 import finding
+import fleet
 import galleries
 import grouping
+import labels
 import library
 import serving
 import speed
@@ -36,6 +39,13 @@ SECTIONS = {
     "gallery-speed": galleries.timings,
     "finding": finding.faces,
     "batches": batches.accuracy,
+    "enrolment": batches.enrolment,
+    "portraits": batches.portraits,
+    "agreement": agreement.savings,
+    "promise": agreement.promise,
+    "labels": labels.wrong_labels,
+    "fleet": fleet.shared_cache,
+    "camera": speed.camera,
     "photos": speed.photos,
     "vectors": speed.vectors,
     "video": speed.video,
