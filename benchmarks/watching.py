@@ -8,6 +8,7 @@ import os
 import resource
 import subprocess
 import sys
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -61,22 +62,26 @@ def identities(bench: Bench) -> None:
         joined += any(start < 2 and end > 4 for start, end in spans)
     rows.append(["A dissolve joins two people in `group`", len(pairs), joined])
 
-    gallery, strangers, unnamed, splits = Gallery(None, oracle), 0, 0, 0
+    halves = [Gallery(None, oracle), Gallery(None, oracle)]
     for person in people:
         for picture in posed(person, [5, 6, 7], series=2):
-            gallery.add(str(person), picture)
-    arrivals = list(itertools.product(people, (0, 1, 11, 12)))
+            halves[person % 2].add(str(person), picture)
+    arrivals, faults = list(itertools.product(people, (0, 1, 11, 12))), Counter()
     for person, pan in arrivals:
         pans = [pan] * 6 + list(range(pan, 6, 1 if pan < 6 else -1)) + [6] * 3
-        events = list(watch(video(posed(person, pans)), gallery=gallery))
-        strangers += any(not (event.name or event.undecided) for event in events)
-        unnamed += str(person) not in {event.name for event in events}
-        splits += len({event.visit for event in events}) > 1
-    rows.append(
-        ["A resident who arrives in profile is called a stranger", len(arrivals), strangers]
-    )
-    rows.append(["She isn't named once she faces the camera", len(arrivals), unnamed])
-    rows.append(["Her stay is split into two visits", len(arrivals), splits])
+        path = video(posed(person, pans))
+        home, away = (list(watch(path, gallery=halves[(person + n) % 2])) for n in (0, 1))
+        faults.update(
+            {
+                "A resident who arrives in profile is called a stranger": any(
+                    not (event.name or event.undecided) for event in home
+                ),
+                "That resident is never named": str(person) not in {e.name for e in home},
+                "That stay is split into two visits": len({e.visit for e in home}) > 1,
+                "A stranger who arrives in profile gets a name": any(e.name for e in away),
+            }
+        )
+    rows += [[fault, len(arrivals), int(count)] for fault, count in faults.items()]
     table(["Fault", "Videos", "With the fault"], rows)
 
 

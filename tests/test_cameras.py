@@ -470,6 +470,17 @@ def test_every_outage_is_reported_and_a_password_that_stays_refused_ends_it(owca
     assert run.err.endswith("can't read the camera: it refused the user name or password\n")
 
 
+def test_hls_over_tls_that_breaks_off_is_reported_in_one_line(certificate, tmp_path, capfd, caplog):
+    playlist = hls(tmp_path, stay(1, 15), 1)
+
+    def send(request):
+        return request.send_error(503) if request.path == "/all1.ts" else playlist(request)
+
+    with http_camera(send, "live.m3u8", certificate) as url:
+        assert sorted(first(2, url, insecure=True, gap=600)) == ["offline", "s1"]
+    assert ("reconnecting" in caplog.text, capfd.readouterr().err) == (True, "")
+
+
 def test_a_web_page_is_given_up(quick_retries):
     with (
         http_camera(lambda request: reply(request, b"<html>Log in</html>", "text/html")) as url,

@@ -96,6 +96,17 @@ def test_a_stranger_with_a_turned_head_never_takes_over_a_visit(data, tmp_path, 
     assert [(e.name, e.time) for e in left] == [("p2", 1), (None, (20 + gap) / 5)]
 
 
+def test_a_profile_is_undecided_until_a_good_view_settles_it(data, tmp_path, caplog):
+    gallery, pans = residents(data, 1, 2, 3), [12] * 6 + [11, 10, 9, 8, 7, 6, 6]
+    for person, name in [(1, "p1"), (2, "p2"), (3, "p3"), (8, None)]:
+        video = film(tmp_path / "door.mp4", posed(data, person, pans))
+        arrived, *between, left = watch(video, gallery=gallery)
+        assert arrived.undecided or (name and arrived.name == name)
+        assert [e.name for e in between] == ([name] if name and arrived.undecided else [])
+        assert (left.visit, left.name, left.undecided) == (1, name, False)
+    assert not caplog.text
+
+
 def test_your_own_function_calls_no_profile_a_stranger(data, tmp_path):
     video = film(tmp_path / "door.mp4", posed(data, 1, [1] * 6 + [2, 3, 4, 5, 6]))
     assert [e.undecided for e in watch(video, identify=lambda picture: None)] == [True, False]
@@ -210,6 +221,18 @@ def test_a_dead_provider_stalls_nothing(tmp_path, fault, caplog):
     assert (len(events), all(event.undecided for event in events)) == (180, True)
     assert "undecided" in caplog.text
     over.set()
+
+
+def test_agreement_stops_paying_for_sure_names_and_says_which(tmp_path):
+    faces = toys.album(tmp_path / "faces", people=2, each=2)
+    frames = [toys.scene((toys.face(1 + n % 2, n, 56), (4, 4)), size=(64, 64)) for n in range(500)]
+    video = film(tmp_path / "door.mp4", frames, rate=1)
+    oracle = Oracle(toys.distance, detector="toy", guide="toy", cache=False, agreement=0.99)
+    events = watch(video, oracle, gallery=faces, threshold=0.25, fps=1, gap=0)
+    lines = [event.to_dict() for event in events if event.event == "arrived"]
+    assert [line["name"] for line in lines] == ["s1", "s2"] * 250
+    assert all(line["checked"] == ("distance" in line) for line in lines)
+    assert 300 < sum(line["checked"] for line in lines) <= oracle.ledger.paid_calls < 450
 
 
 def test_the_best_shot_is_saved_and_no_file_is_replaced(owca, tmp_path, monkeypatch):

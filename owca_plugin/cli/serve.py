@@ -8,6 +8,7 @@ import click
 
 from owca_plugin.cli import options
 from owca_plugin.cli.help import Command
+from owca_plugin.cli.watch import reword
 from owca_plugin.errors import UsageError, missing_extra
 
 _SECONDS = click.FloatRange(0)
@@ -97,21 +98,17 @@ def serve(upstream: str, host: str, port: int, **given: Any) -> None:
     )
 
 
-# Here the shared options are about CompreFace, or about the model that spots repeats.
-_OWN_HELP = {
-    "provider": "Spot repeated faces with this model. It names nobody. [default: sface, which is "
-    "local and free]",
-    "options": "Set an option of that model.",
-    "threshold": "Two faces share an answer if they are at most this far apart. Lower is stricter. "
-    "[default: the model's]",
-    "max_calls": "Send CompreFace at most this many recognize requests in this run.",
-    "monthly_calls": "Send CompreFace at most this many recognize requests in the UTC month.",
-    "detector": "Find faces with this detector. It can't be none, since replies carry boxes.",
-    "cache": "Keep the count for --monthly-calls in this folder. [env: OWCA_CACHE]",
-}
 serve.params = [each for each in serve.params if each.name != "concurrency"]
-for _option in serve.params:
-    if isinstance(_option, click.Option) and _option.name in _OWN_HELP:
-        _option.help = _OWN_HELP[_option.name]
+reword(
+    serve,
+    provider="Spot repeated faces with this model. It names nobody. [default: sface, which is "
+    "local and free]",
+    options="Set an option of that model.",
+    threshold="Two faces share an answer if they are at most this far apart. Lower is stricter. "
+    "[default: the model's]",
+    max_calls="Send CompreFace at most this many recognize requests in this run.",
+    monthly_calls="Send CompreFace at most this many recognize requests in the UTC month.",
+    cache="Keep the count for --monthly-calls in this folder or database. [env: OWCA_CACHE]",
+)
 
 COMMANDS = (serve,)

@@ -78,13 +78,8 @@ def _boxes(context: object, parameter: object, values: tuple[str, ...]) -> list[
     show_default=True,
     help="Let an event wait for this long for a name.",
 )
-@click.option(
-    "--threshold",
-    type=float,
-    metavar="X",
-    help="Give a name only at this distance or less. Lower is stricter. [default: a rule that "
-    "allows for what the gallery holds]",
-)
+@options.threshold
+@options.agreement
 @options.provider
 def watch(source: str, rotate: int | None, **given: Any) -> None:
     """Print a line of JSON when someone arrives in front of a camera, gets a name, or leaves.
@@ -141,5 +136,22 @@ def _notice_closed_output(stop: threading.Event) -> None:
             if output.poll(500):
                 stop.set()
 
+
+def reword(command: click.Command, **helps: str) -> None:
+    """Say what the shared options do for a command that is shown a camera's pictures."""
+    helps["detector"] = "Find faces with this detector."
+    for option in command.params:
+        if isinstance(option, click.Option) and option.name in helps:
+            option.help = helps[option.name]
+            option.metavar = option.metavar and option.metavar.removesuffix("|none")
+
+
+reword(
+    watch,
+    threshold="Give a name only at this distance or less. Lower is stricter. [default: a rule that "
+    "allows for what the gallery holds]",
+    options="Set an option of the provider.",
+    concurrency="Make at most this many paid calls at once. [default: up to four lookups]",
+)
 
 COMMANDS = (watch,)

@@ -240,10 +240,10 @@ def _network_openers(url: str, server: _Server) -> list[_Opener]:
         # The raw format finds the pictures in Motion JPEG whose boundaries are out of order.
         return [opener({}), opener({}, format="mjpeg")]
     # Start at the newest segment, where FFmpeg would start three back.
-    hls, timeouts = {"live_start_index": "-1"}, (_LONG_TIMEOUT, _LONG_TIMEOUT)
+    hls = {"live_start_index": "-1"}
     if server.scheme == "http":
-        return [opener(hls, timeout=timeouts)]
-    return [opener(hls | {"http_persistent": "0"}, timeout=timeouts, io_open=_fetcher(server))]
+        return [opener(hls, timeout=_LONG_TIMEOUT)]
+    return [partial(_open_hls_over_tls, url, options | hls, server)]
 
 
 def _device_openers(kind: str, name: str) -> list[_Opener]:
@@ -256,26 +256,41 @@ def _device_openers(kind: str, name: str) -> list[_Opener]:
     return [partial(open_container, name, PROMPT | r, format=kind, timeout=TIMEOUT) for r in rates]
 
 
-def _fetcher(server: _Server) -> Callable[..., io.BytesIO]:
-    """Fetches the parts of HLS over TLS, for which FFmpeg would drop the certificate settings."""
+def _open_hls_over_tls(url: str, options: dict[str, str], server: _Server) -> InputContainer:
+    """FFmpeg would fetch the segments without the certificate settings, so we fetch them."""
+    import av
     import requests
 
     session, verify = requests.Session(), not server.is_insecure and _ca_file()
+    faults: list[CameraFault] = []
     if not verify:
         warnings.filterwarnings("ignore", f"Unverified HTTPS request .*{re.escape(server.host)}")
 
-    def fetch(url: str, *unused: object) -> io.BytesIO:
-        try:
-            reply = session.get(url, verify=verify, timeout=TIMEOUT)
-        except requests.RequestException:  # its text has the address
-            raise _connection_fault(server) from None
-        if reply.status_code in (401, 403):
-            raise CameraFault(_REFUSED, tries=1)
-        if not reply.ok:
-            raise CameraFault(f"it answered with HTTP status {reply.status_code}")
-        return io.BytesIO(reply.content)
+    def fetch(part: str, *unused: object) -> io.BytesIO:
+        """PyAV would print an error that is raised here. Empty parts end the stream instead."""
+        if not faults:
+            try:
+                reply = session.get(part, verify=verify, timeout=_LONG_TIMEOUT)
+            except requests.RequestException:
+                faults.append(_connection_fault(server))
+            else:
+                if reply.ok:
+                    return io.BytesIO(reply.content)
+                faults.append(_status_fault(reply.status_code))
+        return io.BytesIO()
 
-    return fetch
+    try:
+        return open_container(
+            url, options | {"http_persistent": "0"}, io_open=fetch, timeout=_LONG_TIMEOUT
+        )
+    except av.FFmpegError as error:
+        raise faults[0] if faults else error from None
+
+
+def _status_fault(status: int) -> CameraFault:
+    if status in (401, 403):
+        return CameraFault(_REFUSED, tries=1)
+    return CameraFault(f"it answered with HTTP status {status}")
 
 
 def _connection_fault(server: _Server) -> CameraFault:

@@ -45,6 +45,8 @@ class Event:
     """Why it is undecided."""
     distance: float | None = None
     """The provider's distance, on which a gallery's name rests."""
+    checked: bool | None = None
+    """Whether the provider confirmed a gallery's name. Only `agreement` gives one unchecked."""
     unnamed: bool = False
     """True if the name is that of a folder that nobody has named yet, such as person-002."""
     box: Box | None = None
@@ -55,8 +57,10 @@ class Event:
     def to_dict(self) -> dict[str, Any]:
         """The event as `owca watch` prints it."""
         fields = asdict(self) | {"at": f"{self.at.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}"}
-        always = () if self.visit is None else ("name", "undecided")
-        return {k: v for k, v in fields.items() if k in always or not (v is None or v is False)}
+        fields["unnamed"] = self.unnamed or None
+        if self.visit is None:
+            return {key: fields[key] for key in ("event", "at")}
+        return {key: value for key, value in fields.items() if value is not None or key == "name"}
 
 
 class _Draft(NamedTuple):

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from owca_plugin.errors import OwcaError, UsageError
 from owca_plugin.face import Face
 from owca_plugin.gallery.folder.layout import is_unnamed
-from owca_plugin.live.tracker import FACING
+from owca_plugin.guide.naming_rule import is_turned_away
 
 if TYPE_CHECKING:
     from PIL import Image
@@ -33,6 +33,7 @@ class Verdict(NamedTuple):
 
     name: str | None = None
     distance: float | None = None
+    checked: bool | None = None
     unnamed: bool = False
     reason: str | None = None
 
@@ -44,11 +45,12 @@ _TOO_MANY = Verdict(reason="too many faces are waiting for the provider")
 def by_gallery(gallery: Gallery) -> Callable[[Face], Verdict]:
     def ask(face: Face) -> Verdict:
         match = gallery.identify(face)
+        if match.stopped:
+            raise OwcaError(match.reason)
         if match.name is None:
-            if match.undecided:
-                gallery.oracle.budget.check()
             return Verdict(reason=match.reason)
-        return Verdict(match.name, match.columns()["distance"], is_unnamed(match.name))
+        distance = match.columns()["distance"]
+        return Verdict(match.name, distance, match.checked, is_unnamed(match.name))
 
     return ask
 
@@ -61,7 +63,7 @@ def by_function(identify: Callable[[Image.Image], str | None]) -> Callable[[Face
         name = identify(face.cutout().portrait())
         if not isinstance(name, str | None):
             raise TypeError(f"identify must return a name or None, not a {type(name).__name__}")
-        if name is None and face.turned >= FACING:
+        if name is None and is_turned_away(face):
             return Verdict(reason="the head is turned too far to tell")
         return Verdict(name)
 
@@ -170,7 +172,7 @@ class Namer:
             # Another's text may hold a key, and events travel further than the log.
             failure = Verdict(reason=f"the lookup failed with {type(error).__name__}")
             return self._complain(failure, f": {error}")
-        self._last_complaint = self._last_complaint if answer.reason else ""
+        self._last_complaint = ""
         return answer
 
     def _complain(self, verdict: Verdict, detail: str = "") -> Verdict:

@@ -7,13 +7,12 @@ import math
 from typing import NamedTuple, Protocol
 
 from owca_plugin.face import Box, Face, Track
+from owca_plugin.guide.naming_rule import is_turned_away
 from owca_plugin.oracle.eq5_bound import Block
 from owca_plugin.oracle.requests import Asking, Embed, guide_distances_between
 
 MOST_FACES = 64
 """A track keeps no more than this, however long it runs."""
-FACING = 0.3
-"""A face that is turned less than this, which is about 30 degrees, faces the camera."""
 
 # The guide's distances, as shares of its same-person distance.
 MOST_DRIFT = 1.15
@@ -72,7 +71,8 @@ class OpenTrack:
         if face is self.last:
             return
         self.last, self.is_sound = face, is_sound
-        if not self.has_been_sound or (is_sound and face.turned < FACING <= self.anchor.turned):
+        has_turned_to_us = is_sound and is_turned_away(self.anchor) and not is_turned_away(face)
+        if not self.has_been_sound or has_turned_to_us:
             self.anchor = face
         if is_sound or not self.has_been_sound:
             self.reference, self.has_been_sound = face, is_sound

@@ -14,8 +14,8 @@ from statistics import fmean
 from typing import NamedTuple
 
 from owca_plugin.face import Face
+from owca_plugin.guide.naming_rule import is_turned_away
 from owca_plugin.live.tracker import (
-    FACING,
     MOST_DRIFT,
     MOST_IF_UNCLEAR,
     Moment,
@@ -49,7 +49,7 @@ class View(NamedTuple):
 
     @property
     def is_good(self) -> bool:
-        return self.is_sound and self.face.turned < FACING
+        return self.is_sound and not is_turned_away(self.face)
 
     @property
     def rank(self) -> tuple[bool, bool, float]:
