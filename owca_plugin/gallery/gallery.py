@@ -22,7 +22,12 @@ from owca_plugin.gallery.search import Hit, PhotoSearch
 from owca_plugin.gallery.storage.base import Changes, Entry
 from owca_plugin.gallery.storage.engines import PostgresEngine
 from owca_plugin.gallery.storage.folder import PHOTOS, FolderStorage
-from owca_plugin.gallery.storage.opening import gallery_path, open_storage, stored_retention
+from owca_plugin.gallery.storage.opening import (
+    gallery_path,
+    lasting_name,
+    open_storage,
+    stored_retention,
+)
 from owca_plugin.inputs import origins
 from owca_plugin.inputs.pictures.identity import pixel_key
 from owca_plugin.inputs.reader import NO_FACE, Reading
@@ -78,7 +83,9 @@ class Gallery:
         if name is not None:
             _check_text(name, "a gallery's `name`")
         self.oracle = oracle_for(None if is_database_address(folder) else folder, oracle)
-        self.lookup = Lookup(self.oracle, threshold, block_size)
+        self.lookup = Lookup(
+            self.oracle, threshold, block_size, lasting_name(folder, name, self.oracle)
+        )
         self.ledger = self.lookup.ledger
         """What this gallery's queries and additions have asked and cost."""
         self._storage, self.opening = open_storage(
@@ -86,10 +93,15 @@ class Gallery:
         )
         self._folder = self._storage if isinstance(self._storage, FolderStorage) else None
         self._given_threshold, self._retention = threshold, stored_retention(self.oracle)
-        self._people, self._search = People(self.lookup), PhotoSearch(self.oracle, self._storage)
+        self._people, self._search = People(self.lookup), PhotoSearch(self._storage, self.threshold)
         self._untaken: Changes | None = None
         self._lock = Lock()
         self._take_changes(Run(self.oracle, ledger=self.opening.ledger))
+
+    @property
+    def folder(self) -> Path | None:
+        """The folder that holds it, if one does."""
+        return self._folder.path if self._folder else None
 
     @property
     def names(self) -> list[str]:
@@ -139,13 +151,16 @@ class Gallery:
             NoFace: The picture shows no face that is clear enough.
             BudgetSpent: A cap left a candidate unchecked. The answers so far stay in the cache.
         """
+        if threshold is None:
+            threshold = self._given_threshold
+        else:
+            threshold = self.oracle.threshold("same_person", threshold)
         run = self.lookup.new_run()
         if isinstance(picture, Track):
             picture = max(picture.faces, key=lambda face: face.quality)
         selfie = run.reader(Retention.DISTANCES).subject(picture, "the picture")
         self.refresh_if_due()
         self._search.check_kind(selfie)
-        threshold = self._given_threshold if threshold is None else threshold
         hits = self._search.hits(run, selfie, threshold)
         run.finish_blocks()
         return hits

@@ -14,7 +14,6 @@ from owca_plugin.forks import Lock
 from owca_plugin.gallery.face_index import Candidate, FaceIndex, reach_among
 from owca_plugin.gallery.storage.base import Entry, Storage
 from owca_plugin.oracle.eq5_bound import Block
-from owca_plugin.oracle.oracle import Oracle
 from owca_plugin.oracle.requests import (
     TRUSTED,
     CapSpent,
@@ -53,10 +52,13 @@ class Hit:
 
 
 class PhotoSearch:
-    """The index is locked while it changes or is ranked, and never during a comparison."""
+    """The index is locked while it changes or is ranked, and never during a comparison.
 
-    def __init__(self, oracle: Oracle, storage: Storage) -> None:
-        self._oracle, self._storage = oracle, storage
+    In its methods, a `threshold` of None stands for the provider's default.
+    """
+
+    def __init__(self, storage: Storage, default_threshold: float) -> None:
+        self._storage, self._default_threshold = storage, default_threshold
         self._index, self._lock = FaceIndex(), Lock()
         self._kind: str | None = None
 
@@ -102,12 +104,15 @@ class PhotoSearch:
         if block.traits.guide and (reach := self._reach(block, threshold)) is not None:
             ids = [each.id for each in self._within(run, block, face, reach)]
             return list(self._storage.get(ids).values())
-        return [entry for entry, _ in self._confirmed(run, face, threshold)]
+        try:
+            return [entry for entry, _ in self._confirmed(run, face, threshold)]
+        except NoFace:  # a search for it finds nothing either
+            return []
 
     def _confirmed(
         self, run: Run, selfie: Face, threshold: float | None
     ) -> list[tuple[Entry, float | None]]:
-        limit = self._oracle.threshold("same_person", threshold)
+        limit = self._default_threshold if threshold is None else threshold
         blocks = run.place([selfie])
         embedded: Embedded = run.drive(ask(Embed(blocks[0], [selfie])))
         for spent in embedded.stopped.values():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import sqlite3
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
@@ -96,4 +97,6 @@ class SqliteEngine:
 def _ask_sqlite(
     connection: sqlite3.Connection, statement: str, *values: object
 ) -> list[tuple[Any, ...]]:
-    return connection.execute(statement, values).fetchall()
+    statement = statement.replace("= ANY(?)", "IN (SELECT value FROM json_each(?))")
+    plain = [json.dumps(value) if isinstance(value, list) else value for value in values]
+    return connection.execute(statement, plain).fetchall()

@@ -56,7 +56,7 @@ class FolderStorage(Storage):
         self._skipped: dict[str, list[Skipped]] = {}
         self._refresh_every = math.inf if refresh_every is None else refresh_every
         self._next_look, self._modified = math.inf, 0
-        self._lock = Lock()
+        self._lock, self._catching_up = Lock(), Lock()
 
     @property
     def skipped(self) -> list[Skipped]:
@@ -66,7 +66,7 @@ class FolderStorage(Storage):
     def look(self, reading: Reading | None = None) -> Loaded[Face]:
         """Read the people whose files have changed."""
         with self._lock:
-            started, self._modified = time.monotonic(), self._time_modified()
+            started, modified = time.monotonic(), self._time_modified()
             changes = self._folder.changes()
             rest = max(self._refresh_every, _REST * (time.monotonic() - started))
             files = {name: list(versions) for name, versions in changes.items()}
@@ -84,21 +84,21 @@ class FolderStorage(Storage):
                 owner = owners.get(entry.source, entry.source.partition("/")[0])
                 self._skipped.setdefault(owner, []).append(entry)
             self._folder.accept(changes)
+            self._modified = modified
             self._next_look = time.monotonic() + (rest if self._refresh_every else 0)
         return found.read
 
     def look_if_due(self) -> None:
         """It is due at once if the folder's own date changes, as by any process's `add`."""
-        now = time.monotonic()
         if self._refresh_every == math.inf:
             return
-        if now < self._next_look and self._modified == self._time_modified():
-            return
-        self._next_look = now + self._refresh_every  # so that the other threads don't wait too
-        try:
-            self.look()
-        except (OSError, OwcaError) as error:
-            logger.warning("the gallery can't be read now, and stays as it was: %s", error)
+        if (now := time.monotonic()) >= self._next_look:
+            self._next_look = now + self._refresh_every  # so that the other threads don't wait too
+            self._try_to_look()
+        with self._catching_up:
+            if (modified := self._time_modified()) != self._modified:
+                self._try_to_look()
+                self._modified = modified
 
     def look_soon(self) -> None:
         self._next_look = 0
@@ -163,6 +163,12 @@ class FolderStorage(Storage):
         for name in list_gallery(self.path).files:
             self._forget(name)
         self.look()
+
+    def _try_to_look(self) -> None:
+        try:
+            self.look()
+        except (OSError, OwcaError) as error:
+            logger.warning("the gallery can't be read now, and stays as it was: %s", error)
 
     def _forget(self, name: str) -> list[Path]:
         forgetting = Forgetting(self.path, name, self._oracle)

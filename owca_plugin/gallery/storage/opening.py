@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import json
 import logging
 from functools import partial
 from pathlib import Path
 from urllib.parse import quote
 
 from owca_plugin.face import Face, Loaded, Retention
-from owca_plugin.files import PathLike, is_database_address, local_path
+from owca_plugin.files import PathLike, is_database_address, local_path, real_path
 from owca_plugin.gallery.enrolment import read_gallery
 from owca_plugin.gallery.storage.base import Storage
 from owca_plugin.gallery.storage.engines import PostgresEngine, SqliteEngine
@@ -50,6 +51,14 @@ def open_storage(
     unnamed = in_tables(SqliteEngine(path / PHOTOS), ())
     folder = FolderStorage(path, unnamed, oracle, reading, refresh_every)
     return folder, folder.look(reading)
+
+
+def lasting_name(where: PathLike | None, name: str | None, oracle: Oracle) -> str | None:
+    """What tells a gallery from the others that use a cache. One in memory has no such name."""
+    if where is None:
+        return None
+    place = "database" if is_database_address(where) else str(real_path(gallery_path(where)))
+    return json.dumps([place, oracle.account, name])
 
 
 def gallery_path(where: PathLike) -> Path:

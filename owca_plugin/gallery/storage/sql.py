@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any, Protocol, TypeAlias, TypeVar
 
 import numpy as np
+import orjson
 
 from owca_plugin.errors import InputError
 from owca_plugin.face import Face, FacePixels, Landmarks, Retention, digest
@@ -24,7 +25,7 @@ from owca_plugin.oracle.stores.embeddings import decoded, encoded
 
 T = TypeVar("T")
 Query: TypeAlias = Callable[..., list[tuple[Any, ...]]]
-"""Takes a statement, and a value for each `?` in it, and gives the rows."""
+"""Gives the rows of a statement, with a value for each `?` in it. `= ANY(?)` takes a list."""
 
 FORMAT = 1
 TABLES = """
@@ -110,7 +111,7 @@ class SqlStorage(Storage):
         found: dict[str, Entry] = {}
         for start in range(0, len(ids), _IDS_AT_ONCE):
             rows = [self._own(id) for id in ids[start : start + _IDS_AT_ONCE]]
-            found |= self._select(f"face IN ({','.join('?' * len(rows))})", *rows)
+            found |= self._select("face = ANY(?)", rows)
         return {id: found[id] for id in ids if id in found}
 
     def with_key(self, key: str) -> list[Entry]:
@@ -131,8 +132,8 @@ class SqlStorage(Storage):
             kept = [entry for entry in entries if not entry.is_among(erased)]
             # The faces that are there already stay as they are, so that a retry costs no room.
             same = [rows[entry][0] for entry in kept]
-            others = f"photo = ? AND person IS NULL AND face NOT IN (''{',?' * len(same)})"
-            query(_ERASE + others, version, self._own(key), *same)
+            others = "photo = ? AND person IS NULL AND NOT face = ANY(?)"
+            query(_ERASE + others, version, self._own(key), same)
             for entry in kept:
                 self._insert(query, version, rows[entry])
             return kept
@@ -209,10 +210,10 @@ class SqlStorage(Storage):
     def _insert(self, query: Query, version: int, row: tuple[Any, ...]) -> None:
         query(_INSERT, row[0], self._gallery, version, *row[1:])
 
-    def _select(self, condition: str, *values: str) -> dict[str, Entry]:
+    def _select(self, condition: str, value: object) -> dict[str, Entry]:
         entries, start = {}, len(self._gallery)
-        for row, photo, person, text in self._engine.read(_SELECT + condition, *values):
-            details = json.loads(text)
+        for row, photo, person, text in self._engine.read(_SELECT + condition, value):
+            details = orjson.loads(text)
             embeddings = {model: decoded(each) for model, each in details["embeddings"].items()}
             vector, box, landmarks = details["vector"], details["box"], details["landmarks"]
             face = Face(
