@@ -303,6 +303,13 @@ def test_remove_in_a_folder_forgets_as_the_command_does(tmp_path):
     assert (cached_embeddings(cache), open_at(people).names) == (2, ["s2"])
 
 
+def test_the_command_forgets_the_unnamed_faces_too(tmp_path, owca):
+    gallery = party(toys.album(tmp_path / "people", people=2, each=2))
+    assert owca("forget", tmp_path / "people/s1", "--yes", "--provider", "toy").status == 0
+    assert (gallery.identify(selfie(1)).name, keys(gallery, 1)) == (None, [])
+    assert len(keys(gallery, 2)) == 3 + 2
+
+
 def test_a_folders_database_keeps_no_byte_of_what_was_erased(tmp_path):
     gallery = party(tmp_path)
     (file,) = (tmp_path / ".owca-photos").iterdir()

@@ -13,6 +13,7 @@ from owca_plugin.face import Face, Floats, Ints
 from owca_plugin.guide.vectors import Space, Vectors
 from owca_plugin.oracle.eq5_bound import Block
 from owca_plugin.oracle.requests import Asking, Rank
+from owca_plugin.oracle.traits import Guide
 
 Loader: TypeAlias = Callable[[Sequence[str]], dict[str, Face]]
 """Gives the faces with these ids, ready to be ranked. It leaves out any that can't be."""
@@ -48,6 +49,7 @@ class FaceIndex:
     def __init__(self) -> None:
         self._ids: list[str] = []
         self._rows: Vectors | None = None
+        self._guide: Guide | None = None
         self._indices: dict[str, int] = {}
         self._waiting: dict[str, None] = {}
         """Vectors are only at hand within a `Rank`, so new faces get their rows there."""
@@ -120,6 +122,10 @@ class FaceIndex:
         choose: Callable[[Vectors, Vectors, Floats], Ints],
     ) -> Asking[list[Candidate]]:
         def rank(space: Space) -> list[tuple[float, str]]:
+            if block.traits.guide != self._guide:  # not every guide can see every kind of selfie
+                self._waiting = dict.fromkeys(self.ids())
+                self._ids, self._rows, self._indices, self._unrankable = [], None, {}, set()
+                self._guide = block.traits.guide
             self._catch_up(space, load)
             if self._rows is None or not self._ids:
                 return []
