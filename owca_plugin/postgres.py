@@ -20,6 +20,7 @@ from owca_plugin.locks import SharedLocks, lock_number
 
 try:
     import psycopg
+    from psycopg import Rollback as Rollback
     from psycopg.conninfo import conninfo_to_dict, make_conninfo
 except ImportError:
     raise missing_extra("a postgresql:// address", "postgres") from None

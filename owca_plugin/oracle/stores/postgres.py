@@ -9,7 +9,7 @@ from typing import Any
 
 from owca_plugin.oracle.stores.answer_store import Answer
 from owca_plugin.oracle.stores.table import FORMAT, Change, Row
-from owca_plugin.postgres import Connection, Database
+from owca_plugin.postgres import Connection, Database, Rollback
 
 # Answers and notes are JSON, which keeps numbers exact. The key comes first in the index, so that
 # what is known about one picture can be found without a scan.
@@ -72,7 +72,7 @@ class PostgresTable:
 
     def note(self, name: str) -> Any:
         found = self._query("SELECT value FROM owca_notes WHERE name = %s", name)
-        return json.loads(found[0][0] or "null") if found else None
+        return json.loads(found[0][0]) if found else None
 
     def notes(self, prefix: str) -> dict[str, Any]:
         found = self._query(
@@ -80,7 +80,7 @@ class PostgresTable:
             prefix,
             prefix + "\U0010ffff",
         )
-        return {name.removeprefix(prefix): json.loads(value) for name, value in found if value}
+        return {name.removeprefix(prefix): json.loads(value) for name, value in found}
 
     def update_notes(self, names: Sequence[str], change: Change) -> bool:
         def update(connection: Connection) -> bool:
@@ -88,9 +88,11 @@ class PostgresTable:
                 found = connection.execute(_LOCK_NOTES, [list(names)]).fetchall()
                 notes = {name: json.loads(value or "null") for name, value, _ in found}
                 values = change([notes[name] for name in names], found[-1][2])
-                if values is not None:
-                    connection.execute(_SET_NOTES, [list(names), list(map(json.dumps, values))])
-            return values is not None
+                if values is None:
+                    raise Rollback  # which needn't wait for the server's disk
+                connection.execute(_SET_NOTES, [list(names), list(map(json.dumps, values))])
+                return True
+            return False
 
         self.open()
         return self._database.run(update, self._patience)
