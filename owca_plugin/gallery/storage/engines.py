@@ -79,7 +79,8 @@ class SqliteEngine:
     def _connect(self) -> Iterator[sqlite3.Connection]:
         try:
             self.path.parent.mkdir(parents=True, exist_ok=True)
-            with closing(sqlite3.connect(self.path, _PATIENCE, isolation_level=None)) as connection:
+            connection = sqlite3.connect(self.path, timeout=_PATIENCE, isolation_level=None)
+            with closing(connection):
                 yield connection
         except (sqlite3.Error, OSError) as error:
             raise StoreError(f"can't use {self.path}: {error}") from None
