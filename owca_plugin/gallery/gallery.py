@@ -83,9 +83,8 @@ class Gallery:
         if name is not None:
             _check_text(name, "a gallery's `name`")
         self.oracle = oracle_for(None if is_database_address(folder) else folder, oracle)
-        self.lookup = Lookup(
-            self.oracle, threshold, block_size, lasting_name(folder, name, self.oracle)
-        )
+        kept_as = lasting_name(folder, name, self.oracle)
+        self.lookup = Lookup(self.oracle, threshold, block_size, kept_as)
         self.ledger = self.lookup.ledger
         """What this gallery's queries and additions have asked and cost."""
         self._storage, self.opening = open_storage(
@@ -133,10 +132,10 @@ class Gallery:
         if not isinstance(picture, Face | Track):
             picture = run.reader(Retention.DISTANCES).subject(picture, "the picture")
         self.refresh_if_due()
-        (search,) = self.lookup.search(run, [picture])
-        if search.met_a_missing_file and self._folder:
+        (query,) = self.lookup.search(run, [picture])
+        if query.met_a_missing_file and self._folder:
             self._folder.look_soon()
-        return search.match()
+        return query.match()
 
     def search(self, picture: Any, *, threshold: float | None = None) -> list[Hit]:
         """The stored photos that show a picture's subject, nearest first.
