@@ -1,11 +1,13 @@
 """`audit` and `owca audit`."""
 
 import shutil
+import tracemalloc
 
+import numpy as np
 import pytest
 
 import toys
-from owca_plugin import Oracle, audit, compares_many
+from owca_plugin import Oracle, UsageError, audit, compares_many, load_faces
 from support import ORL_EMBEDDINGS, encoded, put, visible
 
 FOUND = {"s2/stray.png": "s1", "s3/stranger.png": None, "s6/visitor.png": "s5"}
@@ -71,11 +73,11 @@ def test_a_provider_that_compares_many_takes_a_call_for_each_suspicion(people):
 
     results = [audit(people, paid(provider), threshold=0.25) for provider in (toys.distance, many)]
     assert [findings(result) for result in results] == [(FOUND, [("s4", "s4 again")], ["s7"])] * 2
-    assert [result.ledger.paid_calls for result in results] == [11, 5]
+    assert [result.ledger.paid_calls for result in results] == [9, 5]
 
 
 def test_a_cap_leaves_the_other_suspects_undecided(people):
-    result = audit(people, paid(max_calls=10, concurrency=1), threshold=0.25)
+    result = audit(people, paid(max_calls=8, concurrency=1), threshold=0.25)
     (undecided,) = result.undecided
     assert result.partial
     assert findings(result)[0] == {s: name for s, name in FOUND.items() if s != undecided.source}
@@ -106,3 +108,43 @@ def test_faults_are_found_among_real_embeddings(tmp_path, guide):
     (tmp_path / "people.csv").write_text(text)
     result = audit(tmp_path / "people.csv", Oracle("cosine", guide=guide))
     assert findings(result) == ({"s2/x.pgm": "s1", "s40/x.pgm": "s3"}, [("twin", "s7")], [])
+
+
+def test_an_array_is_audited_by_its_labels():
+    faces = load_faces(ORL_EMBEDDINGS, "cosine")
+    vectors, labels = np.array([face.vector for face in faces]), [face.folder for face in faces]
+    true, labels[3], labels[70] = labels[3], labels[200], None
+    result = audit(vectors, labels=labels)
+    assert [(entry.name, entry.likely) for entry in result.misfiled] == [(labels[200], true)]
+    assert np.array_equal(result.misfiled[0].face.vector, vectors[3])
+    assert [entry.reason for entry in result.skipped] == ["it has no label"]
+    for wrong in ({}, {"labels": labels[1:]}, {"labels": [None] * 400}):
+        with pytest.raises(UsageError, match="label"):
+            audit(vectors, **wrong)
+
+
+def test_a_column_of_a_table_labels_its_rows(owca, tmp_path):
+    rows = ["a,ann,1,0,0", "b,ann,1,0.1,0", "c,ann,0,1,0.1", "d,bob,0,1,0", "e,bob,0.1,1,0"]
+    (tmp_path / "faces.csv").write_text("\n".join(["id,who,v0,v1,v2", *rows]))
+    document = owca("audit", tmp_path / "faces.csv", "--labels", "who", "--json").json
+    assert [(entry["id"], entry["likely"]) for entry in document["misfiled"]] == [("c", "bob")]
+
+
+def test_a_bystander_does_not_take_a_photos_label():
+    party = toys.scene((toys.face(1, 9), (10, 10)), (toys.face(2, 9), (170, 10)))
+    photos = [toys.photo(1), toys.photo(1, 1), party, toys.photo(2), toys.photo(2, 1)]
+    result = audit(photos, "toy", labels=["ann"] * 3 + ["bob"] * 2)
+    assert (findings(result), result.gallery_faces) == (({}, [], []), 5)
+
+
+def test_one_large_folder_is_not_compared_pair_by_pair():
+    chance = np.random.default_rng(0)
+    vectors = chance.normal(size=32) + 0.4 * chance.normal(size=(8000, 32))
+    vectors[4321] *= -1
+    tracemalloc.start()
+    result = audit(vectors, labels=["ann"] * 8000)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    (entry,) = result.misfiled
+    assert np.allclose(entry.face.vector, vectors[4321])
+    assert peak < 8000**2  # a byte for each pair

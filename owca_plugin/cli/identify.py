@@ -11,6 +11,7 @@ import click
 from owca_plugin.cli import options, summary
 from owca_plugin.cli.help import Command
 from owca_plugin.cli.terminal import say, with_flags
+from owca_plugin.files import is_database_address
 from owca_plugin.output.words import count, what_was_read
 
 if TYPE_CHECKING:
@@ -23,10 +24,11 @@ _MOST_LINES = 20
 @options.inputs
 @click.option(
     "--gallery",
-    type=options.ANY_PATH,
     required=True,
+    type=click.Path(),
     metavar="DIR",
-    help="Take the known people from this folder, which has a subfolder of pictures for each.",
+    help="Take the known people from this folder, which has a subfolder of pictures for each, or "
+    "from a table or a postgresql:// address.",
 )
 @options.report
 @options.csv
@@ -47,13 +49,20 @@ def identify(inputs: tuple[Path, ...], **given: Any) -> None:
 
     settings = {name: given[name] for name in ("threshold", "block_size", "mirrors")}
     gallery = given["gallery"]
-    with open_session(given, (*inputs, gallery)) as session:
+    files = inputs if is_database_address(gallery) else (*inputs, Path(gallery))
+    with open_session(given, files) as session:
         result = session.run(api.identify, inputs, gallery=gallery, **settings)
         session.deliver(result, partial(_of_identification, is_free=session.oracle.provider.free))
 
 
 @click.command(cls=Command, epilog="owca audit people --report audit.html")
 @click.argument("gallery", type=options.ANY_PATH, metavar="DIR")
+@click.option(
+    "--labels",
+    metavar="COLUMN|FILE.csv",
+    help="Read the people from this column of the table, or from this other table. "
+    "[default: each picture's folder]",
+)
 @options.report
 @options.csv
 @options.threshold
@@ -62,12 +71,14 @@ def identify(inputs: tuple[Path, ...], **given: Any) -> None:
 def audit(gallery: Path, **given: Any) -> None:
     """List a gallery's misfiled pictures, and its folders that are one person.
 
-    DIR has a subfolder of pictures for each person. Nothing in it is changed.
+    DIR has a subfolder of pictures for each person, or is a table. Nothing in it is changed.
     """
     from owca_plugin.cli.session import open_session
     from owca_plugin.gallery import audit as api
 
-    settings = {name: given[name] for name in ("threshold", "block_size")}
+    settings = {name: given[name] for name in ("labels", "threshold", "block_size")}
+    if given["labels"] and gallery.is_file():
+        given["provider"] = given["provider"] or "cosine"
     with open_session(given, (gallery,)) as session:
         result = session.run(api.audit, gallery, **settings)
         session.deliver(result, partial(_of_audit, is_free=session.oracle.provider.free))

@@ -2,27 +2,29 @@
 
 from __future__ import annotations
 
-from pathlib import Path
-from typing import Unpack
+import os
+from typing import Any, Unpack
 
 from owca_plugin.errors import UsageError
-from owca_plugin.face import Skipped
-from owca_plugin.files import PathLike
+from owca_plugin.face import Face, Loaded, Skipped
+from owca_plugin.files import local_path
 from owca_plugin.gallery.auditing import Auditing
-from owca_plugin.gallery.enrolment import nobody_in, read_gallery
-from owca_plugin.gallery.lookup import exhaustive_calls, threshold_among
+from owca_plugin.gallery.enrolment import nobody_in, read_gallery, subjects
+from owca_plugin.gallery.lookup import exhaustive_calls
 from owca_plugin.gallery.result import Audit
+from owca_plugin.inputs.labels import Labels, labels_of
 from owca_plugin.inputs.reader import Reading
-from owca_plugin.inputs.tables.saved_model import oracle_for
+from owca_plugin.inputs.tables.saved_model import oracle_for, oracle_for_labelled
 from owca_plugin.oracle.eq5_bound import DEFAULT_BLOCK_SIZE
 from owca_plugin.oracle.oracle import Oracle, ProviderLike
 from owca_plugin.run import ReadingOptions, Run
 
 
 def audit(
-    gallery: PathLike,
+    gallery: Any,
     oracle: Oracle | ProviderLike | None = None,
     *,
+    labels: Labels | None = None,
     threshold: float | None = None,
     block_size: int = DEFAULT_BLOCK_SIZE,
     **reading: Unpack[ReadingOptions],
@@ -34,17 +36,19 @@ def audit(
 
     Args:
         gallery: A folder with a subfolder for each person, or a table with ids like `ann/1.jpg`.
+            With `labels`, it is any input of `load_faces`, such as an array of vectors.
+        labels: Whose each row or picture is, as for `calibrate`. One with no label is skipped.
         threshold, block_size: As for `Gallery`.
         reading: As for `load_faces`.
     """
-    oracle = oracle_for(gallery, oracle)
-    among = threshold_among(oracle, threshold)
+    oracle = (oracle_for if labels is None else oracle_for_labelled)(gallery, oracle)
+    limit = oracle.threshold("same_person", threshold)
     with Run(oracle, block_size) as run:
-        found = read_gallery(Path(gallery).expanduser().absolute(), run, Reading(**reading))
-        run.inputs = found.read
-        owners = {face: name for name, faces in found.people.items() for face in faces}
-        if not owners:
-            raise nobody_in(gallery, found.read.skipped)
+        if labels is None:
+            people = _people_by_folder(gallery, run, Reading(**reading))
+        else:
+            people = _people_by_label(gallery, labels, run, Reading(keep_folders=True, **reading))
+        owners = {face: name for name, faces in people.items() for face in faces}
         traits = run.traits(next(iter(owners)))
         if not traits.guide:
             raise UsageError(
@@ -54,19 +58,51 @@ def audit(
         auditing = Auditing(run.place(list(owners)), owners, threshold)
         run.drive(auditing.check())
     faces, names = len(auditing.owners), list(dict.fromkeys(auditing.owners.values()))
-    same_person = auditing.same_person(among)
+    same_person = auditing.same_person(limit)
     result = Audit(
         **run.result_fields(),
-        threshold=among(faces),
+        threshold=limit,
         gallery_people=len(names),
         gallery_faces=faces,
         exhaustive_calls=exhaustive_calls(traits, faces, range(faces)),
         names=names,
         owners=auditing.owners,
-        misfiled=auditing.misfiled(among(faces), same_person),
+        misfiled=auditing.misfiled(limit, same_person),
         same_person=same_person,
-        mixed=auditing.mixed(among(faces)),
+        mixed=auditing.mixed(limit),
         undecided=auditing.undecided(),
     )
     result.skipped += [Skipped(face.source, why) for face, why in auditing.left_out.items()]
     return result
+
+
+def _people_by_folder(gallery: Any, run: Run, reading: Reading) -> dict[str, list[Face]]:
+    rule = "an audit takes a gallery's folder or table, or else faces with their `labels`"
+    if not isinstance(gallery, str | os.PathLike):
+        raise UsageError(rule)
+    found = read_gallery(local_path(gallery, rule), run, reading)
+    run.inputs = found.read
+    if not any(found.people.values()):
+        raise nobody_in(gallery, found.read.skipped)
+    return found.people
+
+
+def _people_by_label(
+    inputs: Any, labels: Labels, run: Run, reading: Reading
+) -> dict[str, list[Face]]:
+    """Of the faces of one photo that share a label, only one is taken for that person."""
+    faces = run.input_faces(inputs, reading)
+    run.inputs = read = Loaded(faces)  # a copy, since the faces may be the caller's own list
+    read.skipped, read.ignored = list(faces.skipped), faces.ignored
+    photos: dict[str, dict[object, list[Face]]] = {}
+    for face, label in zip(faces, labels_of(faces, labels, inputs, reading), strict=True):
+        if label is None:
+            read.skipped.append(Skipped(face.source, "it has no label"))
+        else:
+            photo = (face.source, face.time) if face.box else face
+            photos.setdefault(label, {}).setdefault(photo, []).append(face)
+    people = {name: subjects(list(own.values()), run, read) for name, own in photos.items()}
+    if not any(people.values()):
+        why = f" ({read.skipped[0].source}: {read.skipped[0].reason})" if read.skipped else ""
+        raise UsageError(f"there is no face with a label to audit{why}")
+    return people

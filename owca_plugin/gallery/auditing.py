@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from owca_plugin.face import Face
-from owca_plugin.gallery.limits import CLOSE_CALL, measured_threshold
 from owca_plugin.gallery.result import Misfiled, SamePerson
-from owca_plugin.gallery.suspicions import Survey, Suspect, Twins
+from owca_plugin.gallery.suspicions import MARGIN, Survey, Suspect, Twins
+from owca_plugin.guide.thresholds import measured_threshold
 from owca_plugin.guide.vectors import Space
 from owca_plugin.oracle.eq5_bound import Block
 from owca_plugin.oracle.requests import Asking, CapSpent, Compare, Embed, Rank, together
@@ -51,7 +51,7 @@ class Auditing:
         self.left_out: dict[Face, str] = {}
         """The faces that can't be trusted, each with the reason."""
         self._suspects: dict[Check, Suspect] = {}
-        self._twins: dict[Check, int] = {}
+        self._twins: list[Check] = []
         self._is_planned = False
 
     def check(self) -> Asking[None]:
@@ -69,19 +69,19 @@ class Auditing:
             suspects, twins = yield from self._survey(self.blocks[0], faces)
             for suspect in (Suspect(*fields) for fields in suspects):
                 rivals = [] if suspect.rival is None else [suspect.rival]
-                self._suspects[new_check(suspect.face, suspect.own + rivals)] = suspect
-            self._twins = {new_check(face, others): chances for face, others, chances in twins}
+                self._suspects[new_check(suspect.face, [suspect.own, *rivals])] = suspect
+            self._twins = [new_check(face, others) for face, others in twins]
         self._is_planned = True
         checks = [*self._suspects, *self._twins]
         yield from together((check.confirm() for check in checks), len(checks))
 
-    def same_person(self, threshold_among: Callable[[int], float]) -> list[SamePerson]:
+    def same_person(self, threshold: float) -> list[SamePerson]:
         """Closest first. Each pair has its folders in the gallery's order."""
-        places, found = {face: place for place, face in enumerate(self.owners)}, []
+        indices, found = {face: index for index, face in enumerate(self.owners)}, []
         for check in (each for each in self._twins if each.distances):
             nearest = min(check.distances, key=check.distances.__getitem__)
-            if (distance := check.distances[nearest]) <= threshold_among(self._twins[check]):
-                a, b = sorted([check.face, nearest], key=places.__getitem__)
+            if (distance := check.distances[nearest]) <= threshold:
+                a, b = sorted([check.face, nearest], key=indices.__getitem__)
                 found.append(SamePerson((self.owners[a], self.owners[b]), (a, b), distance))
         return sorted(found, key=lambda pair: pair.distance)
 
@@ -107,7 +107,7 @@ class Auditing:
     def undecided(self) -> list[Face]:
         if not self._is_planned:
             return list(self.owners)
-        unmeasured = [check for check in self._suspects if not self._own_distances(check)]
+        unmeasured = [check for check in self._suspects if check.others[0] not in check.distances]
         unmeasured += [check for check in self._twins if not check.distances]
         return list(dict.fromkeys(check.face for check in unmeasured))
 
@@ -122,27 +122,24 @@ class Auditing:
         sizes = list(Counter(self.owners.values()).values())
 
         def survey(space: Space) -> tuple[list[Suspect], list[Twins]]:
-            return Survey(space, faces, sizes, threshold).findings()
+            found = Survey(space, faces, sizes, threshold)
+            return found.suspects(), found.twins()
 
-        suspects, twins = yield Rank(block, f"audit {threshold:.6g} {sizes}", faces, survey)
+        suspects, twins = yield Rank(block, f"suspicions {threshold:.6g} {sizes}", faces, survey)
         return suspects, twins
 
     def _odd(self, threshold: float) -> Iterator[tuple[Misfiled, Suspect]]:
         """The suspects that are far from their folder, or match another one clearly better."""
-        margin = CLOSE_CALL * threshold
+        margin = MARGIN * threshold
         for check, suspect in self._suspects.items():
-            if not (own := self._own_distances(check)):
+            usual, rival = check.others[0], check.others[-1]
+            if usual not in check.distances:
                 continue
-            usual, rival = min(own, key=own.__getitem__), check.others[-1]
-            entry = Misfiled(check.face, self.owners[check.face], usual, own[usual])
-            distance = math.inf if rival in own else check.distances.get(rival, math.inf)
+            entry = Misfiled(check.face, self.owners[check.face], usual, check.distances[usual])
+            distance = math.inf if rival is usual else check.distances.get(rival, math.inf)
             if is_matched := distance <= threshold and distance < entry.distance:
                 likely = self.owners[rival]
                 entry = replace(entry, likely=likely, likely_face=rival, likely_distance=distance)
             is_far = suspect.is_far and entry.distance > threshold + margin
             if is_far or (is_matched and entry.distance > distance + margin):
                 yield entry, suspect
-
-    def _own_distances(self, check: Check) -> dict[Face, float]:
-        name = self.owners[check.face]
-        return {face: each for face, each in check.distances.items() if self.owners[face] == name}

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import Any, Unpack
 
 from owca_plugin.face import Face, Retention
@@ -35,7 +34,7 @@ def identify(
 
     Args:
         inputs, reading: As for `load_tracks`. Faces and tracks are taken as they are.
-        gallery: A `Gallery`, or the folder or table to open as one.
+        gallery: A `Gallery`, or the folder, table or PostgreSQL address to open as one.
         oracle, threshold, block_size: As for `Gallery`. One that is open already has its own.
         mirrors: Whether one person may be named twice in a frame or photo.
     """
@@ -54,7 +53,6 @@ def identify(
             run.input_tracks(inputs, how, retention=retention)
         asked, enrolled = run.inputs, len(known.lookup.roster.owners)
         queries = known.lookup.search(run, asked) if asked else []
-    folder = None if isinstance(gallery, Gallery) else Path(gallery).expanduser()
     result = Identification(
         **run.result_fields(),
         threshold=known.threshold,
@@ -63,7 +61,7 @@ def identify(
         exhaustive_calls=0,
         matches=[query.match() for query in queries] if mirrors else one_name_a_picture(queries),
         not_enrolled=known.skipped,
-        gallery=str(real_path(folder)) if folder and folder.is_dir() else None,
+        gallery=str(real_path(known.folder)) if known.folder else None,
     )
     if queries:
         faces, others = len(queries) + enrolled, [enrolled] * len(queries)

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Sequence
-from functools import partial
+from collections.abc import Iterable, Sequence
 
 from owca_plugin.errors import UsageError
 from owca_plugin.face import Face, Track
 from owca_plugin.forks import Lock
-from owca_plugin.gallery.limits import default_threshold
 from owca_plugin.gallery.matching import Query, best_first, plan_sheets, sift
 from owca_plugin.gallery.roster import Roster
 from owca_plugin.oracle.eq5_bound import check_block_size
@@ -123,15 +121,6 @@ class Lookup:
             kinds = [_kind(next(iter(self.roster.owners)))] if self.roster.owners else []
         if len(kinds := list(dict.fromkeys([*kinds, *map(_kind, faces)]))) > 1:
             raise UsageError(f"a gallery of {kinds[0]} can't be used with {kinds[1]}")
-
-
-def threshold_among(oracle: Oracle, given: float | None) -> Callable[[int], float]:
-    """The threshold for a search with so many chances of a match. A given one is never changed."""
-    return partial(_threshold, oracle.threshold("same_person", given), given is None)
-
-
-def _threshold(chosen: float, is_default: bool, chances: int) -> float:
-    return default_threshold(chosen, chances) if is_default else chosen
 
 
 def exhaustive_calls(traits: OracleTraits, faces: int, others: Iterable[int]) -> int:

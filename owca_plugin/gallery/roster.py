@@ -7,10 +7,13 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from owca_plugin.face import Face, digest
 from owca_plugin.gallery.templates import Nearby, Templates
 from owca_plugin.guide.naming_rule import DOUBTFUL
 from owca_plugin.guide.thresholds import measured_threshold
+from owca_plugin.guide.vectors import Space
 from owca_plugin.oracle.eq5_bound import Block, eq5_bound
 from owca_plugin.oracle.requests import Asking, Rank
 from owca_plugin.oracle.traits import Guide
@@ -21,8 +24,9 @@ _FEWEST_TO_MEASURE = 30
 """Fewer people say too little about the scale of a guide that states no threshold."""
 _SLACK = 1.1
 """Such a guide's threshold is only an estimate, so the provider gets more of the say."""
-_FEWEST_TO_DOUBT, _MISFIT = 5, 0.7
-"""If so many people call for less than this share of the default, it is another model's."""
+_FEWEST_TO_DOUBT, _ENOUGH_TO_DOUBT, _MISFIT = 5, 100, 1.2
+"""If most of so many people are within this many thresholds of each other, the threshold is
+another model's. On the built-in models, they are about 1.7 apart."""
 
 
 class Candidate(NamedTuple):
@@ -65,7 +69,8 @@ class Roster:
         self._history = ""  # stands for the contents in a recording's keys
         self._guide: Guide | None = None
         self._templates: Templates | None = None
-        self._measured, self._measured_among = math.inf, 0
+        self._fitted: float | None = None
+        self._fitted_among = 0
 
     def enrol(self, name: str, faces: Sequence[Face]) -> list[Face]:
         """Let these be all of the person's faces, and return the new ones. None removes them."""
@@ -121,8 +126,10 @@ class Roster:
         candidates = wanted[: _allowance(block)]
         # If several people pass the rule, the provider measures them all, and the nearest wins.
         passing = max(1, sum(person.doubt <= 1 for person in people))
+        if not (has_scale := math.isfinite(templates.threshold)):
+            passing = min(passing, 2)  # everyone passes, so only the runner-up is a check
         tries = [candidates[:passing], *([each] for each in candidates[passing:])]
-        is_proposed = candidates and passing == 1 and math.isfinite(templates.threshold)
+        is_proposed = candidates and passing == 1 and has_scale
         typical = candidate(people[0], people[0].typical_pair) if is_proposed else None
         return Shortlist([each for each in tries if each], candidates == wanted, typical)
 
@@ -150,17 +157,31 @@ class Roster:
         return self._templates
 
     def _threshold_of(self, guide: Guide, block: Block) -> Asking[float]:
-        """The guide's default, unless it has none, or the gallery's rows are another model's."""
+        """The guide's default, unless it has none, or the gallery's rows are another model's.
+
+        Then it is fitted to the gallery, and again whenever that has doubled.
+        """
         default = guide.thresholds.same_person if guide.thresholds else math.inf
         if guide.thresholds and block.faces[0].vector is None:
             return default
         fewest = _FEWEST_TO_DOUBT if guide.thresholds else _FEWEST_TO_MEASURE
-        if len(self.people) >= fewest and len(self.owners) >= 2 * self._measured_among:
-            self._measured = yield from measured_threshold(block, self.owners)
-            self._measured_among = len(self.owners)
-        if not guide.thresholds:
-            return _SLACK * self._measured or default
-        return self._measured if 0 < self._measured < _MISFIT * default else default
+        if len(self.people) >= fewest and len(self.owners) >= 2 * self._fitted_among:
+            self._fitted = None
+            if not guide.thresholds:
+                self._fitted = _SLACK * (yield from measured_threshold(block, self.owners))
+            elif (yield from self._typical_gap(block)) < _MISFIT * default:
+                self._fitted = min(default, (yield from measured_threshold(block, self.owners)))
+            self._fitted_among = len(self.owners)
+        return self._fitted or default
+
+    def _typical_gap(self, block: Block) -> Asking[float]:
+        """The median distance between two of the people."""
+        faces = [own[0] for own in itertools.islice(self.people.values(), _ENOUGH_TO_DOUBT)]
+
+        def median(space: Space) -> float:
+            return float(np.median(space.between(faces, faces)[np.triu_indices(len(faces), 1)]))
+
+        return float((yield Rank(block, "typical gap", faces, median)))
 
 
 def _in_turns(by_person: Iterable[list[Candidate]]) -> list[Candidate]:

@@ -9,29 +9,30 @@ from typing import NamedTuple
 
 import numpy as np
 
-from owca_plugin.face import Face, Floats, Ints
-from owca_plugin.gallery.limits import CLOSE_CALL, default_threshold, reach
+from owca_plugin.face import Face, Ints
+from owca_plugin.gallery.templates import Nearby, Templates
 from owca_plugin.guide.vectors import Space
 
+MARGIN = 0.2
+"""Times the threshold. A face is taken for another person's only if it is this much nearer."""
 _FAR = 1.25
 """Times the threshold. Hardly any picture is this far from all of its person's others."""
-_SLACK = 1.05
-"""Times the threshold. Two folders of one person are this near on average, and look-alikes not."""
-_LENIENCE = 10
-"""A false pair of folders costs its reader a glance, so it may be likelier than a wrong name."""
-_OWN_WITNESSES, _TWIN_WITNESSES, _MOST_TWINS = 2, 3, 3
-_CELLS = 4_000_000
-"""The most distances to hold at once."""
+_SETTLED = 0.5
+"""Times the threshold. To save time, a face this near one of its folder's is not looked up."""
+_SAMPLE = 1000
+"""So many of a folder's faces stand for it, so that time and memory grow only with its size."""
+_TYPICAL_FACES = 3
+"""So many of a folder's faces are looked up together, to find another folder of its person."""
 
 
 class Suspect(NamedTuple):
-    """A face that may be in the wrong folder. Faces go by their places in the gallery."""
+    """A face that may be in the wrong folder. Faces go by their indices in the gallery."""
 
     face: int
-    own: list[int]
+    own: int
     """The nearest of the faces that its folder usually shows."""
     rival: int | None
-    """A near face that another folder usually shows."""
+    """The nearest face of the other person whom the naming rule takes it for."""
     is_far: bool
     """True if it is so unlike its folder that it needs no rival to be wrong."""
     faction: int | None
@@ -39,16 +40,16 @@ class Suspect(NamedTuple):
 
 
 class Twins(NamedTuple):
-    """A folder's most typical face, and the faces near it in another folder."""
+    """A typical face of one folder, and the faces near it in another."""
 
     face: int
     others: list[int]
-    chances: int
-    """How strict to be: it stands for the chances that two folders like these match by luck."""
 
 
 class Survey:
     """A folder's core is its largest set of faces that are linked within the threshold.
+
+    The cores are then taken for a gallery, and the naming rule says whom else a face may show.
 
     Args:
         faces, sizes: The gallery's faces, folder by folder, and how many each folder has.
@@ -58,92 +59,82 @@ class Survey:
     def __init__(
         self, space: Space, faces: Sequence[Face], sizes: Sequence[int], threshold: float
     ) -> None:
-        self._rows, self._threshold = space.vectors(faces), threshold
+        self._space, self._faces, self._threshold = space, faces, threshold
+        self._rows = space.vectors(faces)
         self._folder = np.repeat(np.arange(len(sizes)), sizes)
-        self._is_core = np.zeros(len(faces), bool)
+        self._cores: dict[int, list[int]] = {}
+        """The most typical come first. A folder that shows several people equally has none."""
         self._factions = np.full(len(faces), -1)
-        self._own = np.zeros((len(faces), _OWN_WITNESSES), int)
-        self._own_guesses = np.full(self._own.shape, np.inf)
-        self._typical: list[int] = []
-        for start, stop in itertools.pairwise(itertools.accumulate(sizes, initial=0)):
-            self._look_within(np.arange(start, stop))
-        self._core_sizes = np.bincount(self._folder[self._is_core], minlength=len(sizes))
+        self._own = np.zeros(len(faces), int)
+        self._to_own = np.full(self._own.shape, np.inf)
+        bounds = itertools.pairwise(itertools.accumulate(sizes, initial=0))
+        for folder, (start, stop) in enumerate(bounds):
+            self._look_within(folder, np.arange(start, stop))
+        people = {folder: [faces[each] for each in core] for folder, core in self._cores.items()}
+        self._templates = Templates(people, threshold, is_plain=False)
 
-    def findings(self) -> tuple[list[Suspect], list[Twins]]:
-        twins, elsewhere = [], np.full(len(self._rows), np.inf)
-        for face, guide_distances in self._to_other_folders(self._typical):
-            twins += self._twins_of(face, guide_distances)
-            np.minimum(elsewhere, guide_distances, out=elsewhere)
-        own = self._own_guesses[:, 0]
-        is_drawn_away = elsewhere <= np.minimum(own - CLOSE_CALL * self._threshold, self._threshold)
-        odd = np.flatnonzero(np.isfinite(own) & (is_drawn_away | ~self._is_core)).tolist()
-        suspects = [self._suspect(*each) for each in self._to_other_folders(odd)]
-        return [each for each in suspects if each.is_far or each.rival is not None], twins
+    def suspects(self) -> list[Suspect]:
+        to_own = self._to_own
+        odd = np.flatnonzero(np.isfinite(to_own) & (to_own > _SETTLED * self._threshold)).tolist()
+        suspects = map(self._suspect, odd, self._others_near([[face] for face in odd]))
+        return [each for each in suspects if each.is_far or each.rival is not None]
 
-    def _look_within(self, places: Ints) -> None:
-        guide_distances = self._rows[places].between(self._rows[places])
-        parts, largest = _largest_parts(guide_distances <= self._threshold)
+    def twins(self) -> list[Twins]:
+        """Two folders may each find the other, and then the smaller one's finding is kept."""
+        smallest_first = sorted(self._cores, key=lambda folder: len(self._cores[folder]))
+        typical = [self._cores[folder][:_TYPICAL_FACES] for folder in smallest_first]
+        found: dict[frozenset[int], Twins] = {}
+        for faces, others in zip(typical, self._others_near(typical), strict=True):
+            for other in others:
+                theirs = [self._cores[other.person][picture] for _, picture in other.pairs]
+                twins = Twins(faces[other.pairs[0][0]], list(dict.fromkeys(theirs)))
+                found.setdefault(frozenset([self._folder[faces[0]], other.person]), twins)
+        return list(found.values())
+
+    def _look_within(self, folder: int, indices: Ints) -> None:
+        sample = indices[:: math.ceil(len(indices) / _SAMPLE)]
+        distances = self._rows[sample].between(self._rows[sample])
+        parts, largest = _largest_parts(distances <= self._threshold)
         if len(largest) > 1:  # two hard pictures of one person are no reason to doubt either
-            parts, largest = _largest_parts(guide_distances <= _FAR * self._threshold)
+            parts, largest = _largest_parts(distances <= _FAR * self._threshold)
         is_usual = np.isin(parts, largest)
+        usual = sample[is_usual]
         if len(largest) == 1:
-            self._is_core[places] = is_usual
-            totals = np.where(is_usual, guide_distances[:, is_usual].sum(axis=1), np.inf)
-            self._typical.append(int(places[totals.argmin()]))
-            np.fill_diagonal(guide_distances, np.inf)
+            totals = distances[is_usual][:, is_usual].sum(axis=1).round(4)
+            self._cores[folder] = usual[np.argsort(totals, kind="stable")].tolist()
         else:
-            self._factions[places[is_usual]] = parts[is_usual]
-            guide_distances[parts[:, None] == parts] = np.inf
-        guide_distances[:, ~is_usual] = np.inf
-        nearest = np.argsort(guide_distances, axis=1, kind="stable")[:, :_OWN_WITNESSES]
-        self._own[places, : nearest.shape[1]] = places[nearest]
-        self._own_guesses[places, : nearest.shape[1]] = np.take_along_axis(
-            guide_distances, nearest, 1
-        )
+            self._factions[usual] = parts[is_usual]
+        for start in range(0, len(indices), _SAMPLE):
+            self._find_nearest(indices[start : start + _SAMPLE], usual)
 
-    def _to_other_folders(self, faces: list[int]) -> Iterator[tuple[int, Floats]]:
-        """Each face with its distances to all faces. Those of its own folder are infinite."""
-        step = max(1, _CELLS // len(self._rows))
-        for start in range(0, len(faces), step):
-            some = faces[start : start + step]
-            guide_distances = self._rows[some].between(self._rows)
-            guide_distances[self._folder[some][:, None] == self._folder] = np.inf
-            yield from zip(some, guide_distances, strict=True)
+    def _find_nearest(self, faces: Ints, usual: Ints) -> None:
+        """For each face, the nearest usual one, other than itself and its own faction."""
+        distances, factions = self._rows[faces].between(self._rows[usual]), self._factions
+        is_ally = (factions[faces, None] == factions[usual]) & (factions[usual] >= 0)
+        distances[is_ally | (faces[:, None] == usual)] = np.inf
+        self._own[faces] = usual[distances.argmin(axis=1)]
+        self._to_own[faces] = distances.min(axis=1)
 
-    def _twins_of(self, face: int, guide_distances: Floats) -> list[Twins]:
-        """The smaller folder asks, so that each pair comes once."""
-        sizes, own = self._core_sizes, self._folder[face]
-        found = []
-        for folder in np.unique(
-            self._folder[self._is_core & (guide_distances <= _SLACK * self._threshold)]
-        ):
-            if (sizes[folder], folder) < (sizes[own], own):
-                continue
-            ours, theirs = self._core(own), self._core(folder)
-            # Look-alikes have a few close pairs, but on average theirs are far apart.
-            guide_distance = self._rows[ours].between(self._rows[theirs]).mean()
-            chances = math.comb(len(sizes), 2) // (_LENIENCE * len(ours) * len(theirs))
-            if guide_distance <= _SLACK * default_threshold(self._threshold, chances):
-                nearest = theirs[
-                    np.argsort(guide_distances[theirs], kind="stable")[:_TWIN_WITNESSES]
-                ]
-                found.append((guide_distance, Twins(face, nearest.tolist(), chances)))
-        return [twins for _, twins in sorted(found)[:_MOST_TWINS]]
+    def _others_near(self, queries: list[list[int]]) -> Iterator[list[Nearby]]:
+        """For each query, the other folders whose name the rule would give it."""
+        for start in range(0, len(queries), _SAMPLE):
+            some = queries[start : start + _SAMPLE]
+            faces = [[self._faces[index] for index in query] for query in some]
+            for query, people in zip(some, self._templates.nearby(self._space, faces), strict=True):
+                own = self._folder[query[0]]
+                yield [each for each in people if each.person != own and each.doubt <= 1]
 
-    def _core(self, folder: int) -> Ints:
-        return np.flatnonzero(self._is_core & (self._folder == folder))
-
-    def _suspect(self, face: int, guide_distances: Floats) -> Suspect:
-        guide_distances = np.where(self._is_core, guide_distances, np.inf)
-        rival, own = int(guide_distances.argmin()), self._own_guesses[face]
-        is_near = guide_distances[rival] <= min(
-            own[0], reach(self._threshold, len(guide_distances))
-        )
+    def _suspect(self, face: int, others: list[Nearby]) -> Suspect:
+        to_own, rival = self._to_own[face], None
+        if others:
+            nearest = self._cores[others[0].person][others[0].pairs[0][1]]
+            distance = self._rows[[face]].along(self._rows[[nearest]])[0]
+            rival = nearest if distance <= to_own - MARGIN * self._threshold else None
         return Suspect(
             face,
-            own=self._own[face][np.isfinite(own)].tolist(),
-            rival=rival if is_near else None,
-            is_far=bool(own[0] > _FAR * self._threshold),
+            own=int(self._own[face]),
+            rival=rival,
+            is_far=bool(to_own > _FAR * self._threshold),
             faction=None if self._factions[face] < 0 else int(self._factions[face]),
         )
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -52,26 +53,25 @@ class Templates:
             self._met.pop(person, None)
 
     def nearby(self, space: Space, queries: Sequence[Sequence[Face]]) -> list[list[Nearby]]:
-        """For each query, the nearest person and all who may be the one, likeliest first."""
+        """For each query, all who may be the one, likeliest first, or else the nearest person."""
         self._catch_up(space)
         rows = space.vectors([face for query in queries for face in query])
-        # Those who are further by their templates matter only as rivals.
-        reach = naming_rule.DOUBTFUL * self.threshold
-        by_template, distances = self._templates.nearest(rows, 1 + naming_rule.RIVALS)
-        by_picture, picture_distances = self._single_pictures.nearest(rows, 1)
-        is_near = distances <= reach
-        is_near[:, :1] = True
-        is_near_a_picture = (picture_distances <= reach) | self._is_plain
+        by_template, to_templates = self._templates.nearest(rows, 1 + naming_rule.RIVALS)
+        by_picture, to_pictures = self._single_pictures.nearest(rows, 1)
         found = []
         for start, stop in itertools.pairwise(itertools.accumulate(map(len, queries), initial=0)):
             own = slice(start, stop)
-            people = {*by_template[own][is_near[own]].tolist()}
-            people.update(by_picture[own][is_near_a_picture[own]].tolist())
-            pull = naming_rule.pull_of_rivals(distances[own].mean(axis=0), self.threshold)
+            pull = naming_rule.pull_of_rivals(to_templates[own].mean(axis=0), self.threshold)
+            reach = math.inf if self._is_plain else naming_rule.DOUBTFUL * self.threshold - pull
+            people = {
+                *by_template[own, :1].ravel().tolist(),
+                *by_template[own][to_templates[own] <= reach].tolist(),
+                *by_picture[own][to_pictures[own] <= reach].tolist(),
+            }
             judged = [self._judge(space, rows[own], person, pull) for person in people]
             judged.sort(key=lambda each: (each[0], each[1].person))
-            nearest, *others = (nearby for _, nearby in judged)
-            found.append([nearest, *(n for n in others if n.doubt <= naming_rule.DOUBTFUL)])
+            in_reach = [each for _, each in judged if each.doubt <= naming_rule.DOUBTFUL]
+            found.append(in_reach or [each for _, each in judged[:1]])
         return found
 
     def _judge(
@@ -93,8 +93,9 @@ class Templates:
     def _meet(self, space: Space, number: int) -> _Person:
         pictures = space.vectors(self._people[number])
         template = naming_rule.template(pictures)
-        # Two pictures are equally typical, and rounding noise mustn't choose between them.
-        typical = int(pictures.between(template).round(4).argmin())
+        # Two pictures are always equally typical, and then the clearer one is the better choice.
+        flaws = -np.array([face.quality for face in self._people[number]])
+        typical = int(np.lexsort((flaws, pictures.between(template)[:, 0].round(4)))[0])
         self._met[number] = _Person(pictures, template, typical)
         return self._met[number]
 

@@ -27,7 +27,7 @@ CLEAR_MATCH = 0.85
 _SCATTER = 0.87
 """The mean of very unlike pictures is a bland face that suits strangers. So a person is never
 nearer than this share of the mean distance to their pictures."""
-_ONE_PICTURE = 1.33
+_ONE_PICTURE = 1.4
 """A single picture outweighs the template only if it is this many times nearer."""
 _CROWDED, _PULL = 1.35, 0.5
 """Rivals within the first, times the threshold, count against a name, with the second's weight."""
@@ -65,7 +65,7 @@ def pull_of_rivals(to_templates: Floats, threshold: float) -> float:
 
 def doubt(distance: float, pull: float, threshold: float) -> float:
     """0 for a copy, and 1 at the edge of a name. `threshold` is the model's for one person."""
-    return (distance + pull) / threshold
+    return (distance + pull) / threshold if threshold else math.inf
 
 
 def is_turned_away(face: Face) -> bool:

@@ -22,13 +22,14 @@ def view(result: Identification) -> dict[str, Any]:
     unnamed = [match for match in result.matches if match.name is None]
     strangers = Row([_tile(match) for match in unnamed if not match.undecided])
     undecided = Row([_tile(match) for match in unnamed if match.undecided])
-    named = (match for matches in people.values() for match in matches)
+    named = (match for matches in people.values() for match in matches if match.checked)
     pairs = [(m.name, _row([m])) for m in heapq.nlargest(_MOST_PAIRS, named, key=_distance)]
     rows = [*cards.values(), strangers, undecided]
     share_room(rows)
     return {
         "read": what_was_read(match.face for match in result.matches),
         "counts": result.counts,
+        "unchecked": sum(match.checked is False for match in result.matches),
         "cards": cards,
         "uncarded": len(people) - len(cards),
         "pairs": pairs,
@@ -46,6 +47,8 @@ def _row(matches: list[Match]) -> Row:
 
 
 def _tile(match: Match) -> Tile:
+    if match.checked is False:
+        return Tile(match.face, note="not checked by the provider")
     distance = "" if match.distance is None else f"distance {match.distance:.3g}"
     return Tile(match.face, note=(match.reason or distance).replace("`", ""))
 
