@@ -15,7 +15,7 @@ from pathlib import Path
 import av
 import numpy as np
 from common import OWCA, Bench, table
-from PIL import Image
+from PIL import Image, ImageFilter
 
 from owca_plugin import Gallery, Oracle, Track, group, load_faces, load_tracks, watch
 from owca_plugin.face import Loaded
@@ -47,15 +47,18 @@ def identities(bench: Bench) -> None:
     pairs, taken_over = list(itertools.permutations(people, 2)), 0
     for number, (resident, stranger) in enumerate(pairs):
         before = posed(resident, [6] * 6)
-        wall = [before[0].crop((0, 0, 40, 288)).resize(before[0].size)] * (number % 3 * 3)
-        after = posed(stranger, [(1, 2, 3, 9, 10)[number % 5]] * 10)
-        left = [e.time for e in watch(video(before + wall + after), oracle) if e.event == "left"]
+        wall = before[0].crop((0, 0, 40, 288)).resize(before[0].size)
+        (turned,) = posed(stranger, [(1, 2, 3, 9, 10)[number % 5]])
+        # Coming into the light by degrees, the stranger makes no abrupt change in the picture.
+        after = [Image.blend(wall, turned, step / 8) for step in range(8)] + [turned] * 10
+        left = [e.time for e in watch(video(before + after), oracle) if e.event == "left"]
         taken_over += len(left) < 2 or left[0] > 1
     rows.append(["A stranger with a turned head takes over a visit", len(pairs), taken_over])
 
     pairs, joined = list(itertools.combinations(people, 2)), 0
     for first, second in pairs:
         a, b = posed(first, [6]) + posed(second, [6])
+        a = a.filter(ImageFilter.GaussianBlur(1.5))  # so that each step is a better picture
         dissolve = [Image.blend(a, b, step / 10) for step in range(10)]
         found = group(video([a] * 10 + dissolve + [b] * 10), oracle).people
         spans = [(min(t.start for t in p.tracks), max(t.end for t in p.tracks)) for p in found]
@@ -64,8 +67,7 @@ def identities(bench: Bench) -> None:
 
     halves = [Gallery(None, oracle), Gallery(None, oracle)]
     for person in people:
-        for picture in posed(person, [5, 6, 7], series=2):
-            halves[person % 2].add(str(person), picture)
+        halves[person % 2].add(str(person), posed(person, [6], series=2)[0])
     arrivals, faults = list(itertools.product(people, (0, 1, 11, 12))), Counter()
     for person, pan in arrivals:
         pans = [pan] * 6 + list(range(pan, 6, 1 if pan < 6 else -1)) + [6] * 3
