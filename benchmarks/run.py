@@ -44,7 +44,7 @@ SECTIONS = {
     "agreement": agreement.savings,
     "promise": agreement.promise,
     "labels": labels.wrong_labels,
-    "fleet": fleet.shared_cache,
+    "shared-cache": fleet.shared_cache,
     "camera": speed.camera,
     "photos": speed.photos,
     "vectors": speed.vectors,

@@ -67,13 +67,13 @@ def simulate(rejects, seed, count=3400):
     is_right, is_trusted = chance.random(count) >= rejects, np.zeros(count, bool)
     evidence = Evidence()
     for start in range(0, count, 50):
-        cut, share = evidence.policy(0.99)
+        cut, share = evidence.policy()
         part = slice(start, start + 50)
         is_drawn = (draws[part] < share) & (doubts[part] < EDGE)
         is_trusted[part] = (doubts[part] < cut) & ~is_drawn
         drawn = doubts[part][is_drawn].tolist(), is_right[part][is_drawn].tolist()
         for doubt, right in zip(*drawn, strict=True):
-            evidence.add(doubt, right, was_sure=doubt < cut, agreement=0.99)
+            evidence.add(doubt, right, agreement=0.99)
     return (is_trusted & ~is_right).sum() / (is_trusted | is_right).sum(), 1 - is_trusted.mean()
 
 
@@ -91,7 +91,7 @@ def test_a_batch_pays_for_the_proof_the_edge_and_a_few_spot_checks():
     assert 299 < service.calls == ledger.asked == 3000 - ledger.trusted < 520
     assert 25 < ledger.spot_checks < 85
     assert sum(answer is TRUSTED for answer in answers) == ledger.trusted
-    assert TRUSTED not in [a for a, doubt in zip(answers, doubts, strict=True) if doubt >= 0.9]
+    assert TRUSTED not in [a for a, doubt in zip(answers, doubts, strict=True) if doubt >= 0.92]
 
 
 def test_a_sorted_batch_can_not_hide_its_bad_part_behind_a_good_one():
@@ -122,7 +122,7 @@ def test_a_provider_that_changes_is_noticed_and_paid_again(caplog):
 
 def test_a_spent_cap_ends_the_trust_since_no_spot_check_can_be_made():
     pairs, doubts = proposals(3000)
-    answers = stream(paid(Service(), max_calls=360), pairs[:1200], doubts[:1200])
+    answers = stream(paid(Service(), max_calls=338), pairs[:1200], doubts[:1200])
     assert TRUSTED in answers
     assert TRUSTED not in answers[-200:]
 

@@ -137,7 +137,7 @@ class SpotChecker:
 
     def _next_to_pay_for(self, left: Iterator[_Proposal], evidence: Evidence) -> list[_Proposal]:
         """Take proposals until a step's calls are filled. Those on the way are trusted."""
-        cut, sampled_share = evidence.policy(self._agreement)
+        cut, sampled_share = evidence.policy()
         notes = self._is_shared and self._stores.notes(self._distances.provider, "agreement")
         paid: list[_Proposal] = []
         for each in left:
@@ -167,21 +167,18 @@ class SpotChecker:
         return answers[len(asked) :]
 
     def _learn(self, evidence: Evidence, sample: list[_Proposal]) -> None:
-        cut_before, _ = evidence.policy(self._agreement)
+        cut_before, _ = evidence.policy()
         for each in sample:
             if isinstance(each.answers[each.index], CapSpent):
                 evidence.interrupt()
             # Nothing may be noted about a face from a camera, and no frame comes twice anyway.
             is_private = any(face.retention is Retention.NOTHING for face in each.pair)
             if each.is_confirmed is not None and (is_private or evidence.is_new(each.seed[:8])):
-                was_sure = each.treatment is _Treatment.SPOT_CHECK
-                evidence.add(
-                    each.doubt, each.is_confirmed, was_sure=was_sure, agreement=self._agreement
-                )
-        if evidence.policy(self._agreement)[0] < cut_before:
+                evidence.add(each.doubt, each.is_confirmed, agreement=self._agreement)
+        if evidence.policy()[0] < cut_before:
             logger.warning(
-                "%s has rejected a match that the guide was sure of, so such matches are paid "
-                "for again until its answers prove the `agreement` anew",
+                "%s has begun to reject matches that the guide is sure of, so every match is "
+                "paid for again until its answers prove the `agreement` anew",
                 self._distances.provider.name,
                 extra={"may_repeat": True},
             )
@@ -190,7 +187,7 @@ class SpotChecker:
         """Evidence holds for one kind of match, at one limit, and by the same two models."""
         provider, guide = self._distances.provider, request.block.traits.guide
         model = provider.model if isinstance(provider, Comparer) else None
-        subject = f"{request.purpose} {request.limit} {model}"
+        subject = f"{request.purpose} {request.limit} {self._agreement} {model}"
         if self._kept_as and guide and (cache := self._stores.cache):
             own, guides = provider.fingerprint(), self._distances.guide_fingerprint(guide)
             if own and guides:

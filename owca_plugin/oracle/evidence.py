@@ -18,7 +18,7 @@ from dataclasses import dataclass, field
 
 RISK = 0.05
 """The chance that the promise fails."""
-EDGE = 0.9
+EDGE = 0.92
 """A match with more doubt than this is one that the guide only just makes. It is never trusted."""
 
 _CUTS = 30
@@ -29,10 +29,11 @@ it sometimes does."""
 _OWN_SHARE = 0.8
 """A cut's own matches must be this share of its wins, so that it can't pass on others' alone."""
 _SPOT_CHECKS = 1 / 50
-_LATEST = 1000
-"""So many pairs are remembered, which is more than the test needs at an agreement of 0.99."""
-_CHANGED_RATE, _ALARM = 5, 4.0
-"""A CUSUM test watches for this many times the allowed rate. It takes three failures close
+_WORTH_WIDENING, _ENOUGH = 0.2, 1000
+"""While a cut leaves more than this share of the matches unsure, all are still paid for, until
+the sample is so large that the cut is narrow for good reason."""
+_CHANGED_RATE, _ALARM = 3, 4.0
+"""A CUSUM test watches for this many times the allowed rate. It takes four failures close
 together to reach the alarm."""
 
 
@@ -43,48 +44,55 @@ class Evidence:
     confirmed: list[int] = field(default_factory=lambda: [0] * _CUTS)
     """How many the provider confirmed, in each of the equal bands of doubt up to `EDGE`."""
     rejected: list[int] = field(default_factory=lambda: [0] * _CUTS)
+    sure_bands: int = 0
+    """The widest cut that has passed. A pass stands, since the test allows for every look."""
     suspicion: float = 0.0
     """The CUSUM statistic of the spot checks. While it is above 0, every match is paid for."""
     latest: list[str] = field(default_factory=list)
     """Marks of the latest pairs, so that one which is asked again and again counts once."""
 
-    def policy(self, agreement: float) -> tuple[float, float]:
+    def policy(self) -> tuple[float, float]:
         """The doubt below which a match is sure, and the share of all matches to sample."""
-        allowed, total = 1 - agreement, sum(self.confirmed)
-        bands = 0
-        sums = zip(*map(itertools.accumulate, (self.confirmed, self.rejected)), strict=True)
-        for band, (own, losses) in enumerate(sums):
-            if self.confirmed[band] and _passes(min(total, own / _OWN_SHARE), losses, allowed):
-                bands = band + 1
-        return EDGE * bands / _CUTS, _SPOT_CHECKS if bands and not self.suspicion else 1.0
+        total, unsure = sum(self.confirmed), sum(self.confirmed[self.sure_bands :])
+        is_narrow = unsure > _WORTH_WIDENING * total and total < _ENOUGH
+        is_proven = self.sure_bands and not (is_narrow or self.suspicion)
+        return EDGE * self.sure_bands / _CUTS, _SPOT_CHECKS if is_proven else 1.0
 
-    def add(self, doubt: float, is_confirmed: bool, *, was_sure: bool, agreement: float) -> None:
+    def add(self, doubt: float, is_confirmed: bool, *, agreement: float) -> None:
         """Take one answer. If the spot checks have begun to fail, all the evidence goes."""
-        band = int(doubt / EDGE * _CUTS)
+        allowed, band = 1 - agreement, int(doubt / EDGE * _CUTS)
         (self.confirmed if is_confirmed else self.rejected)[band] += 1
-        if not was_sure:
-            return
-        allowed = 1 - agreement
-        changed = min(_CHANGED_RATE * allowed, (1 + allowed) / 2)
-        ratio = (1 - changed) / agreement if is_confirmed else changed / allowed
-        self.suspicion = max(0.0, self.suspicion + math.log(ratio))
+        if band < self.sure_bands:
+            changed = min(_CHANGED_RATE * allowed, (1 + allowed) / 2)
+            ratio = (1 - changed) / agreement if is_confirmed else changed / allowed
+            self.suspicion = max(0.0, self.suspicion + math.log(ratio))
         if self.suspicion >= _ALARM:
-            self.confirmed, self.rejected, self.suspicion = [0] * _CUTS, [0] * _CUTS, 0.0
+            self.confirmed, self.rejected = [0] * _CUTS, [0] * _CUTS
+            self.sure_bands, self.suspicion = 0, 0.0
+        total = sum(self.confirmed)
+        own, losses = (list(itertools.accumulate(each)) for each in (self.confirmed, self.rejected))
+        for band in range(self.sure_bands, _CUTS):
+            wins = min(total, own[band] / _OWN_SHARE)
+            if self.confirmed[band] and _passes(wins, losses[band], allowed):
+                self.sure_bands = band + 1
 
     def is_new(self, mark: str) -> bool:
         """Whether this pair is not among the latest. From now on it is."""
         if mark in self.latest:
             return False
-        self.latest = [*self.latest, mark][-_LATEST:]
+        self.latest = [*self.latest, mark][-_ENOUGH:]
         return True
 
     def interrupt(self) -> None:
         """A sampled match got no answer. None is trusted until a sure one is confirmed again."""
-        self.suspicion = max(self.suspicion, math.ulp(0))
+        if self.sure_bands:
+            self.suspicion = max(self.suspicion, math.ulp(0))
 
 
 def _passes(wins: float, losses: int, allowed: float) -> bool:
     """The capital is a mixture of likelihood ratios, each of a low rate against the allowed one."""
+    if wins * -math.log1p(-allowed) < -math.log(RISK):  # too few, even with no loss at all
+        return False
     capital = 0.0
     for rate, part in _STAKES.items():
         gain = wins * math.log((1 - rate * allowed) / (1 - allowed)) + losses * math.log(rate)
