@@ -44,9 +44,33 @@ def test_a_library_of_thousands_gets_a_stricter_threshold(data, provider):
         labels = {row["id"]: row["person"] for row in csv.DictReader(file)}
     result = group(np.load(data / f"library/{provider}.npy"), "cosine")
     scores = evaluate(result, labels)
-    assert scores["bcubed_f"] >= 0.988
-    assert scores["mixed_groups"] <= 50
+    assert scores["bcubed_f"] >= 0.9888
+    assert scores["mixed_groups"] <= 40
     assert 0.24 < result.threshold < 0.255
+
+
+@PROVIDERS
+def test_new_people_get_no_known_name_however_their_heads_turn(data, provider):
+    known, new = {}, []
+    for face in load_faces(data / "poses", provider):
+        name, is_first_series = face.source[:3], "series1" in face.source
+        if is_first_series and name <= "p05":
+            known.setdefault(name, []).append(face)
+        elif not is_first_series:
+            new.append(face)
+    result = group(new, provider, known=known)
+    named = [(p.name, t.source[:3]) for p in result.people for t in p.tracks if p.name]
+    assert all(name == truth for name, truth in named)
+    assert len(named) >= 0.85 * 5 * 91
+
+
+def test_a_collage_splits_nobody_however_their_head_turns(data):
+    faces = load_faces(data / "poses", "sface")
+    for name in ("p01", "p02", "p03", "p04"):
+        tracks = [Track(f.id, f.source, [f]) for f in faces if f.source.startswith(name)]
+        whole = len(group(tracks).people[0].tracks)
+        tracks[32].seen_with = tracks[135].seen_with = ("collage",)
+        assert len(group(tracks).people[0].tracks) >= whole - 1
 
 
 def test_one_persons_real_photos_are_never_refused(data):
@@ -54,7 +78,9 @@ def test_one_persons_real_photos_are_never_refused(data):
         people = np.array([row["person"] for row in csv.DictReader(file)])
     rows = np.load(data / "library/sface.npy")
     for name, count in Counter(people).most_common(20):
-        assert len(group(rows[people == name], "cosine").people[0].tracks) >= 0.9 * count
+        own = rows[people == name]
+        assert len(group(own, "cosine").people[0].tracks) >= 0.9 * count
+        assert all(group(own[n : n + 22], "cosine").people for n in range(0, count - 22, 22))
 
 
 def test_poses_take_few_calls_where_one_call_scores_many_faces(data, arcface, monkeypatch):

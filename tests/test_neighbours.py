@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from owca_plugin.guide.metrics import METRICS
-from owca_plugin.guide.neighbours import Index, nearest_earlier
+from owca_plugin.guide.neighbours import Index, nearest_earlier, some_earlier
 from owca_plugin.guide.vectors import DistanceCount
 from support import vectors_of
 
@@ -23,6 +23,18 @@ def test_each_row_finds_the_nearest_of_the_earlier_ones(name):
     assert np.allclose(found.distances, np.sort(distances)[:, :3], atol=1e-5)
     assert np.allclose(distances[found.pairs()], found.distances[found.indices >= 0], atol=1e-5)
     assert len(rows) ** 2 / 2 < count.total < 0.7 * len(rows) ** 2
+
+
+def test_the_quick_search_ties_each_person_together_in_far_fewer_distances():
+    chance, count = np.random.default_rng(0), DistanceCount()
+    people = chance.permutation(np.r_[np.arange(2000), chance.zipf(1.5, 6000) % 2000])
+    values = chance.normal(size=(2000, 128))[people] + chance.normal(0, 0.6, (8000, 128))
+    found = some_earlier(vectors_of(values, "cosine", count), 4, 0.22, 0.17)
+    later, earlier = found.pairs()
+    assert (earlier < later).all()
+    assert (people[earlier] == people[later]).all()
+    assert len(set(later)) == 6000
+    assert count.total < 0.4 * 8000**2 / 2
 
 
 def large_index(count=None):

@@ -9,7 +9,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import toys
-from owca_plugin import Face, Grouper, InputError, NoFace, Oracle, Track, evaluate, group
+from owca_plugin import (
+    Face,
+    Grouper,
+    InputError,
+    NoFace,
+    Oracle,
+    Track,
+    evaluate,
+    group,
+    write_report,
+)
 from support import ORL_EMBEDDINGS
 
 
@@ -107,6 +117,80 @@ def test_tracks_of_one_photo_are_never_joined_and_nobody_is_lost(seed, guide, pe
         marks = [mark for each in person.tracks for mark in each.seen_with]
         assert len(marks) == len(set(marks))
         assert len(person.links) == len(person.tracks) - 1
+
+
+def in_photos(rows, photos):
+    """A track for each row. `photos` gives the rows of each photo that has several faces."""
+    marks = {row: (number,) for number, photo in enumerate(photos) for row in photo}
+    return [track(str(n), [row], marks.get(n, ())) for n, row in enumerate(rows)]
+
+
+@pytest.mark.parametrize("guide", [None, "none"])
+@pytest.mark.parametrize("collages", [[(0, 1)], [(70, 71)], [(5, 6, 7)], [(20, 21), (90, 91)]])
+def test_a_collage_costs_only_its_odd_faces(collages, guide):
+    tracks = in_photos(embeddings(1, 150), collages)
+    person = group(tracks, Oracle("cosine", guide=guide), threshold=0.275).people[0]
+    assert len(person.tracks) == 150 - sum(len(faces) - 1 for faces in collages)
+
+
+def lookalikes(each):
+    """Two people whose faces are about 0.23 apart, and 0.03 from their own."""
+    return embeddings(2, each, noise=0.35, shared=1.1)
+
+
+def test_lookalikes_who_are_often_seen_together_stay_two_people():
+    rows, together = lookalikes(30), [(n, 30 + n) for n in range(4)]
+    assert sizes(group(in_photos(rows, []), "cosine", threshold=0.275)) == {60: 1}
+    result = group(in_photos(rows, together), "cosine", threshold=0.275)
+    assert result.labels.tolist() == [0] * 30 + [1] * 30
+
+
+def test_a_collage_keeps_no_new_photo_from_its_known_person():
+    tracks = in_photos(embeddings(1, 60), [(0, 59)])
+    ann, odd = group(tracks[20:], "cosine", known={"ann": tracks[:20]}).people
+    assert (ann.name, len(ann.tracks), odd.name, odd.tracks) == ("ann", 59, None, tracks[59:])
+
+
+def test_known_lookalikes_each_get_their_own_photos():
+    rows = lookalikes(20)
+    known = {"ann": rows[:3], "bea": rows[20:23]}
+    result = group(np.r_[rows[3:20], rows[23:]], "cosine", threshold=0.275, known=known)
+    assert [result.people[label].name for label in result.labels] == ["ann"] * 17 + ["bea"] * 17
+
+
+def test_two_faces_of_a_photo_go_to_two_known_people():
+    tracks = in_photos([[0.1], [0.3]], [(0, 1)])
+    result = group(tracks, "euclidean", threshold=1, known={"ann": [[0]], "bea": [[0.8]]})
+    assert [result.people[label].name for label in result.labels] == ["ann", "bea"]
+
+
+def test_one_photo_that_resembles_a_known_person_brings_in_no_others():
+    stranger = [0.9, *np.linspace(1.2, 1.8, 20)]
+    known = {"ann": [[x] for x in np.linspace(-0.2, 0.2, 30)]}
+    (person,) = group(stranger, "euclidean", threshold=1, known=known).people
+    assert person.name is None
+
+
+def test_under_agreement_each_join_says_whether_it_was_checked(tmp_path):
+    rows = embeddings(300, 5)
+    result = group(rows, Oracle(cosine, guide="cosine", agreement=0.99), threshold=0.25)
+    assert sizes(result) == {5: 300}
+    paid = result.ledger.paid_calls
+    assert paid < 600
+    assert len(result.unchecked) == 1200 - paid
+    people = result.to_dict()["people"]
+    links = [link for person in people for link in person["links"]]
+    assert all(link["checked"] == (link["distance"] is not None) for link in links)
+    for parts in (links, [t for person in people for t in person["tracks"]], result.rows()):
+        assert sum(not part["checked"] for part in parts) == 1200 - paid
+    write_report(result, tmp_path / "report.html")
+    assert "not checked by the provider" in (tmp_path / "report.html").read_text()
+
+
+def test_under_agreement_a_known_number_of_people_is_paid_for_in_full():
+    oracle = Oracle(cosine, guide="cosine", agreement=0.99)
+    result = group(embeddings(150, 5), oracle, threshold=0.25, people=150)
+    assert (result.ledger.paid_calls, result.unchecked) == (600, set())
 
 
 def test_two_photos_of_one_crowd_pair_off():

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import logging
 import math
+from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +15,7 @@ from owca_plugin.grouping import vq_faces
 from owca_plugin.grouping.confirm import Confirmer
 from owca_plugin.grouping.graphs import children
 from owca_plugin.grouping.people import add_lone_tracks, people_of, review, tracks_to_show
-from owca_plugin.grouping.plan import Plan, fit_threshold, propose
+from owca_plugin.grouping.plan import Limits, Plan, fit_threshold, propose
 from owca_plugin.grouping.prototypes import TrackVectors
 from owca_plugin.grouping.result import Area, Found, Person, Weights
 from owca_plugin.grouping.settings import RADIUS_SHARE, Constraints, Settings
@@ -75,11 +77,10 @@ class PeopleFinder:
                 f"the paper's proximity and solver take at most {vq_faces.MOST_TRACKS:,} tracks"
             )
         if self.traits.guide:
-            topic = f"plan {self._settings} {self._scale} {self._as_stars}"
-            ranking = self._numbered.rank(
-                topic, constraints, lambda t: vars(self._propose(t, constraints))
-            )
-            plan = Plan.restored((yield ranking))
+            pricing = self.traits.faces_per_call, self.traits.pays_per_face
+            topic = f"plan {self._settings} {self._scale} {pricing}"
+            compute = partial(self._propose, constraints=constraints)
+            plan = Plan.restored((yield self._numbered.rank(topic, constraints, compute)))
         else:
             yield from self._codebook.extend()
             plan = self._codebook.plan(constraints)
@@ -126,24 +127,15 @@ class PeopleFinder:
         found.weights = Weights(tracks, vq_faces.attraction(matrix, found.threshold))
         return people_of(numbered, labels, links, reviewed, plan.threshold)
 
-    @property
-    def _as_stars(self) -> bool:
-        return self.traits.faces_per_call > 1 or self.traits.pays_per_face
-
-    def _propose(self, tracks: TrackVectors, constraints: Constraints) -> Plan:
-        settings, threshold = self._settings, self._scale
+    def _propose(self, tracks: TrackVectors, constraints: Constraints) -> dict[str, Any]:
+        settings, limits = self._settings, Limits(self._scale)
         if self._defaults and settings.proximity != "paper":
             is_trusted = self._is_measured or not self.traits.is_own_guide or bool(settings.people)
-            threshold = fit_threshold(tracks, constraints.sound, threshold, is_measured=is_trusted)
-            threshold = min(threshold, self._defaults.max_same_person)
-        return propose(
-            tracks,
-            constraints,
-            settings,
-            threshold=threshold,
-            radius=self._radius,
-            as_stars=self._as_stars,
-        )
+            limits = fit_threshold(tracks, constraints.sound, self._scale, is_measured=is_trusted)
+            limits = limits._replace(
+                threshold=min(limits.threshold, self._defaults.max_same_person)
+            )
+        return vars(propose(tracks, constraints, settings, self.traits, limits, self._radius))
 
     def _provider_threshold(self, plan: Plan) -> float:
         """Only a provider that is its own guide shares the guide's scale."""

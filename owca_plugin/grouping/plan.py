@@ -4,20 +4,27 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from owca_plugin.face import Ints
+from owca_plugin.face import Floats, Ints
 from owca_plugin.grouping import vq_faces
+from owca_plugin.grouping.known import KnownPeople
 from owca_plugin.grouping.merging import Groups
 from owca_plugin.grouping.prototypes import Members, TrackVectors
 from owca_plugin.grouping.settings import Constraints, Settings
-from owca_plugin.guide import thresholds
+from owca_plugin.guide import naming_rule, thresholds
+from owca_plugin.guide.neighbours import NeighbourSearch
+from owca_plugin.guide.vectors import Vectors
+from owca_plugin.oracle.traits import OracleTraits
 
 _TIGHTER = (0.8 ** np.arange(18)).tolist()
 _SAMPLE = 5000
 """Tracks to fit a threshold on. With so many, it varies by about 0.001 from sample to sample."""
+_CROWDING = 2
+"""The weight of the rivals' pull at each end of a link."""
+_TYPICAL_FACES = 200
 
 
 @dataclass
@@ -44,43 +51,90 @@ class Plan:
         return plan
 
 
+class Crowding:
+    """Some faces, such as blurred or disguised ones, are near many strangers, and make most of the
+    wrong links. This says how much harder than a typical face each is pulled by its rivals."""
+
+    def __init__(self, rows: Vectors, people: Vectors, threshold: float) -> None:
+        self._rows, self._people, self._threshold = rows, people, threshold
+        self._pulls = np.full(len(rows), np.nan)
+        some = np.arange(0, len(rows), math.ceil(len(rows) / _TYPICAL_FACES))
+        self._typical = np.median(self._pull_on(some))
+
+    def __call__(self, faces: Ints) -> Floats:
+        return np.asarray(_CROWDING * np.maximum(self._pull_on(faces) - self._typical, 0))
+
+    def _pull_on(self, faces: Ints) -> Floats:
+        new, count = np.unique(faces[np.isnan(self._pulls[faces])]), 1 + naming_rule.RIVALS
+        found = NeighbourSearch().nearest(self._rows[new], self._people, count)
+        for face, distances in zip(new, found.distances, strict=True):
+            if distances[0] > self._threshold:  # its own person isn't in the sample
+                distances = np.append(distances, 0)
+            self._pulls[face] = naming_rule.pull_of_rivals(distances, self._threshold)
+        return self._pulls[faces]
+
+
+class Limits(NamedTuple):
+    """How near is near enough, on the guide's scale."""
+
+    threshold: float
+    one_person: float | None = None
+    """The model's own threshold, which names go by. None if `threshold` is a plain limit."""
+    crowding: Crowding | None = None
+
+
 def propose(
     tracks: TrackVectors,
     constraints: Constraints,
     settings: Settings,
-    *,
-    threshold: float,
+    traits: OracleTraits,
+    limits: Limits,
     radius: float,
-    as_stars: bool,
 ) -> Plan:
-    """Group the tracks on the guide's vectors.
-
-    Args:
-        as_stars: Whether it is cheaper to ask for links that share a face.
-    """
+    """Group the tracks on the guide's vectors."""
+    threshold = limits.threshold
     plan = Plan(constraints.starts, np.empty((0, 2), int), threshold)
+
+    def new_groups() -> Groups:
+        spares = not traits.is_own_guide
+        return Groups(tracks, constraints, crowding=limits.crowding, needs_spares=spares)
+
     if settings.is_literal:
-        groups = _solve_literally(tracks, constraints, settings, radius, plan)
+        groups = new_groups()
+        groups.adopt(*_solve_literally(tracks, constraints, settings, radius, plan))
+        if settings.proximity != "paper" and not settings.people:
+            _merge(tracks, groups, limits)  # an odd view repels most of its person one by one
     else:
-        groups = _merge(tracks, constraints, settings.people, threshold)
+        # For a known number of people, tighten until there are enough, then merge the surplus.
+        for share in _TIGHTER:
+            _merge(tracks, groups := new_groups(), limits, share)
+            if not settings.people or len(groups.names) >= settings.people:
+                break
+        else:  # what is left are exact copies
+            groups = new_groups()
+        if settings.people:
+            groups.merge_down_to(settings.people)
         if len(sound := constraints.sound) and len(tracks) <= vq_faces.MOST_TRACKS:
             weights = vq_faces.weigh(tracks.prototypes.take(sound).between(), threshold, settings)
             plan.cost = vq_faces.cost(weights, groups.labels[sound])
     groups.attach(constraints.poor, math.inf if settings.people else threshold)
     plan.labels = groups.labels
-    stars = _stars(tracks, groups, threshold) if as_stars else plan.links
+    is_cheaper = traits.faces_per_call > 1 or traits.pays_per_face  # if links share a face
+    stars = _stars(tracks, groups, threshold) if is_cheaper else plan.links
     plan.links = np.vstack([stars, groups.inner_links()])
     return plan
 
 
-def fit_threshold(tracks: TrackVectors, sound: Ints, default: float, *, is_measured: bool) -> float:
+def fit_threshold(
+    tracks: TrackVectors, sound: Ints, default: float, *, is_measured: bool
+) -> Limits:
     """Group a sample at the model's default, and see how near its groups come to each other.
 
     Args:
         is_measured: Whether the default was measured on the model that made these vectors.
     """
     if not len(sound):
-        return default
+        return Limits(default, default)
     sample = tracks.take(np.random.default_rng(0).permutation(sound)[:_SAMPLE])
     if not is_measured and len(sample) >= thresholds.FEWEST_TO_DOUBT:
         some = sample.prototypes.take(np.arange(min(len(sample), thresholds.ENOUGH_TO_DOUBT)))
@@ -89,40 +143,34 @@ def fit_threshold(tracks: TrackVectors, sound: Ints, default: float, *, is_measu
     groups.merge(default)
     strangers, found = groups.prototypes.take(groups.names).each_pair(), len(groups.names)
     own, people = sample.distances(*groups.inner_links().T), found * len(sound) / len(sample)
-    return thresholds.fitted_to_people(default, strangers, own, found, people)
+    threshold = thresholds.fitted_to_people(default, strangers, own, found, people)
+    if found < thresholds.ENOUGH_PEOPLE:
+        return Limits(threshold, default)
+    crowding = Crowding(tracks.rows, groups.prototypes.centres(groups.names), default)
+    return Limits(threshold, default, crowding)
 
 
-def _merge(
-    tracks: TrackVectors, constraints: Constraints, people: int | None, threshold: float
-) -> Groups:
-    """For a known number of people, tighten until there are enough, then merge the surplus."""
-    for share in _TIGHTER:
-        groups = Groups(tracks, constraints)
-        groups.merge(share * threshold)
-        if not people or len(groups.names) >= people:
-            break
-    else:  # what is left are exact copies
-        groups = Groups(tracks, constraints)
-    if people:
-        groups.merge_down_to(people)
-    return groups
+def _merge(tracks: TrackVectors, groups: Groups, limits: Limits, share: float = 1) -> None:
+    """Merge the new tracks at this share of the limits, then give the known people theirs."""
+    threshold, one_person = limits.threshold, limits.one_person
+    groups.merge(share * threshold)
+    if groups.is_known(groups.names).any():
+        for_names = share * (one_person or threshold)
+        known = KnownPeople(tracks, groups, for_names, has_rivals=one_person is not None)
+        known.take_in(share * threshold)
 
 
 def _solve_literally(
     tracks: TrackVectors, constraints: Constraints, settings: Settings, radius: float, plan: Plan
-) -> Groups:
-    """Fills in the plan's areas, cost and σ."""
+) -> tuple[Ints, Floats]:
+    """The labels, and the distances between all tracks. It fills in the areas, cost and σ."""
     proximities = distances = tracks.prototypes.between()
     if settings.proximity == "paper":
         plan.areas, proximities = vq_faces.paper_proximities(tracks, radius)
     labels, plan.cost, plan.sigma = vq_faces.solve(
         proximities, plan.threshold, constraints, settings
     )
-    groups = Groups(tracks, constraints)
-    groups.adopt(labels, distances)
-    if settings.proximity != "paper" and not settings.people:
-        groups.merge(plan.threshold)  # an odd view repels most of its person's tracks one by one
-    return groups
+    return labels, distances
 
 
 def _stars(tracks: TrackVectors, groups: Groups, threshold: float) -> Ints:

@@ -133,6 +133,9 @@ class Members(NamedTuple):
         shifts = self.starts[labels] - (counts.cumsum() - counts)
         return self.items[np.arange(len(indices)) + shifts[indices]], indices
 
+    def of_one(self, label: int) -> Ints:
+        return self.items[self.starts[label] : self.starts[label] + self.counts[label]]
+
 
 class TrackVectors:
     """The vectors of all the faces, track after track."""

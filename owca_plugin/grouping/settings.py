@@ -62,6 +62,8 @@ class Constraints(NamedTuple):
     sound: Ints
     poor: Ints
     """These may only be attached to a group afterwards, so that they never join two people."""
+    known: Ints
+    """The tracks that came with a name."""
     marked: Ints
     marks: Ints
     """A mark for each of `marked`, such as its photo. Two tracks with one mark are two people."""
@@ -69,7 +71,7 @@ class Constraints(NamedTuple):
     @classmethod
     def none(cls, tracks: int) -> Constraints:
         everyone, nobody = np.arange(tracks), np.empty(0, int)
-        return cls(everyone, everyone, nobody, nobody, nobody)
+        return cls(everyone, everyone, nobody, nobody, nobody, nobody)
 
     def seen_together(self) -> Ints:
         """As a matrix of all pairs, for a small problem."""

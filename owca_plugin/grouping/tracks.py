@@ -109,10 +109,11 @@ class NumberedTracks:
     def constraints(self) -> Constraints:
         names: dict[str, int] = {}
         marks: dict[Hashable, int] = {}
-        starts, seen = np.arange(len(self.entries)), []
+        starts, known, seen = np.arange(len(self.entries)), [], []
         for track, entry in enumerate(self.entries):
             if entry.name is not None:
                 starts[track] = names.setdefault(entry.name, track)
+                known.append(track)
                 seen.append((track, marks.setdefault(_KNOWN, len(marks))))
             if entry.track.seen_with and not self._settings.mirrors:
                 seen += [(track, marks.setdefault(m, len(marks))) for m in entry.track.seen_with]
@@ -120,7 +121,8 @@ class NumberedTracks:
         if (~is_poor).sum() < (self._settings.people or 0):
             is_poor[:] = False
         marked = np.array(seen, int).reshape(-1, 2).T
-        return Constraints(starts, np.flatnonzero(~is_poor), np.flatnonzero(is_poor), *marked)
+        sound, poor = np.flatnonzero(~is_poor), np.flatnonzero(is_poor)
+        return Constraints(starts, sound, poor, np.array(known, int), *marked)
 
     def _shown(self, faces: list[Face]) -> list[Face]:
         """A paid embedder sees only the best face of each of a few stretches."""

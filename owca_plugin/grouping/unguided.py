@@ -25,6 +25,7 @@ _SECOND_LOOKS = 3
 @dataclass(eq=False)
 class _Group:
     label: int
+    size: int = 0
     marks: set[Hashable] = field(default_factory=set)
     areas: list[list[int]] = field(default_factory=list)
     """The largest first. An area's first face is its prototype."""
@@ -136,6 +137,7 @@ class Codebook:
         group, area = nearest.group, self._settle(nearest.face, nearest.area, nearest.distance)
         group.areas = sorted(group.areas + [area] * (len(area) == 1), key=len, reverse=True)
         group.marks |= marks
+        group.size += 1
         self._groups[group.label] = self._groups.pop(group.label, group)
         return group.label
 
@@ -146,12 +148,18 @@ class Codebook:
             if not self._block_with_room(track):
                 self.cut_short.add(track)
                 break
-            areas = (area for area in group.areas if self._is_seen(area[0]))
-            if marks.isdisjoint(group.marks) and (area := next(areas, None)):
+            if area := self._main_view(group, marks):
                 met.append((yield from self._measure(track, faces[0], group, area)))
                 if met[-1].distance <= self._radius or not self._is_seen(faces[0]):
                     break
         nearest = min(met, key=lambda meeting: meeting.distance, default=None)
+        if nearest and nearest.distance <= self._threshold:
+            # A person's second faces in collages mustn't draw their other photos away.
+            for group in self._always_beside(nearest.group):
+                if area := self._main_view(group, marks):
+                    meeting = yield from self._measure(track, faces[0], group, area)
+                    if meeting.distance <= self._threshold:
+                        return meeting
         if nearest and self._threshold < nearest.distance <= _NEAR_MISS * self._threshold:
             others = [(faces[0], area) for area in nearest.group.areas[1 : _SECOND_LOOKS + 1]]
             for face, area in others + [(face, nearest.area) for face in faces[1:_SECOND_LOOKS]]:
@@ -159,6 +167,18 @@ class Codebook:
                 if meeting.distance <= self._threshold:
                     return meeting
         return nearest
+
+    def _always_beside(self, group: _Group) -> list[_Group]:
+        """The larger groups without which this one has never been seen."""
+        others = self._groups.values() if len(group.marks) >= group.size else ()
+        return [
+            g for g in others if g.size > group.size and len(g.marks & group.marks) >= group.size
+        ]
+
+    def _main_view(self, group: _Group, marks: set[Hashable]) -> list[int] | None:
+        """None if the group was seen together with the track that has these marks."""
+        areas = (area for area in group.areas if self._is_seen(area[0]))
+        return next(areas, None) if marks.isdisjoint(group.marks) else None
 
     def _measure(self, track: int, face: int, group: _Group, area: list[int]) -> Asking[_Meeting]:
         if self._confirmer.recall(face, area[0]) is None and (

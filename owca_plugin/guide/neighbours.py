@@ -19,11 +19,13 @@ _EXACT_ROWS = 50_000
 """Up to this many rows, an exact search takes seconds, and less memory than faiss."""
 
 _QUERIES = 1024
+_MOST_AT_ONCE = 4096
 _CELLS = 2_000_000
 """The distances in one tile, which should fit the processor's cache."""
 _FEWEST_DIMENSIONS = 64
 """Shorter vectors lose too much when they are compressed, and gain little."""
 _TRAINING_ROWS = 4096
+_FEWEST_TO_COMPRESS = 256
 _SPARE_CANDIDATES = 12
 """Compressed distances are rough, so this many more than are wanted get measured exactly."""
 _QUERIES_A_THREAD = 128
@@ -41,9 +43,13 @@ class Neighbours(NamedTuple):
     def none(cls, queries: int, count: int, dtype: Any) -> Neighbours:
         return cls(np.full((queries, count), -1), np.full((queries, count), np.inf, dtype))
 
-    def part(self, queries: slice) -> Neighbours:
-        """A view, through which these queries' slots can be filled."""
+    def part(self, queries: slice | Ints) -> Neighbours:
+        """For a slice, a view, through which these queries' slots can be filled."""
         return Neighbours(self.indices[queries], self.distances[queries])
+
+    def renumbered(self, indices: Ints) -> Neighbours:
+        """For a search among the rows at these indices."""
+        return Neighbours(np.append(indices, -1)[self.indices], self.distances)
 
     def pairs(self) -> tuple[Ints, Ints]:
         """The query and the index of every filled slot."""
@@ -59,7 +65,8 @@ class NeighbourSearch:
     questions always get the same answers. Both kinds of comparison are counted.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, exact_rows: int = _EXACT_ROWS) -> None:
+        self._exact_rows = exact_rows
         self._codes: Any = None
         self._changed: set[int] = set()
 
@@ -90,11 +97,11 @@ class NeighbourSearch:
             for first in range(coded, len(rows), step):
                 tile = some.closeness(rows[first : first + step])
                 _keep_nearest(rows.metric, tile, first, nearest, within)
-        return _in_order(found, count)
+        return _in_order(count, found)
 
     def _encode(self, metric: Metric, rows: Floats) -> int:
-        """Compress the rows that are new, in whole batches, and say how many are compressed."""
-        if len(rows) <= _EXACT_ROWS or not isinstance(metric, Cosine):
+        """Compress the rows that are new, unless they are few, and say how many are compressed."""
+        if len(rows) <= self._exact_rows or not isinstance(metric, Cosine):
             return 0
         if self._codes is None:
             if rows.shape[1] < _FEWEST_DIMENSIONS or not importlib.util.find_spec("faiss"):
@@ -105,8 +112,9 @@ class NeighbourSearch:
             codes = faiss.IndexPQFastScan(2 * half, half, 4, faiss.METRIC_L2)
             _in_threads(codes.train, [rows[:: len(rows) // _TRAINING_ROWS]])
             self._codes = codes
-        for start in range(self._codes.ntotal, len(rows) - _QUERIES + 1, _QUERIES):
-            _in_threads(self._codes.add, [rows[start : start + _QUERIES]])
+        if len(rows) - self._codes.ntotal >= _FEWEST_TO_COMPRESS:
+            for start in range(self._codes.ntotal, len(rows), _MOST_AT_ONCE):
+                _in_threads(self._codes.add, [rows[start : start + _MOST_AT_ONCE]])
         return int(self._codes.ntotal)
 
     def _shortlist(self, queries: Vectors, rows: Vectors, best: Neighbours, within: float) -> None:
@@ -122,7 +130,7 @@ class NeighbourSearch:
         queries._count.total += len(queries) * self._codes.ntotal
         distances[distances > within] = np.inf
         indices[np.isinf(distances)] = -1
-        best.indices[:], best.distances[:] = _in_order(Neighbours(indices, distances), count)
+        best.indices[:], best.distances[:] = _in_order(count, Neighbours(indices, distances))
 
 
 class Index:
@@ -167,9 +175,49 @@ def nearest_earlier(rows: Vectors, count: int, within: float) -> Neighbours:
         _keep_nearest(rows.metric, tile, part.start, found.part(part), within)
     for part in parts:
         before = search.nearest(rows[part], rows[: part.start], count, within)
-        both = Neighbours(*(np.hstack(pair) for pair in zip(before, found.part(part), strict=True)))
-        found.indices[part], found.distances[part] = _in_order(both, count)
+        found.indices[part], found.distances[part] = _in_order(count, before, found.part(part))
     return found
+
+
+def some_earlier(rows: Vectors, count: int, within: float, sure: float) -> Neighbours:
+    """As `nearest_earlier`, but far quicker where many rows show the same few people.
+
+    A row that has an earlier one within `sure` is familiar, and the familiar rows are searched
+    first. A row that finds a sure neighbour among them looks no further, and no later row sees it.
+    """
+    found, start = Neighbours.none(len(rows), count, rows.dtype), 0
+    familiar, others = _SomeRows(rows), _SomeRows(rows)
+    while start < len(rows):
+        part = slice(start, start + min(max(start // 8, _QUERIES), _MOST_AT_ONCE))
+        found.indices[part], found.distances[part] = familiar.nearest(rows[part], count, within)
+        left = start + np.flatnonzero(found.distances[part, 0] > sure)
+        queries, start = rows[left], part.stop
+        before = others.nearest(queries, count, within)
+        beside = nearest_earlier(queries, count, within).renumbered(left)
+        nearest = _in_order(count, found.part(left), before, beside)
+        found.indices[left], found.distances[left] = nearest
+        familiar.add(left[nearest.distances[:, 0] <= sure])
+        others.add(left[nearest.distances[:, 0] > sure])
+    return found
+
+
+class _SomeRows:
+    """A growing choice of a matrix's rows, which keep their indices."""
+
+    def __init__(self, rows: Vectors) -> None:
+        self._all, self._indices = rows, np.empty(0, int)
+        self._chosen = rows._like(
+            np.empty_like(rows._rows)
+        )  # memory is only used once it is filled
+        self._search = NeighbourSearch(_TRAINING_ROWS if len(rows) > _EXACT_ROWS else _EXACT_ROWS)
+
+    def add(self, indices: Ints) -> None:
+        self._chosen[len(self._indices) : len(self._indices) + len(indices)] = self._all[indices]
+        self._indices = np.concatenate([self._indices, indices])
+
+    def nearest(self, queries: Vectors, count: int, within: float) -> Neighbours:
+        rows = self._chosen[: len(self._indices)]
+        return self._search.nearest(queries, rows, count, within).renumbered(self._indices)
 
 
 def _keep_nearest(
@@ -204,7 +252,9 @@ def _highest(scores: Floats, count: int) -> tuple[Ints, Floats]:
     return indices, best
 
 
-def _in_order(found: Neighbours, count: int) -> Neighbours:
+def _in_order(count: int, *searches: Neighbours) -> Neighbours:
+    """The nearest of what these searches found for the same queries."""
+    found = Neighbours(*(np.hstack(columns) for columns in zip(*searches, strict=True)))
     order = np.lexsort((found.indices, found.distances))[:, :count]
     rows = np.arange(len(order))[:, None]
     return Neighbours(found.indices[rows, order], found.distances[rows, order])

@@ -17,13 +17,15 @@ from owca_plugin.oracle.requests import Asking, Rank
 
 _RISK = 0.0045
 """The chance that a person has some stranger within the threshold."""
+_RISK_IN_A_CROWD = 1.5 * _RISK
+"""Among enough people, `group` holds the faces that resemble many to a stricter limit."""
 _LEAST_RISK = _RISK / 20
 _TIGHTEST = 0.5
 """Times the model's default. If strangers are nearer still, the default is another model's."""
 _LOOSEST = 1.1
 """Times the model's default. Among few people, a lookalike costs more than a hard photo gains."""
 _FEWEST_PEOPLE = 4
-_ENOUGH_PEOPLE = 50
+ENOUGH_PEOPLE = 50
 """Fewer groups may be one person's odd pictures, so they never make the threshold stricter."""
 _ENOUGH_LINKS = 200
 """With fewer links inside the groups, their 99th percentile would rest on a single pair."""
@@ -76,7 +78,7 @@ def checked_default(default: float, pairs: Floats, between: Callable[[], Floats]
     below = band.at(_RISK / len(matrix))
     np.fill_diagonal(matrix, np.inf)
     is_neighbour = (below / 100 < matrix) & (matrix < below)  # and not a mere copy
-    if is_neighbour.any(axis=1).mean() < 0.1:
+    if is_neighbour.any(axis=1).sum() < max(len(matrix), _FIRST_LOOK) / 10:
         return default
     if below < _TIGHTEST * default:
         raise InputError(
@@ -105,8 +107,8 @@ def fitted_to_people(
     outer = min(0.1, 10 * sampled**0.5 / len(strangers))
     curve = _Curve.through(strangers, outer, 5 * outer)
     fitted, lowest = curve.at(_RISK / people), default
-    if sampled >= _ENOUGH_PEOPLE:
-        lowest = _TIGHTEST * default
+    if sampled >= ENOUGH_PEOPLE:
+        fitted, lowest = curve.at(_RISK_IN_A_CROWD / people), _TIGHTEST * default
         # A risk is only worth taking as far out as the people's own pictures reach.
         if len(own) >= _ENOUGH_LINKS:
             reach = _Curve.through(own, 0.9, 0.99).at(0.9999)
