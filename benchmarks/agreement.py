@@ -170,7 +170,7 @@ def _stream(rates: np.ndarray, seed: int, until_noticed: int = 0) -> tuple[np.nd
     evidence, is_trusted, cut, share = Evidence(), np.zeros(count, bool), 0.0, 1.0
     for turn, (doubt, draw) in enumerate(zip(doubts.tolist(), chance.random(count), strict=True)):
         if doubt < EDGE and draw < share:
-            evidence.add(doubt, is_right[turn], agreement=AGREEMENT)
+            evidence.add([(doubt, is_right[turn])], AGREEMENT)
             cut, share = evidence.policy()
             if 0 < until_noticed < turn and not cut:
                 break

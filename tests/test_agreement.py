@@ -72,8 +72,7 @@ def simulate(rejects, seed, count=3400):
         is_drawn = (draws[part] < share) & (doubts[part] < EDGE)
         is_trusted[part] = (doubts[part] < cut) & ~is_drawn
         drawn = doubts[part][is_drawn].tolist(), is_right[part][is_drawn].tolist()
-        for doubt, right in zip(*drawn, strict=True):
-            evidence.add(doubt, right, agreement=0.99)
+        evidence.add(zip(*drawn, strict=True), 0.99)
     return (is_trusted & ~is_right).sum() / (is_trusted | is_right).sum(), 1 - is_trusted.mean()
 
 

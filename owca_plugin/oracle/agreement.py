@@ -168,13 +168,15 @@ class SpotChecker:
 
     def _learn(self, evidence: Evidence, sample: list[_Proposal]) -> None:
         cut_before, _ = evidence.policy()
+        answers = []
         for each in sample:
             if isinstance(each.answers[each.index], CapSpent):
                 evidence.interrupt()
             # Nothing may be noted about a face from a camera, and no frame comes twice anyway.
             is_private = any(face.retention is Retention.NOTHING for face in each.pair)
             if each.is_confirmed is not None and (is_private or evidence.is_new(each.seed[:8])):
-                evidence.add(each.doubt, each.is_confirmed, agreement=self._agreement)
+                answers.append((each.doubt, each.is_confirmed))
+        evidence.add(answers, self._agreement)
         if evidence.policy()[0] < cut_before:
             logger.warning(
                 "%s has begun to reject matches that the guide is sure of, so every match is "

@@ -14,6 +14,7 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 RISK = 0.05
@@ -58,17 +59,19 @@ class Evidence:
         is_proven = self.sure_bands and not (is_narrow or self.suspicion)
         return EDGE * self.sure_bands / _CUTS, _SPOT_CHECKS if is_proven else 1.0
 
-    def add(self, doubt: float, is_confirmed: bool, *, agreement: float) -> None:
-        """Take one answer. If the spot checks have begun to fail, all the evidence goes."""
-        allowed, band = 1 - agreement, int(doubt / EDGE * _CUTS)
-        (self.confirmed if is_confirmed else self.rejected)[band] += 1
-        if band < self.sure_bands:
-            changed = min(_CHANGED_RATE * allowed, (1 + allowed) / 2)
-            ratio = (1 - changed) / agreement if is_confirmed else changed / allowed
-            self.suspicion = max(0.0, self.suspicion + math.log(ratio))
-        if self.suspicion >= _ALARM:
-            self.confirmed, self.rejected = [0] * _CUTS, [0] * _CUTS
-            self.sure_bands, self.suspicion = 0, 0.0
+    def add(self, answers: Iterable[tuple[float, bool]], agreement: float) -> None:
+        """Take some doubts, each with whether its match was confirmed, and widen the cut."""
+        allowed = 1 - agreement
+        changed = min(_CHANGED_RATE * allowed, (1 + allowed) / 2)
+        for doubt, is_confirmed in answers:
+            band = int(doubt / EDGE * _CUTS)
+            (self.confirmed if is_confirmed else self.rejected)[band] += 1
+            if band < self.sure_bands:
+                ratio = (1 - changed) / agreement if is_confirmed else changed / allowed
+                self.suspicion = max(0.0, self.suspicion + math.log(ratio))
+            if self.suspicion >= _ALARM:  # the provider has changed, so all the evidence goes
+                self.confirmed, self.rejected = [0] * _CUTS, [0] * _CUTS
+                self.sure_bands, self.suspicion = 0, 0.0
         total = sum(self.confirmed)
         own, losses = (list(itertools.accumulate(each)) for each in (self.confirmed, self.rejected))
         for band in range(self.sure_bands, _CUTS):
@@ -91,8 +94,6 @@ class Evidence:
 
 def _passes(wins: float, losses: int, allowed: float) -> bool:
     """The capital is a mixture of likelihood ratios, each of a low rate against the allowed one."""
-    if wins * -math.log1p(-allowed) < -math.log(RISK):  # too few, even with no loss at all
-        return False
     capital = 0.0
     for rate, part in _STAKES.items():
         gain = wins * math.log((1 - rate * allowed) / (1 - allowed)) + losses * math.log(rate)
