@@ -80,16 +80,14 @@ def test_a_dissolve_between_look_alikes_ends_a_track_and_a_visit(data):
 
 
 def test_twins_keep_their_own_tracks(tmp_path):
-    twins = [(toys.face(1, n, side=56), x + 4 * n) for n in range(8) for x in (10, 200)]
+    """The left one always looks exactly as the right one did a moment before."""
+    views = [toys.face(1, view, side=56, spread=0.25) for view in range(9)]
     frames = [
-        toys.scene((a, (x, 24)), (b, (y, 24)))
-        for (a, x), (b, y) in zip(twins[::2], twins[1::2], strict=True)
+        toys.scene((views[n], (10 + 9 * n, 24)), (views[n + 1], (190 + 9 * n, 24)))
+        for n in range(8)
     ]
     tracks = load_tracks(film(tmp_path / "twins.mp4", frames), "toy")
-    assert sorted([face.box[0] < 100 for face in t.faces] for t in tracks) == [
-        [False] * 8,
-        [True] * 8,
-    ]
+    assert sorted(sum(face.box[0] < 150 for face in track.faces) for track in tracks) == [0, 8]
 
 
 def test_someone_who_stands_still_stays_in_their_track_at_no_cost(tmp_path):
