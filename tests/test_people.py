@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.cluster.hierarchy import DisjointSet
 
 import toys
 from owca_plugin import (
@@ -20,6 +21,7 @@ from owca_plugin import (
     group,
     write_report,
 )
+from owca_plugin.grouping import graphs
 from support import ORL_EMBEDDINGS
 
 
@@ -96,6 +98,18 @@ def test_bursts_of_near_copies_do_not_split_a_person():
     rows = embeddings(2, 20).repeat(30, axis=0)
     rows += np.random.default_rng(0).normal(0, 0.005, rows.shape)
     assert sizes(group(rows, "cosine")) == {600: 2}
+
+
+@given(st.lists(st.tuples(st.integers(0, 29), st.integers(0, 29)), max_size=60))
+def test_the_graph_functions_agree_with_scipy(pairs):
+    edges, joined = np.array(pairs, int).reshape(-1, 2), DisjointSet(range(30))
+    chosen = [index for index, pair in enumerate(pairs) if joined.merge(*pair)]
+    firsts = [min(joined.subset(node)) for node in range(30)]
+    assert graphs.spanning_forest(edges, 30).tolist() == chosen
+    assert graphs.components(edges, 30).tolist() == firsts
+    children = graphs.children(edges[chosen], 30)
+    assert (children[:, None] == edges[chosen]).any(axis=1).all()
+    assert sorted([*children, *set(firsts)]) == list(range(30))
 
 
 def test_repulsion_stops_a_chain_that_links_alone_would_join():

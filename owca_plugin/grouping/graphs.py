@@ -1,30 +1,24 @@
-"""Graphs as arrays, with a row of two nodes for each edge."""
+"""Graphs as arrays, with a row of two nodes for each edge.
+
+SciPy has all of this, but importing it would add a fifth to the time that 20,000 faces take.
+"""
 
 from __future__ import annotations
 
 import numpy as np
-from scipy import sparse
-from scipy.sparse.csgraph import breadth_first_order, connected_components, minimum_spanning_tree
 
 from owca_plugin.face import Ints
 
 
 def components(edges: Ints, count: int) -> Ints:
     """For each of `count` nodes, the first node that these edges connect it to."""
-    graph = sparse.csr_array((np.ones(len(edges)), edges.T), (count, count))
-    _, labels = connected_components(graph, directed=False)
-    return np.asarray(np.unique(labels, return_index=True)[1][labels])
+    _, firsts, labels = np.unique(_boruvka(edges, count)[1], return_index=True, return_inverse=True)
+    return np.asarray(firsts[labels])
 
 
 def spanning_forest(edges: Ints, count: int) -> Ints:
     """The indices of the fewest edges that connect what all of them do. Earlier edges go first."""
-    a, b = np.minimum(*edges.T), np.maximum(*edges.T)
-    distinct = np.unique(a * count + b, return_index=True)[1]
-    distinct = distinct[a[distinct] != b[distinct]]
-    graph = sparse.csr_array((distinct + 1.0, (a[distinct], b[distinct])), (count, count))
-    # SciPy's spanning tree takes only 32-bit indices.
-    graph.indices, graph.indptr = sparse.safely_cast_index_arrays(graph)
-    return np.sort(np.asarray(minimum_spanning_tree(graph).data - 1, int))
+    return np.flatnonzero(_boruvka(edges, count)[0])
 
 
 def children(edges: Ints, count: int) -> Ints:
@@ -32,8 +26,35 @@ def children(edges: Ints, count: int) -> Ints:
 
     That track is the one being decided, so its block pays, and no track pays for two links.
     """
-    (a, b), roots = edges.T, np.flatnonzero(components(edges, count) == np.arange(count))
-    ends = np.r_[a, roots], np.r_[b, np.full(len(roots), count)]  # one more node ties the trees
-    graph = sparse.csr_array((np.ones(len(ends[0])), ends), (count + 1, count + 1))
-    _, parents = breadth_first_order(graph, count, directed=False)
-    return np.asarray(np.where(parents[a] == b, a, b))
+    is_root, found = components(edges, count) == np.arange(count), np.empty(len(edges), int)
+    degrees, sums = np.bincount(edges.ravel(), minlength=count), np.zeros(count, int)
+    np.add.at(sums, edges.ravel(), np.arange(len(edges)).repeat(2))
+    nodes = np.arange(count)
+    # Leaves are cut off in rounds. A leaf has one edge left, so its sum of indices names that.
+    while len(leaves := nodes[(degrees[nodes] == 1) & ~is_root[nodes]]):
+        cut = sums[leaves]
+        found[cut], parents = leaves, edges[cut].sum(axis=1) - leaves
+        np.subtract.at(sums, parents, cut)
+        np.subtract.at(degrees, parents, 1)
+        nodes = np.unique(parents)
+    return found
+
+
+def _boruvka(edges: Ints, count: int) -> tuple[Ints, Ints]:
+    """Borůvka's algorithm: which edges are in the forest, and a label for each node's tree."""
+    trees, is_chosen = np.arange(count), np.zeros(len(edges), bool)
+    left = np.flatnonzero(edges[:, 0] != edges[:, 1])
+    while len(left):
+        earliest = np.full(count, len(edges))
+        np.minimum.at(earliest, trees[edges[left]].ravel(), left.repeat(2))
+        own = np.flatnonzero(earliest < len(edges))
+        is_chosen[earliest[own]] = True
+        parents = np.arange(count)
+        parents[own] = other = trees[edges[earliest[own]]].sum(axis=1) - own
+        roots = own[(parents[other] == own) & (own < other)]  # two trees chose each other
+        parents[roots] = roots
+        while (parents[parents[own]] != parents[own]).any():
+            parents[own] = parents[parents[own]]
+        trees = parents[trees]
+        left = left[trees[edges[left, 0]] != trees[edges[left, 1]]]
+    return is_chosen, trees

@@ -6,11 +6,12 @@ import logging
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Unpack
+from typing import Any, Literal, Unpack
 
 from owca_plugin.errors import UsageError
 from owca_plugin.face import Face, Track
 from owca_plugin.files import PathLike, real_path
+from owca_plugin.grouping.job import GroupingJob
 from owca_plugin.grouping.result import Found, Grouping
 from owca_plugin.grouping.settings import Settings
 from owca_plugin.inputs.reader import Reading
@@ -18,9 +19,6 @@ from owca_plugin.inputs.tables.saved_model import oracle_for
 from owca_plugin.oracle.eq5_bound import DEFAULT_BLOCK_SIZE
 from owca_plugin.oracle.oracle import Oracle, ProviderLike, as_oracle
 from owca_plugin.run import ReadingOptions, Run
-
-if TYPE_CHECKING:
-    from owca_plugin.grouping.job import GroupingJob
 
 logger = logging.getLogger(__name__)
 
@@ -178,8 +176,6 @@ def group(
 
 
 def _new_job(oracle: Oracle, run: Run, settings: Settings, threshold: float) -> GroupingJob:
-    from owca_plugin.grouping.job import GroupingJob  # SciPy is slow to import
-
     return GroupingJob(run, settings, threshold, is_measured=not oracle.provider.caveat())
 
 

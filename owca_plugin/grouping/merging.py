@@ -117,7 +117,7 @@ class Groups:
         times = self._times_together(a, b)
         smaller = np.minimum(self.prototypes.sizes[a], self.prototypes.sizes[b])
         shares = np.where(times > 0, 1 + _OFTEN * (times - 1), 0) / smaller
-        return np.asarray(np.minimum(1 - shares**2, np.where(times >= _OFTEN, _SURE, 1)))
+        return np.asarray(np.where(times < _OFTEN, 1 - shares**2, np.minimum(1 - shares, _SURE)))
 
     def merge_down_to(self, count: int) -> None:
         """Merge the nearest groups, however far apart, except those that were seen together."""

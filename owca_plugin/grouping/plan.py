@@ -138,10 +138,12 @@ def fit_threshold(
     sample = tracks.take(np.random.default_rng(0).permutation(sound)[:_SAMPLE])
     if not is_measured and len(sample) >= thresholds.FEWEST_TO_DOUBT:
         some = sample.prototypes.take(np.arange(min(len(sample), thresholds.ENOUGH_TO_DOUBT)))
-        default = thresholds.checked_default(default, some.each_pair(), some.between)
+        default = thresholds.checked_default(
+            default, some.nearest_pairs(len(sample) ** 2), some.between
+        )
     groups = Groups(sample, Constraints.none(len(sample)))
     groups.merge(default)
-    strangers, found = groups.prototypes.take(groups.names).each_pair(), len(groups.names)
+    strangers, found = groups.prototypes.take(groups.names).nearest_pairs, len(groups.names)
     own, people = sample.distances(*groups.inner_links().T), found * len(sound) / len(sample)
     threshold = thresholds.fitted_to_people(default, strangers, own, found, people)
     if found < thresholds.ENOUGH_PEOPLE:

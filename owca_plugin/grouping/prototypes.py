@@ -2,22 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from owca_plugin.face import Floats, Ints
-from owca_plugin.guide.vectors import Vectors
+from owca_plugin.guide.vectors import ROWS_AT_ONCE, Vectors, slices
 
-_ROWS_AT_ONCE = 8192
-
-
-def slices(count: int) -> Iterator[slice]:
-    """Cuts long work into parts, so that no large matrix is ever copied whole."""
-    return (slice(start, start + _ROWS_AT_ONCE) for start in range(0, count, _ROWS_AT_ONCE))
+_TILE = 256
 
 
 @dataclass
@@ -41,8 +34,7 @@ class Prototypes:
         """The rows at `indices`, pooled by their labels, which count from 0 without a gap."""
         sizes = np.bincount(labels, self.sizes[indices]).astype(self.sizes.dtype)
         shares = self.sizes[indices] / sizes[labels]
-        weights = sparse.csr_array((shares, (labels, indices)), (len(sizes), len(self.sizes)))
-        means = self.means.weighted_sums(weights)
+        means = self.means.sums(indices, shares, labels)
         squares = self.spreads[indices]
         for part in slices(len(indices)):
             gaps = self.means[indices[part]] - means[labels[part]]
@@ -81,13 +73,18 @@ class Prototypes:
         ranks, distances = self._ranks(), self._from_faces(slice(None), slice(None))
         return np.where(ranks[:, None] <= ranks, distances, distances.T)
 
-    def each_pair(self) -> Floats:
-        """The same for each pair once, in no useful order, at half the work and memory."""
-        ordered, parts = self.take(self._ranks().argsort(kind="stable")), []
-        for start in range(0, len(self.sizes), 256):
-            distances = ordered._from_faces(slice(start, start + 256), slice(start, None))
-            parts.append(distances[~np.tri(len(distances), distances.shape[1], dtype=np.bool)])
-        return np.concatenate(parts)
+    def nearest_pairs(self, count: int) -> Floats:
+        """The least `count` of those, with each pair taken once, in ascending order."""
+        ordered = self.take(self._ranks().argsort(kind="stable"))
+        least, bound = np.empty(0, self.means.dtype), np.inf
+        for start in range(0, len(self.sizes), _TILE):
+            tile = ordered._from_faces(slice(start, start + _TILE), slice(start, None))
+            tile[:, : len(tile)][np.tri(len(tile), dtype=bool)] = np.inf
+            least = np.concatenate([least, tile[tile < bound]])
+            if len(least) > count:
+                least = np.partition(least, count - 1)[:count]
+                bound = least[-1]
+        return np.sort(least)
 
     def _from_faces(self, rows: slice, columns: slice) -> Floats:
         origin = self.means[:1]  # far from the origin, squares lose digits
@@ -167,7 +164,7 @@ class TrackVectors:
         """For each of `labels`, which of its faces is nearest to the row that `targets` names."""
         nearest = faces.items[faces.starts[labels]]
         undecided = np.flatnonzero(faces.counts[labels] > 1)
-        batches = faces.counts[labels[undecided]].cumsum() // _ROWS_AT_ONCE
+        batches = faces.counts[labels[undecided]].cumsum() // ROWS_AT_ONCE
         for asked in np.split(undecided, np.flatnonzero(np.diff(batches)) + 1):
             candidates, indices = faces.of(labels[asked])
             distances = self.rows[candidates].along(rows[targets[asked][indices]])

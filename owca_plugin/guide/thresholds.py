@@ -90,7 +90,7 @@ def checked_default(default: float, pairs: Floats, between: Callable[[], Floats]
 
 
 def fitted_to_people(
-    default: float, strangers: Floats, own: Floats, sampled: int, people: float
+    default: float, nearest_pairs: Callable[[int], Floats], own: Floats, sampled: int, people: float
 ) -> float:
     """The distance within which few of so many people have a stranger.
 
@@ -98,14 +98,16 @@ def fitted_to_people(
     serve ten people and thousands.
 
     Args:
-        strangers: The distance between each two of the `sampled` people.
+        nearest_pairs: Gives so many of the least distances among the `sampled` people, in order.
         own: The distances of near pairs that show one person.
     """
     if sampled < _FEWEST_PEOPLE:
         return default
     # Real tails are heavier than the middle suggests, so measure as far out as the pairs allow.
-    outer = min(0.1, 10 * sampled**0.5 / len(strangers))
-    curve = _Curve.through(strangers, outer, 5 * outer)
+    pairs = sampled * (sampled - 1) // 2
+    outer = min(0.1, 10 * sampled**0.5 / pairs)
+    least = nearest_pairs(math.ceil(5 * outer * pairs) + 1)
+    curve = _Curve.through(least, outer, 5 * outer, pairs)
     fitted, lowest = curve.at(_RISK / people), default
     if sampled >= ENOUGH_PEOPLE:
         fitted, lowest = curve.at(_RISK_IN_A_CROWD / people), _TIGHTEST * default
@@ -144,9 +146,13 @@ class _Curve(NamedTuple):
     deviation: float
 
     @classmethod
-    def through(cls, distances: Floats, low: float, high: float) -> _Curve:
-        """The one that agrees with the distances at these two quantiles."""
-        near, far = np.quantile(distances, [low, high], overwrite_input=True).tolist()
+    def through(cls, distances: Floats, low: float, high: float, total: int = 0) -> _Curve:
+        """The one that agrees with the distances at these two quantiles.
+
+        They may be only the least of a larger `total`.
+        """
+        ranks = np.multiply([low, high], (total or len(distances)) - 1)
+        near, far = np.interp(ranks, np.arange(len(distances)), np.sort(distances)).tolist()
         deviation = (far - near) / (_deviations(high) - _deviations(low))
         return cls(near - deviation * _deviations(low), deviation)
 

@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
 import numpy as np
 
-from owca_plugin.face import Face, Floats
+from owca_plugin.face import Face, Floats, Ints
 from owca_plugin.guide.metrics import Metric
 
+ROWS_AT_ONCE = 2048
 _RECORDED_DECIMALS = 4
+
+
+def slices(count: int) -> Iterator[slice]:
+    """Cuts long work into parts that fit the processor's cache, so no large matrix is copied."""
+    return (slice(start, start + ROWS_AT_ONCE) for start in range(0, count, ROWS_AT_ONCE))
 
 
 @dataclass(slots=True)
@@ -66,8 +72,18 @@ class Vectors:
         return self._like(self._rows.mean(axis=0, keepdims=True))
 
     def weighted_sums(self, weights: Any) -> Vectors:
-        """A row for each row of `weights`, which is a dense or a sparse matrix."""
+        """A row for each row of `weights`."""
         return self._like(weights @ self._rows)
+
+    def sums(self, indices: Ints, weights: Floats, labels: Ints) -> Vectors:
+        """A row for each label: the weighted sum of those of these rows that have it."""
+        width = self._rows.shape[1]
+        sums = np.zeros((labels.max(initial=-1) + 1, width), self.dtype)
+        for part in slices(len(indices)):
+            cells = labels[part, None] * width + np.arange(width)  # flat, which is far quicker
+            values = self._rows[indices[part]] * weights[part, None]
+            np.add.at(sums.reshape(-1), cells.ravel(), values.ravel())
+        return self._like(sums)
 
     def prepared(self) -> Vectors:
         """In the form that the metric compares. For cosines, a mean gets unit length again."""
