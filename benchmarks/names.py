@@ -31,11 +31,9 @@ class Trial(NamedTuple):
 
 
 def on_the_default_model(bench: Bench) -> None:
-    logging.getLogger("owca_plugin").setLevel(logging.ERROR)  # cosine warns of its default
     wild = central(load_faces(bench.data / "wild"))
     poses, orl = load_faces(bench.data / "poses"), load_faces(bench.data / "orl")
-    library = Library(bench.data / "library", HALF)
-    rows = list(zip(library.person.tolist(), load_faces(library.guide, "cosine"), strict=True))
+    rows = _library(bench)
     galleries = {
         "900 people of `library`, 2 photos each": _draws(rows, 900, 2, 3),
         "200 people, 2 photos each": _draws(rows, 200, 2, 2),
@@ -61,7 +59,9 @@ def on_the_default_model(bench: Bench) -> None:
     headings = ["Strangers named", "Right names", "Undecided: strangers; known"]
     table(["Gallery", *headings, "By the nearest picture"], figures)
 
-    trials, curve = galleries["900 people of `library`, 2 photos each"], []
+
+def by_threshold(bench: Bench) -> None:
+    trials, curve = _draws(_library(bench), 900, 2, 3), []
     for threshold in CURVE:
         ours = _outcomes(trials, Oracle(_with_default(threshold), cache=False), None)
         plain = _outcomes(trials, Oracle("cosine", cache=False), threshold)
@@ -89,6 +89,12 @@ def on_sheets(bench: Bench) -> None:
             calls = f"{server.requests / len(asked):.3f}"
         figures.append([label, len(asked), calls, _share(total, "known", "right")])
     table(["The stand-in", "Faces", "Calls a face", "Right names"], figures)
+
+
+def _library(bench: Bench) -> list[tuple[str, Face]]:
+    logging.getLogger("owca_plugin").setLevel(logging.ERROR)  # cosine warns of its default
+    library = Library(bench.data / "library", HALF)
+    return list(zip(library.person.tolist(), load_faces(library.guide, "cosine"), strict=True))
 
 
 def _outcomes(trials: Iterable[Trial], oracle: Oracle, threshold: float | None) -> Counter:
