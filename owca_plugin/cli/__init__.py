@@ -10,7 +10,7 @@ import click
 
 from owca_plugin.cli import (
     cache,
-    exports,
+    embed,
     forget,
     group,
     identify,
@@ -32,7 +32,7 @@ def owca() -> None:
     """Thin out, sort and identify faces with as few paid calls as possible."""
 
 
-for module in (select, group, identify, watch, exports, studies, serve, providers, cache, forget):
+for module in (select, group, identify, watch, embed, studies, serve, providers, cache, forget):
     for command in module.COMMANDS:
         owca.add_command(command)
 

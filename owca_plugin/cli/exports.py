@@ -1,4 +1,4 @@
-"""`owca embed`, and the files that other commands write for other tools."""
+"""`--csv` and `--xmp`: the files that commands write for other tools."""
 
 from __future__ import annotations
 
@@ -8,40 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from owca_plugin.cli import options, summary, terminal
-from owca_plugin.cli.help import Command
+from owca_plugin.cli import terminal
 
 if TYPE_CHECKING:
     from owca_plugin.result import Tabular
-
-
-@click.command(cls=Command, epilog="owca embed photos faces.npz\nowca group faces.npz")
-@options.inputs
-@click.argument("out", type=options.FILE, metavar="OUT.npz")
-@options.csv
-@options.measuring
-def embed(inputs: tuple[Path, ...], out: Path, **given: Any) -> None:
-    """Save the embedding of every face, with its id and box.
-
-    INPUT is a folder, picture or video. NumPy opens OUT.npz, and select and group take it in
-    place of the pictures.
-    """
-    from owca_plugin.cli.session import open_session, refuse_nothing
-    from owca_plugin.inputs import embed as api
-    from owca_plugin.output.embeddings import check_embeddings, write_embeddings
-
-    check_embeddings(out, _files_in_use(given, inputs, "report", "csv"))
-    with open_session(given, inputs) as session:
-        result = session.run(api.embed, inputs)
-    if not result.pictures:
-        refuse_nothing(result.skipped)
-    write_embeddings(result, out)
-    notes = write_exports(result, given)
-    if session.as_json:
-        return terminal.say_json(result.to_dict())
-    terminal.say(f"Saved {terminal.count(len(result.faces), 'face')} in {out}.")
-    summary.left_out(result)
-    terminal.say(f"Paid calls: {summary.paid_calls(result.ledger, result.model.provider)}.", *notes)
 
 
 def check_exports(given: dict[str, Any], inputs: tuple[Path, ...]) -> None:
@@ -49,7 +19,7 @@ def check_exports(given: dict[str, Any], inputs: tuple[Path, ...]) -> None:
     if given.get("csv"):
         from owca_plugin.output.spreadsheet import check_csv
 
-        check_csv(given["csv"], _files_in_use(given, inputs, "report"))
+        check_csv(given["csv"], files_in_use(given, inputs, "report"))
 
 
 def write_exports(result: Tabular, given: dict[str, Any]) -> list[str]:
@@ -73,11 +43,9 @@ def write_exports(result: Tabular, given: dict[str, Any]) -> list[str]:
     return notes
 
 
-def _files_in_use(given: dict[str, Any], inputs: tuple[Path, ...], *outputs: str) -> list[Any]:
+def files_in_use(given: dict[str, Any], inputs: tuple[Path, ...], *outputs: str) -> list[Any]:
+    """What no other output may overwrite: the inputs, the recordings, and these options' files."""
     recordings = [
         given[key] or os.environ.get(f"OWCA_{key.upper()}") for key in ("record", "replay")
     ]
     return [*inputs, *filter(None, [*recordings, *map(given.get, outputs)])]
-
-
-COMMANDS = (embed,)
