@@ -489,6 +489,14 @@ def test_a_gallery_outlives_a_restart_and_shows_no_password(postgres, postgres_s
     assert PASSWORD not in str(refusal.value)
 
 
+def test_the_command_names_people_from_postgres(postgres, owca, tmp_path):
+    open_at(postgres).add("ann", photo(ANN))
+    picture = put(tmp_path / "door.jpg", selfie(ANN))
+    done = owca("identify", picture, "--gallery", postgres, "--provider", "toy", "--json")
+    assert [face["name"] for face in done.json["faces"]] == ["ann"]
+    assert PASSWORD not in done.out + done.err
+
+
 def test_real_portraits_embed_as_their_photos_did(data, tmp_path):
     gallery = Gallery(tmp_path, "sface")
     people = [[data / f"orl/s{who}/{view}.pgm" for view in range(1, 5)] for who in (2, 3, 4)]
