@@ -6,17 +6,20 @@ import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import Protocol
 from weakref import WeakValueDictionary
 
 from owca_plugin.forks import Lock, PerProcess
 
-if TYPE_CHECKING:
-    from owca_plugin.plugins.contracts import Provider
-    from owca_plugin.plugins.detection import Detector
-
 THREAD_SAFE = os.cpu_count() or 1
 """The concurrency of a local model whose calls share no state: more would only share the cores."""
+
+
+class _Limited(Protocol):
+    """A provider or a detector."""
+
+    @property
+    def concurrency(self) -> int: ...
 
 
 class _Calls(threading.Condition):
@@ -30,7 +33,7 @@ _lock = Lock()
 
 
 @contextmanager
-def call_slot(component: Provider | Detector) -> Iterator[None]:
+def call_slot(component: _Limited) -> Iterator[None]:
     """Wait until fewer than `component.concurrency` calls run, over all of the process's threads.
 
     Each oracle wraps a plain function anew, so it is the function whose calls are counted.
