@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from common import Bench, person, shuffled, table
+from common import OWCA, Bench, person, shuffled, table
 from PIL import Image
 
 from owca_plugin import Comparer, Face, Gallery, Oracle, audit, identify
@@ -137,12 +137,23 @@ def auditing(bench: Bench) -> None:
         for label, oracle in oracles.items():
             scores[label].append(score(audit(root, oracle()), strays, twins))
         scores["Paid, on `library`"].append(_audit_a_table(bench, library, seed))
-    headings = [f"Misfiled found, of {MISFILED}", f"Split found, of {SPLIT}", "False alarms"]
+    headings = [
+        f"Misfiled found, of {MISFILED}",
+        "Left out as unclear",
+        f"Split found, of {SPLIT}",
+        "False alarms",
+    ]
     rows = [[label, *map(_spread, zip(*each, strict=True))] for label, each in scores.items()]
     table(["Provider", *headings, "Paid calls"], rows)
 
+    vectors, ids = np.load(bench.vectors(25_000, 1)), [f"ann/{n}.jpg" for n in range(25_000)]
+    np.savez(path := bench.scratch / "one-folder.npz", ids=ids, embeddings=vectors)
+    cost = bench.run(*OWCA, "audit", path, "--provider", "cosine")
+    figures = [f"{cost.seconds:.1f} s", f"{cost.megabytes:.0f} MB"]
+    table(["Input", "Time", "Memory"], [["One folder of 25,000 vectors", *figures]])
 
-def _audit_a_table(bench: Bench, library: Library, seed: int) -> tuple[int, int, int, int]:
+
+def _audit_a_table(bench: Bench, library: Library, seed: int) -> tuple[int, ...]:
     """As many people as `wild` has, of whom 100 have four photos or more."""
     names = sorted(shuffled(library.asked, seed), key=lambda name: len(library.photos[name]) < 4)
     folders = {name: library.photos[name][:12] for name in names[:100] + names[-213:]}
@@ -167,7 +178,7 @@ def plant(folders: dict[str, list], seed: int) -> tuple[dict, set[str], set[froz
     return {name: photo for photo, name in names.items()}, {names[p] for p in moved}, twins
 
 
-def score(result: Audit, strays: set[str], twins: set[frozenset[str]]) -> tuple[int, int, int, int]:
+def score(result: Audit, strays: set[str], twins: set[frozenset[str]]) -> tuple[int, ...]:
     sources = {entry.face.source for entry in result.misfiled}
     pairs = {frozenset(pair.names) for pair in result.same_person}
     false_alarms = (
@@ -175,7 +186,9 @@ def score(result: Audit, strays: set[str], twins: set[frozenset[str]]) -> tuple[
         + len(pairs - twins)
         + len(result.mixed.keys() - set(map(person, strays)))
     )
-    return len(sources & strays), len(pairs & twins), false_alarms, result.ledger.paid_calls
+    unclear = len(strays & {entry.source for entry in result.skipped})
+    found = len(sources & strays), unclear, len(pairs & twins)
+    return *found, false_alarms, result.ledger.paid_calls
 
 
 def _spread(values: tuple[int, ...]) -> str:
@@ -234,13 +247,13 @@ def _large(photos: list[Path]) -> Iterator[list[str]]:
 
 
 def _opening(bench: Bench, photos: list[Path]) -> Iterator[list[str]]:
-    """Bytes after a JPEG's end make each copy of a photo a new file to the cache."""
+    """Each copy of a photo is saved at another quality, so that it is new to the cache."""
     root = bench.scratch / "gallery"
     for number in range(10_000):
         copy, photo = number // len(photos), photos[number % len(photos)]
         path = root / f"{photo.parent.name}-{copy}" / photo.name
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(photo.read_bytes() + bytes([copy]))
+        Image.open(photo).save(path, quality=95 - copy)
     first, again = (_seconds(lambda: Gallery(root, Oracle())) for _ in range(2))
     task = "Open an unchanged gallery of 10,000 photos"
     yield [task, f"{again:.2f} s", "The first time", f"{first:.1f} s", f"{again / first:.3f}"]

@@ -148,3 +148,15 @@ def test_one_large_folder_is_not_compared_pair_by_pair():
     (entry,) = result.misfiled
     assert np.allclose(entry.face.vector, vectors[4321])
     assert peak < 8000**2  # a byte for each pair
+
+
+def test_a_gallery_with_no_clear_person_is_all_mixed():
+    result = audit(np.eye(4), "cosine", labels=["ann", "ann", "bob", "bob"])
+    assert findings(result) == ({}, [], ["ann", "bob"])
+
+
+def test_a_stray_that_resembles_its_small_folder_does_not_make_two_people_one():
+    stray, ann, bobs = [1, 0.6, 0, 0], [0, 1, 0.9, 0], [[1, 0.1, 0, 0.2], [1, 0.1, 0, -0.2]]
+    result = audit(np.array([ann, stray, *bobs]), "cosine", labels=["ann", "ann", "bob", "bob"])
+    assert [(entry.name, entry.likely) for entry in result.misfiled] == [("ann", "bob")]
+    assert result.same_person == []

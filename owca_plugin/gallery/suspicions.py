@@ -85,11 +85,16 @@ class Survey:
         typical = [self._cores[folder][:_TYPICAL_FACES] for folder in smallest_first]
         found: dict[frozenset[int], Twins] = {}
         for faces, others in zip(typical, self._others_near(typical), strict=True):
-            for other in others:
+            for other in (each for each in others if self._mostly_match(faces, each.person)):
                 theirs = [self._cores[other.person][picture] for _, picture in other.pairs]
                 twins = Twins(faces[other.pairs[0][0]], list(dict.fromkeys(theirs)))
                 found.setdefault(frozenset([self._folder[faces[0]], other.person]), twins)
         return list(found.values())
+
+    def _mostly_match(self, faces: list[int], folder: int) -> bool:
+        """One stray picture in a small folder mustn't make two people one."""
+        distances = self._rows[faces].between(self._rows[self._cores[folder][:_TYPICAL_FACES]])
+        return bool((distances <= _FAR * self._threshold).mean() > 0.5)
 
     def _look_within(self, folder: int, indices: Ints) -> None:
         sample = indices[:: math.ceil(len(indices) / _SAMPLE)]
