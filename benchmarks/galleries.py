@@ -226,7 +226,8 @@ def _large(photos: list[Path]) -> Iterator[list[str]]:
     ((slot, embedding),) = model.embeddings.items()
     for number, vector in enumerate(np.random.default_rng(0).standard_normal((100_000, 128), "f4")):
         known = {slot: embedding._replace(vector=vector)}
-        gallery.add(f"{number // 2}", replace(model, key=digest(vector.data), embeddings=known))
+        face = replace(model, key=digest(vector.data), embeddings=known, origin=None)
+        gallery.add(f"{number // 2}", face)
     frames = [Image.new("RGB", (640, 480), "grey") for _ in range(100)]
     for frame, photo in zip(frames, shuffled(photos, 0), strict=False):
         frame.paste(Image.open(photo), (200, 100))

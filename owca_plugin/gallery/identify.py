@@ -9,6 +9,7 @@ from owca_plugin.files import PathLike, real_path
 from owca_plugin.gallery.gallery import Gallery, opened
 from owca_plugin.gallery.lookup import exhaustive_calls
 from owca_plugin.gallery.matching import one_name_a_picture
+from owca_plugin.gallery.regroup import reading_for
 from owca_plugin.gallery.result import Identification
 from owca_plugin.inputs.reader import Reading
 from owca_plugin.inputs.tables.saved_model import refuse_unreadable_tables, saved_model
@@ -43,6 +44,8 @@ def identify(
     saved_model([*given, gallery])  # it refuses embeddings from two models
     known = opened(gallery, oracle, how, threshold=threshold, block_size=block_size)
     refuse_unreadable_tables(inputs, known.oracle.provider)
+    if known.folder:
+        how = reading_for(known.folder, how)
     with known.lookup.new_run(is_batch=True) as run:
         # The cache gets only what is paid for, which from a paid embedder is the embeddings.
         pays_per_face = known.oracle.distances.pays_per_face
