@@ -204,7 +204,7 @@ class Groups:
 
     def _near(self, some: Ints, others: Ints, count: int, within: float) -> tuple[Ints, Ints]:
         queries, rows = self.prototypes.centres(some), self.prototypes.centres(others)
-        a, b = NeighbourSearch().nearest(queries, rows, count, within).pairs()
+        a, b = NeighbourSearch(len(some)).nearest(queries, rows, count, within).pairs()
         return some[a], others[b]
 
     def _links_between(self, a: Ints, b: Ints, threshold: float) -> Links:

@@ -141,7 +141,7 @@ def fit_threshold(
         default = thresholds.checked_default(
             default, some.nearest_pairs(len(sample) ** 2), some.between
         )
-    groups = Groups(sample, Constraints.none(len(sample)))
+    groups = Groups(sample, Constraints.none(len(sample)), needs_spares=False)
     groups.merge(default)
     strangers, found = groups.prototypes.take(groups.names).nearest_pairs, len(groups.names)
     own, people = sample.distances(*groups.inner_links().T), found * len(sound) / len(sample)

@@ -13,7 +13,7 @@ import numpy as np
 
 from owca_plugin.face import Floats, Ints
 from owca_plugin.guide.metrics import Cosine, Metric
-from owca_plugin.guide.vectors import Vectors
+from owca_plugin.guide.vectors import Vectors, slices
 
 _EXACT_ROWS = 50_000
 """Up to this many rows, an exact search takes seconds, and less memory than faiss."""
@@ -63,10 +63,13 @@ class NeighbourSearch:
     Among many embeddings, faiss shortlists candidates on copies of 2 bits a value, and only those
     are measured. A neighbour may then be missed, but every distance is exact, and the same
     questions always get the same answers. Both kinds of comparison are counted.
+
+    Args:
+        job_size: How many rows the whole job has. In a large one, faiss pays for fewer rows too.
     """
 
-    def __init__(self, exact_rows: int = _EXACT_ROWS) -> None:
-        self._exact_rows = exact_rows
+    def __init__(self, job_size: int = 0) -> None:
+        self._exact_rows = _TRAINING_ROWS if job_size > _EXACT_ROWS else _EXACT_ROWS
         self._codes: Any = None
         self._changed: set[int] = set()
 
@@ -126,7 +129,9 @@ class NeighbourSearch:
         indices = np.hstack([indices, np.tile(changed, (len(queries), 1))])
         asked, slots = np.nonzero((indices >= 0) & (indices < len(rows)))
         distances = np.full(indices.shape, np.inf, queries.dtype)
-        distances[asked, slots] = queries[asked].along(rows[indices[asked, slots]])
+        for part in slices(len(asked)):
+            cells = asked[part], slots[part]
+            distances[cells] = queries[asked[part]].along(rows[indices[cells]])
         queries._count.total += len(queries) * self._codes.ntotal
         distances[distances > within] = np.inf
         indices[np.isinf(distances)] = -1
@@ -209,7 +214,7 @@ class _SomeRows:
         self._chosen = rows._like(
             np.empty_like(rows._rows)
         )  # memory is only used once it is filled
-        self._search = NeighbourSearch(_TRAINING_ROWS if len(rows) > _EXACT_ROWS else _EXACT_ROWS)
+        self._search = NeighbourSearch(len(rows))
 
     def add(self, indices: Ints) -> None:
         self._chosen[len(self._indices) : len(self._indices) + len(indices)] = self._all[indices]

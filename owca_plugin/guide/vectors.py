@@ -11,7 +11,7 @@ import numpy as np
 from owca_plugin.face import Face, Floats, Ints
 from owca_plugin.guide.metrics import Metric
 
-ROWS_AT_ONCE = 2048
+ROWS_AT_ONCE = 1024
 _RECORDED_DECIMALS = 4
 
 
