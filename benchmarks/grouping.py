@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -57,6 +58,29 @@ def accuracy(bench: Bench) -> None:
             scores = _ours(tracks, Oracle(provider, guide=guide, cache=False), threshold=threshold)
         rows.append([name, f"`{guide}`", *scores, server.requests])
     table(["Stand-in", "Guide", "Threshold", "Groups", "Adjusted Rand index", "Requests"], rows)
+
+
+def known_people(bench: Bench) -> None:
+    """Half of the people of `poses` are known from one series, and the other series is grouped."""
+    rows = []
+    for provider in ("sface", "arcface"):
+        faces = load_faces(bench.data / "poses", provider)
+        names = sorted({person(face.source) for face in faces})
+        draws = [(names[:5], 1), (names[5:], 1), (names[::2], 2), (names[1::2], 2)]
+        for each in (91, 5, 1):
+            counts: Counter[tuple[bool, bool]] = Counter()
+            for enrolled, series in draws:
+                old = [face for face in faces if f"series{series}" in face.source]
+                new = [face for face in faces if f"series{series}" not in face.source]
+                own = {n: [face for face in old if person(face.source) == n] for n in enrolled}
+                known = {name: shuffled(pictures, 0)[:each] for name, pictures in own.items()}
+                for found in group(new, provider, known=known).people:
+                    for truth in (person(track.source) for track in found.tracks):
+                        is_known = truth in known
+                        counts[is_known, found.name == truth if is_known else bool(found.name)] += 1
+            shares = [counts[k, True] / (counts[k, True] + counts[k, False]) for k in (False, True)]
+            rows.append([f"`{provider}`", each, *(f"{share:.1%}" for share in shares)])
+    table(["Provider", "Pictures a person", "Strangers named", "Known faces named rightly"], rows)
 
 
 def solvers(bench: Bench) -> None:

@@ -148,7 +148,7 @@ def test_a_collage_costs_only_its_odd_faces(collages, guide):
 
 
 def lookalikes(each):
-    """Two people whose faces are about 0.23 apart, and 0.03 from their own."""
+    """Two people whose faces are about 0.24 apart, and 0.03 from their own."""
     return embeddings(2, each, noise=0.35, shared=1.1)
 
 

@@ -59,7 +59,7 @@ class PeopleFinder:
             logger.warning("`radius` has no effect here: the default method needs no codebook")
 
     def find(self) -> Asking[Found]:
-        """The people, as far as the provider's answers prove them."""
+        """The people, as far as the provider's answers confirm them."""
         self._confirmer.stopped.clear()
         yield from self._numbered.embed()
         constraints = self._numbered.constraints()

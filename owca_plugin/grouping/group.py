@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import os
 from collections.abc import Iterable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal, Unpack
 
@@ -172,6 +173,12 @@ def group(
                 logger.warning("`people` has no effect with a gallery that has pictures already")
         result = _grouping(run, filed.group(job, everyone), settings)
         result.gallery, result.gallery_folders = str(real_path(root)), filed.folders
+        same: dict[str, Any] = {
+            "threshold": threshold,
+            "mirrors": mirrors,
+            "block_size": block_size,
+        }
+        result.regroup = partial(group, oracle=oracle, gallery=root, **same)
         return result
 
 

@@ -23,6 +23,8 @@ _NEIGHBOURS = 8
 """Enough to tie a person together. Pieces that remain find each other in the next search."""
 _LINK_SHARE = 1 / 3
 """The most weight that two groups' closest pair of faces gets, beside their prototypes."""
+_REACH = 1.2
+"""An odd view may attract a group whose prototype is up to this many thresholds away."""
 _SURE = 0.75
 """Times the threshold. A pair this near is one person's, whoever else is near."""
 _OFTEN = 3
@@ -131,7 +133,7 @@ class Groups:
     def attach(self, poor: Ints, threshold: float) -> None:
         """Put each poor track with the group that attracts it most. It moves no prototype."""
         while len(poor := poor[self.labels[poor] == poor]) and len(self.names):
-            a, b = self._near(poor, self.names, _NEIGHBOURS, threshold)
+            a, b = self._near(poor, self.names, _NEIGHBOURS, _REACH * threshold)
             links = self._attracting(self._links_between(a, b, threshold), threshold)
             if not len(links):
                 return
@@ -157,7 +159,7 @@ class Groups:
 
     def _merge_all(self, threshold: float, fewest: int = 0) -> None:
         """With `fewest`, it stops at so many groups, and known people take part."""
-        names = self._active(fewest)
+        names = self._active(with_known=fewest > 0)
         centres = self.prototypes.centres(names)
         if self._needs_spares or fewest:
             found = nearest_earlier(centres, _NEIGHBOURS, threshold)
@@ -169,15 +171,15 @@ class Groups:
         while True:
             sizes = self.prototypes.sizes.copy()
             self._merge_along(self._links_between(a, b, threshold), threshold, fewest)
-            names = self._active(fewest)
+            names = self._active(with_known=fewest > 0)
             grown = np.union1d(grown, names[self.prototypes.sizes[names] > sizes[names]])
             grown = np.unique(self.labels[grown])
             if not len(grown) or len(names) <= max(fewest, 1):
                 return
-            a, b = self._near(names, grown, _NEIGHBOURS // 2, threshold)
+            a, b = self._near(names, grown, _NEIGHBOURS // 2, _REACH * threshold)
             grown = grown[:0]
 
-    def _active(self, with_known: int) -> Ints:
+    def _active(self, *, with_known: bool) -> Ints:
         names = self.names
         return names if with_known else names[~self.is_known(names)]
 

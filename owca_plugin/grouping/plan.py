@@ -1,4 +1,4 @@
-"""What the guide proposes: groups, and links between particular faces that would prove them."""
+"""What the guide proposes: groups, and links between particular faces that would confirm them."""
 
 from __future__ import annotations
 
@@ -23,13 +23,13 @@ _TIGHTER = (0.8 ** np.arange(18)).tolist()
 _SAMPLE = 5000
 """Tracks to fit a threshold on. With so many, it varies by about 0.001 from sample to sample."""
 _CROWDING = 2
-"""The weight of the rivals' pull at each end of a link."""
+"""The weight of the rivals' pull at each end of a link. Chosen on half of LFW's people."""
 _TYPICAL_FACES = 200
 
 
 @dataclass
 class Plan:
-    """Tracks and faces go by their numbers. Nothing in it holds until its links are proven."""
+    """Tracks and faces go by their numbers. Nothing in it holds until its links are confirmed."""
 
     labels: Ints
     """The group of each track."""
@@ -52,8 +52,10 @@ class Plan:
 
 
 class Crowding:
-    """Some faces, such as blurred or disguised ones, are near many strangers, and make most of the
-    wrong links. This says how much harder than a typical face each is pulled by its rivals."""
+    """How much harder than a typical face each face is pulled by its rivals.
+
+    A few faces are near many strangers, and a match between two of them is often chance.
+    """
 
     def __init__(self, rows: Vectors, people: Vectors, threshold: float) -> None:
         self._rows, self._people, self._threshold = rows, people, threshold
@@ -138,9 +140,8 @@ def fit_threshold(
     sample = tracks.take(np.random.default_rng(0).permutation(sound)[:_SAMPLE])
     if not is_measured and len(sample) >= thresholds.FEWEST_TO_DOUBT:
         some = sample.prototypes.take(np.arange(min(len(sample), thresholds.ENOUGH_TO_DOUBT)))
-        default = thresholds.checked_default(
-            default, some.nearest_pairs(len(sample) ** 2), some.between
-        )
+        all_pairs = some.nearest_pairs(len(sample) ** 2)
+        default = thresholds.checked_default(default, all_pairs, some.between)
     groups = Groups(sample, Constraints.none(len(sample)), needs_spares=False)
     groups.merge(default)
     strangers, found = groups.prototypes.take(groups.names).nearest_pairs, len(groups.names)

@@ -74,7 +74,7 @@ class Prototypes:
         return np.where(ranks[:, None] <= ranks, distances, distances.T)
 
     def nearest_pairs(self, count: int) -> Floats:
-        """The least `count` of those, with each pair taken once, in ascending order."""
+        """The `count` least proximities, with each pair taken once, in ascending order."""
         ordered = self.take(self._ranks().argsort(kind="stable"))
         least, bound = np.empty(0, self.means.dtype), np.inf
         for start in range(0, len(self.sizes), _TILE):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -94,6 +94,11 @@ class Grouping(Result, Found):
     """The folder that the people's names come from."""
     gallery_folders: dict[str, Any] = field(default_factory=dict, repr=False)
     """What finds each name's folder again, if the user renames it before the result is copied."""
+    regroup: Callable[[Any], Grouping] | None = field(default=None, repr=False, compare=False)
+    """Groups tracks in the same way with that gallery as it is now, for `copy_to`."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"regroup": None}  # it holds the oracle, whose provider may not pickle
 
     @cached_property
     def labels(self) -> Ints:
