@@ -1,4 +1,4 @@
-"""Knows a photo by its pixels, without decoding them, so that its metadata may change freely.
+"""Knows a photo or video by its pixels, without decoding them, so that its metadata may change.
 
 What is hashed is the coded image, what a decoder needs to read it, and which way is up.
 """
@@ -11,11 +11,12 @@ import re
 import struct
 import zlib
 from collections.abc import Callable, Iterator
-from typing import TypeAlias
+from pathlib import Path
+from typing import BinaryIO, TypeAlias
 
 from owca_plugin.errors import InputError
 from owca_plugin.face import KEY_LENGTH, digest
-from owca_plugin.inputs.pictures import heif, jpeg, tiff
+from owca_plugin.inputs.pictures import heif, jpeg, kinds, tiff
 
 Parts: TypeAlias = Iterator[bytes | memoryview]
 
@@ -29,6 +30,12 @@ _JPEG_END = re.compile(jpeg.END)  # twice as fast as bytes.find
 _TIFF_LAYOUT = (256, 257, 258, 259, 262, 266, 277, 284, 317, 320, 322, 323, 338, 339, 347, 530)
 """The tags that say how a page's strips or tiles are to be decoded."""
 _TIFF_STRIPS, _TIFF_TILES = (273, 279), (324, 325)  # their offsets and their lengths
+_MP4_PARENTS = (b"moov", b"trak", b"edts", b"mdia", b"minf", b"stbl")
+_MP4_LAYOUT = (b"elst", b"stsd", b"stts", b"ctts", b"stsz")
+"""The boxes that say how a track's samples are decoded, and which are shown when."""
+_MP4_MATRIX_AND_SIZE = 44
+"""The last bytes of a track's header. The first hold its dates."""
+_BYTES_AT_ONCE = 1 << 20
 
 
 def pixel_key(data: bytes) -> str:
@@ -45,6 +52,38 @@ def pixel_key(data: bytes) -> str:
     except (InputError, ValueError, LookupError, TypeError, struct.error):
         return digest(data)
     return hashed.hexdigest()[:KEY_LENGTH]
+
+
+def video_key(path: Path) -> str | None:
+    """The same for an MP4 or QuickTime video. It is None for any other file, or a damaged one."""
+    samples, layout, seen = hashlib.sha256(), hashlib.sha256(), set()
+    try:
+        with path.open("rb") as file:
+            if (header := file.read(kinds.HEADER_BYTES))[4:8] != b"ftyp":
+                return None
+            for kind, start, end in _boxes(file) if kinds.is_video(header) else ():
+                seen.add(kind)
+                if kind in (b"mdat", b"tkhd", *_MP4_LAYOUT):
+                    file.seek(max(start, end - _MP4_MATRIX_AND_SIZE) if kind == b"tkhd" else start)
+                    while part := file.read(min(end - file.tell(), _BYTES_AT_ONCE)):
+                        (samples if kind == b"mdat" else layout).update(part)
+    except (OSError, ValueError, struct.error):
+        return None
+    return digest(samples.digest() + layout.digest()) if seen >= {b"mdat", b"stsd"} else None
+
+
+def _boxes(file: BinaryIO) -> Iterator[tuple[bytes, int, int]]:
+    """Each box's kind, and where its content starts and ends. A parent gives its children."""
+    position, size = 0, file.seek(0, io.SEEK_END)
+    while position < size:
+        file.seek(position)
+        length, kind = struct.unpack(">I4s", file.read(8))
+        length = struct.unpack(">Q", file.read(8))[0] if length == 1 else length or size - position
+        start, end = file.tell(), position + length
+        if not start <= end <= size:
+            raise ValueError("a box is cut short")
+        yield kind, start, end
+        position = start if kind in _MP4_PARENTS else end
 
 
 def _parser_for(data: bytes) -> Callable[[bytes], Parts] | None:
