@@ -20,6 +20,8 @@ import galleries
 import grouping
 import labels
 import library
+import names
+import searching
 import serving
 import speed
 import watching
@@ -34,6 +36,11 @@ SECTIONS = {
     "grouping-speed": library.speed,
     "grouping-million": library.million,
     "solvers": grouping.solvers,
+    "names": names.on_the_default_model,
+    "names-curve": names.by_threshold,
+    "names-sheets": names.on_sheets,
+    "search": searching.event,
+    "search-speed": searching.timings,
     "identify": galleries.naming,
     "audit": galleries.auditing,
     "gallery-speed": galleries.timings,
