@@ -21,7 +21,7 @@ def facepp_scorer():
 def test_the_summary_starts_with_the_faces_and_ends_with_the_bound(owca):
     lines = owca("select", *COSINE).out.splitlines()
     assert lines[0].endswith("of 400 faces in 400 rows.")
-    assert lines[-3] == "Paid calls: none."
+    assert lines[-2] == "Paid calls: none."
     assert lines[-1].endswith("bound of 4,180.")
 
 
