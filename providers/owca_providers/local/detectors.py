@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 
 from owca_plugin import Detection, Detector
 from owca_plugin.face import Floats, Ints
+from owca_providers.local.candidates import NO_FACES
 from owca_providers.local.engine import Network, to_planes
-from owca_providers.local.search import LOOKS_VERSION, FaceSearch, Traits
+from owca_providers.local.search import SEARCH_VERSION, FaceSearch, Traits
 from owca_providers.local.weights import SCRFD, YUNET
 
 if TYPE_CHECKING:
@@ -27,14 +28,14 @@ class GridDetector(Network, Detector):
     traits: ClassVar[Traits]
 
     def version(self) -> str:
-        return f"{super().version()}/{LOOKS_VERSION}"
+        return f"{super().version()}/{SEARCH_VERSION}"
 
     def detect(self, picture: Picture) -> list[Detection]:
-        found = FaceSearch(picture, self.look, self.traits).run()
+        found = FaceSearch(picture, self.candidates, self.traits).run()
         return [Detection(row[1:5].tolist(), row[5:].tolist()) for row in found]
 
     @abstractmethod
-    def look(self, rgb: NDArray[np.uint8], least: float) -> Floats:
+    def candidates(self, rgb: NDArray[np.uint8], least: float) -> Floats:
         """A row for each cell that scores at least `least`: score, box, landmarks."""
 
 
@@ -44,9 +45,9 @@ class YuNet(GridDetector):
     name = "yunet"
     weights = YUNET
     traits = Traits(
-        speck=0.001,
+        weak=0.001,
         enlarged=0.65,
-        hint=0.35,
+        candidate=0.35,
         face=0.8,
         firm=0.88,
         sure=0.905,
@@ -55,7 +56,7 @@ class YuNet(GridDetector):
         stretches=False,
     )
 
-    def look(self, rgb: NDArray[np.uint8], least: float) -> Floats:
+    def candidates(self, rgb: NDArray[np.uint8], least: float) -> Floats:
         outputs = self.run(to_planes(rgb[..., ::-1]))
         rows = []
         for level, stride in enumerate(_STRIDES):
@@ -67,7 +68,7 @@ class YuNet(GridDetector):
                 centres, halves = cells + boxes[hits, :2], np.exp(boxes[hits, 2:]) / 2
                 shapes = [centres - halves, centres + halves, points[hits] + np.tile(cells, 5)]
                 rows.append(np.column_stack([scores[hits], np.hstack(shapes) * stride]))
-        return np.vstack(rows or [np.empty((0, 15))])
+        return np.vstack(rows or [NO_FACES])
 
 
 class Scrfd(GridDetector):
@@ -76,9 +77,9 @@ class Scrfd(GridDetector):
     name = "scrfd"
     weights = SCRFD
     traits = Traits(
-        speck=0.012,
+        weak=0.012,
         enlarged=0.45,
-        hint=0.2,
+        candidate=0.2,
         face=0.5,
         firm=0.7,
         sure=0.79,
@@ -87,7 +88,7 @@ class Scrfd(GridDetector):
         stretches=True,
     )
 
-    def look(self, rgb: NDArray[np.uint8], least: float) -> Floats:
+    def candidates(self, rgb: NDArray[np.uint8], least: float) -> Floats:
         planes = to_planes(rgb)
         planes -= 127.5
         planes /= 128
@@ -101,7 +102,7 @@ class Scrfd(GridDetector):
                 corners = [cells - edges[hits, :2], cells + edges[hits, 2:]]
                 shapes = [*corners, points[hits] + np.tile(cells, 5)]
                 rows.append(np.hstack([scores[hits], np.hstack(shapes) * stride]))
-        return np.vstack(rows or [np.empty((0, 15))])
+        return np.vstack(rows or [NO_FACES])
 
 
 def _cells(indices: Ints, columns: int) -> Ints:
