@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable
+from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from owca_plugin.face import Retention, digest
-from owca_plugin.inputs.pictures.identity import pixel_key
+from owca_plugin.inputs.pictures.identity import pixel_key, video_key
 from owca_plugin.oracle.stores.answer_store import AnswerStore
 from owca_plugin.oracle.stores.cache import Cache
 from owca_plugin.oracle.stores.legacy import DETECTIONS_MARK, detections_hold
@@ -64,10 +66,14 @@ class PhotoStore:
 
         `seen` has the first files of this run, which must be known without a cache too.
         """
-        file = digest(data)
-        if not self._cached:
-            return PhotoKeys(file, file, file)
-        pixels = self._pixel_key(file, data)
+        return self._keys(digest(data), partial(pixel_key, data), seen)
+
+    def keys_of_video(self, path: Path, file: str) -> PhotoKeys:
+        """The same for a video, whose file has this hash."""
+        return self._keys(file, lambda: video_key(path) or file, {})
+
+    def _keys(self, file: str, hash_pixels: Callable[[], str], seen: dict[str, str]) -> PhotoKeys:
+        pixels = self._pixel_key(file, hash_pixels) if self._cached else file
         if pixels == file:
             return PhotoKeys(file, file, file)
         first = seen.setdefault(pixels, self._first_file(pixels, seen.get(pixels, file)))
@@ -97,10 +103,10 @@ class PhotoStore:
     def put_photo(self, key: str, spots: Any, *, is_large: bool) -> None:
         self.put(key + self._search if is_large else key, spots, DETECTIONS_MARK)
 
-    def _pixel_key(self, file: str, data: bytes) -> str:
+    def _pixel_key(self, file: str, hash_pixels: Callable[[], str]) -> str:
         if isinstance(known := self._store(_PIXEL_KEYS, recorded=False).get(file), str):
             return known
-        if (pixels := pixel_key(data)) != file:
+        if (pixels := hash_pixels()) != file:
             self._store(_PIXEL_KEYS, recorded=False).put(file, pixels)
         return pixels
 
