@@ -8,7 +8,7 @@ import pytest
 import toys
 from archives import annotate, draw, embeddings, tag
 from films import film
-from owca_plugin import Gallery, Oracle, copy_to, embed, group
+from owca_plugin import Gallery, Oracle, UsageError, copy_to, embed, group, identify
 from support import put, visible
 
 
@@ -228,3 +228,90 @@ def test_their_unnamed_faces_go_too(forget, people):
     Gallery(people, "toy").add_photo(toys.photo(1, 8), key="party")
     assert "1 face of theirs" in forget(people / "Ann").out
     assert "party" not in [hit.key for hit in Gallery(people, "toy").search(toys.photo(1, 9))]
+
+
+def test_originals_that_are_sorted_by_person_are_not_a_gallery(forget, cache, tmp_path):
+    photos = toys.album(tmp_path / "photos/2019", people=2, each=2)
+    copy_to(group(photos, "toy"), tmp_path / "people")
+    run = forget(photos / "s1")
+    assert (run.status, len(visible(photos))) == (2, 4)
+    assert f"originals of the gallery {tmp_path / 'people'}" in run.err
+
+
+def test_a_part_of_a_persons_folder_is_not_a_person(forget, people):
+    photo = draw(people / "Ann/2019/1.png", "1-8")
+    assert (forget(photo.parent).status, photo.exists()) == (2, True)
+
+
+def test_python_refuses_what_the_command_refuses(cache, tmp_path):
+    for person in (1, 2, 3):
+        draw(tmp_path / f"photos/2019/{person}.png", f"{person}-1")
+    gallery = Gallery(tmp_path / "photos", "toy")
+    for erase in (lambda: gallery.remove("2019"), gallery.clear):
+        with pytest.raises(UsageError, match="not a person"):
+            erase()
+    assert len(visible(tmp_path / "photos")) == 3
+
+
+def test_faces_that_were_only_named_go_and_stay_away(owca, forget, people, cache, tmp_path):
+    before = embeddings(cache)
+    for name in ("1-7", "1-8", "2-7", "3-1"):
+        draw(tmp_path / f"later/{name}.png", name)
+    job = ("group", tmp_path / "later", "--provider", "toy")
+    owca(*job, "--gallery", people)
+    forget(people / "Ann")
+    left = embeddings(cache)
+    owca(*job, "--copy-to", people)
+    assert (len(left - before), embeddings(cache)) == (2, left)
+    assert [name for name in visible(people) if "-7" in name] == ["person-002/2-7.png"]
+    Gallery(people, "toy").add("Ann", tmp_path / "later/1-7.png")
+    assert group(tmp_path / "later/1-7.png", "toy", gallery=people).people[0].name == "Ann"
+
+
+def test_a_look_alike_who_has_a_folder_keeps_her_new_photos(forget, cache, tmp_path):
+    faces, new = tmp_path / "faces", draw(tmp_path / "new.png", "1-2")
+    draw(faces / "Ann/1.png", "1-1")
+    (faces / "Bea").mkdir()
+    toys.photo(1, 2, side=100).save(faces / "Bea/1.png")
+    group(new, "toy")
+    forget(faces / "Ann")
+    assert group(new, "toy", gallery=faces).people[0].name == "Bea"
+
+
+def test_their_portrait_leaves_unsorted(forget, cache, tmp_path):
+    photos = [draw(tmp_path / f"in/{name}.png", name) for name in ("1-1", "2-1")]
+    copy_to(group(photos, "toy"), tmp_path / "people")
+    draw(tmp_path / "people/Ann/1.png", "1-2")
+    forget(tmp_path / "people/Ann")
+    copy_to(group(photos, "toy"), tmp_path / "people")
+    assert (visible(tmp_path / "people"), len(embeddings(cache))) == (["unsorted/2-1.jpg"], 2)
+
+
+def test_a_name_that_their_folder_had_before_goes_too(owca, forget, people, tmp_path):
+    photo = draw(tmp_path / "later/1.png", "1-7+2-7")
+    (people / "person-002").rename(people / "Bob")
+    owca("identify", photo, "--provider", "toy", "--gallery", people, "--xmp")
+    (people / "Bob").rename(people / "Robert")
+    forget((people / "Ann").rename(people / "Mum"))
+    text = photo.with_suffix(".png.xmp").read_text()
+    assert ("Ann" in text, "Bob" in text) == (False, True)
+
+
+def test_identify_with_a_paid_embedder_stores_none_of_theirs(owca, people, cache, tmp_path):
+    with Oracle(toys.embed, fingerprint="1", detector="toy", guide="toy") as paid:
+        Gallery(people, paid, threshold=0.275).remove("Ann")
+        left = embeddings(cache)
+        identify(tmp_path / "in", paid, gallery=people, threshold=0.275)
+    assert embeddings(cache) == left
+
+
+def test_a_date_in_a_video_brings_nobody_back(owca, forget, cache, tmp_path):
+    clip = film(tmp_path / "clip.mp4", [toys.photo(1, view) for view in range(8)])
+    options = ("--provider", "toy", "--copy-to", tmp_path / "people")
+    owca("group", clip, *options)
+    forget(tmp_path / "people/person-001")
+    content = bytearray(clip.read_bytes())
+    content[content.index(b"tkhd") + 8] = 7
+    (tmp_path / "moved.mp4").write_bytes(content + b"\0\0\0\x0cfree2019")
+    assert owca("group", tmp_path / "moved.mp4", *options).status == 0
+    assert (visible(tmp_path / "people"), embeddings(cache)) == ([], set())

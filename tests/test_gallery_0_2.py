@@ -49,6 +49,23 @@ def test_photos_that_were_edited_before_the_upgrade(owca):
     assert (names_in(regroup(owca)), visible(Path("people"))) == (NAMES, files)
 
 
+@pytest.mark.parametrize("trace", ["a backup", "the cache", "a run on other photos"])
+def test_a_person_whom_it_forgot_does_not_return_after_an_edit(owca, trace):
+    stored = embeddings(Path("cache"))
+    for photo in Path("photos/s4").iterdir():
+        photo = photo.rename(f"photos/s1/gone{photo.name}")
+        if trace == "a backup":
+            shutil.copy(photo, f"{photo}_original")
+    if trace == "the cache":
+        owca("group", "photos", "--gallery", "people", *OPTIONS)
+    elif trace == "a run on other photos":
+        owca("identify", "photos/s2", "--gallery", "people", "--xmp", *OPTIONS)
+        regroup(owca, "photos/s2")
+    rate("photos")
+    assert [names_in(regroup(owca))[f"s1/gone{n}.png"] for n in (1, 2, 3)] == [None] * 3
+    assert embeddings(Path("cache")) == stored
+
+
 def test_originals_that_the_first_run_after_the_upgrade_did_not_read(owca):
     regroup(owca, draw(Path("new.png"), "1-9"))
     rate(moved := Path("photos/s1").rename("moved"))

@@ -253,8 +253,9 @@ def test_metadata_written_into_the_originals_changes_nothing(archive, more):
     assert (archive.names("a", *more), archive.folders()) == (names, edited)
 
 
-def test_a_video_whose_file_was_rewritten_is_not_filed_again(archive):
-    clip = film(archive.inputs / "a/clip.mp4", [toys.photo(5, view) for view in range(8)])
+@pytest.mark.parametrize("format", ["mp4", "avi"])
+def test_a_video_whose_file_was_rewritten_is_not_filed_again(archive, format):
+    clip = film(archive.inputs / "a/clip.mp4", [toys.photo(5, view) for view in range(8)], format)
     archive.run("a")
     shutil.rmtree(archive.out / "person-004")
     edited = archive.folders()
@@ -339,6 +340,25 @@ def test_a_second_run_waits_for_the_first_and_sees_its_work(owca, tmp_path):
         archive.run("a")
     second.communicate()
     assert (second.returncode, archive.folders()) == (0, {"person-001": "1-1 1-2 1-3 1-4"})
+
+
+def test_results_that_were_made_side_by_side_share_a_new_persons_folder(archive):
+    archive.add("b", "5-1", "5-2")
+    archive.add("c", "5-3", "5-4", "6-1", "6-2")
+    results = [group(archive.inputs / week, "toy", gallery=archive.out) for week in "bc"]
+    for result in results:
+        copy_to(result, archive.out)
+    assert [person.name for person in results[1].people] == ["person-004", "person-005"]
+    assert archive.folders()["person-004"] == "5-1 5-2 5-3 5-4"
+
+
+def test_a_photo_keeps_its_name_when_its_portrait_leaves_unsorted(tmp_path):
+    (tmp_path / "people").mkdir()
+    for view in (1, 2):
+        photo = tmp_path / f"{view}.jpg"
+        toys.photo(1, view).save(photo)
+        copy_to(group(photo, "toy", gallery=tmp_path / "people"), tmp_path / "people")
+    assert visible(tmp_path / "people") == ["person-001/1.jpg", "person-001/2.jpg"]
 
 
 def test_a_run_that_fails_leaves_no_gallery(owca, tmp_path):

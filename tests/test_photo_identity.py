@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import toys
-from owca_plugin import Oracle, group, identify, load_faces, select
+from films import encode
+from owca_plugin import Oracle, embed, group, identify, load_faces, select
 from owca_plugin.face import Retention, digest
 from owca_plugin.inputs.origins import face_key
 from owca_plugin.inputs.pictures.identity import pixel_key
@@ -110,6 +111,21 @@ def test_faces_keep_the_keys_that_earlier_releases_gave_them_and_nothing_is_deco
     assert faces[0].cutout().aligned().any()
     monkeypatch.delattr(Image.Image, "load")
     assert [f.key for f in load_faces(photos, Oracle("toy", cache=tmp_path / "cache"))] == keys
+
+
+def test_a_video_is_known_by_its_samples_and_which_way_is_up(tmp_path):
+    content = encode([toys.photo(1, view) for view in range(4)])
+
+    def calls_after_changing(box, offset):
+        edited = bytearray(content)
+        edited[content.index(box) + offset] ^= 1
+        (path := tmp_path / "clip.mp4").write_bytes(edited)
+        paid = Oracle(toys.embed, fingerprint="1", detector="toy", guide="toy", cache=tmp_path)
+        return embed(path, paid).ledger.paid_calls
+
+    date, later_date, matrix = (b"tkhd", 8), (b"mvhd", 8), (b"tkhd", 47)
+    calls = [calls_after_changing(*each) for each in (date, later_date, matrix)]
+    assert [count > 0 for count in calls] == [True, False, True]
 
 
 def test_whole_pictures_are_compared_once_whatever_their_metadata(tmp_path):

@@ -28,12 +28,11 @@ from owca_plugin.cli.terminal import count, printable, say
 def forget(person: Path, yes: bool, **given: Any) -> None:
     """Erase a person: their pictures in a gallery, their embeddings, and their name in sidecars."""
     from owca_plugin.cli.session import open_oracle
-    from owca_plugin.gallery.forget import Forgetting, check_is_person
+    from owca_plugin.gallery.forget import Forgetting
     from owca_plugin.gallery.gallery import erase_unnamed_faces
 
     person = Path(os.path.abspath(person))  # noqa: PTH100 - keeps a link's name
     with open_oracle(given) as oracle:
-        check_is_person(person, oracle)
         plan = Forgetting(person.parent, person.name, oracle)
         in_cache = f" in {cache.location}" if (cache := oracle.stores.cache) else ""
         say(f"This deletes the pictures of {person}, and the embeddings of their faces{in_cache}.")

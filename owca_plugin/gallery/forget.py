@@ -5,9 +5,8 @@ from __future__ import annotations
 import logging
 import math
 import os
-import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -18,16 +17,17 @@ from owca_plugin.files import DRAFTS
 from owca_plugin.gallery.enrolment import Enrolment, read_people
 from owca_plugin.gallery.folder.copy import Photo, file_hash, is_original, pixel_hash
 from owca_plugin.gallery.folder.index import DELETED, FORGOTTEN, GalleryIndex, is_person
-from owca_plugin.gallery.folder.layout import MARKER, composed, list_gallery, marker_of
-from owca_plugin.gallery.folder.manifest import Manifest, has_manifest
+from owca_plugin.gallery.folder.layout import MARKER, UNSORTED, composed, marker_of
+from owca_plugin.gallery.folder.manifest import Manifest
 from owca_plugin.gallery.folder.records import FiledFace, centre
+from owca_plugin.gallery.forget_checks import check_are_people, is_picture
+from owca_plugin.gallery.forget_vectors import cached_faces_of
 from owca_plugin.gallery.regions import Geometry, regions_in
-from owca_plugin.gallery.sidecars import UNKNOWN_GALLERY, Sidecar, foreign_sidecars
-from owca_plugin.gallery.subjects import SAMPLE, resembling, shows_one_person
+from owca_plugin.gallery.sidecars import UNKNOWN_GALLERY, Label, Sidecar, foreign_sidecars
+from owca_plugin.gallery.subjects import SAMPLE, resembling
 from owca_plugin.inputs.origins import face_key, read_file
 from owca_plugin.inputs.photo_store import first_keys
 from owca_plugin.inputs.reader import Reading
-from owca_plugin.inputs.sources import source_within
 from owca_plugin.inputs.video.scan import stored_detections
 from owca_plugin.run import Run
 
@@ -39,48 +39,52 @@ logger = logging.getLogger(__name__)
 
 
 class Forgetting:
-    """What forgetting one person would delete and leave. Nothing changes until `carry_out`."""
+    """What forgetting some people would delete and leave. Nothing changes until `carry_out`.
 
-    def __init__(self, root: Path, name: str, oracle: Oracle) -> None:
-        self._root, self._name, self._oracle = root, composed(name), oracle
+    Raises:
+        UsageError: One of the names isn't plainly one person in this gallery.
+    """
+
+    def __init__(self, root: Path, names: str | Collection[str], oracle: Oracle) -> None:
+        self._root, self._oracle = root, oracle
+        self._names = sorted({*map(composed, [names] if isinstance(names, str) else names)})
+        check_are_people(root, self._names, oracle)
         self._survey(Manifest(root))
 
     def carry_out(self) -> int:
         """Count the embeddings that go. The pictures go last, so that a fault can be retried."""
         try:
             with Manifest.editing(self._root) as manifest:
-                self._survey(manifest)  # another run may have had its turn first
-                seen = self._find_unfiled_faces()
-                cache = self._oracle.stores.cache
-                erased = cache.erase_embeddings(self._face_keys(cache, seen)) if cache else 0
-                self._erase_name()
+                self._survey(manifest)  # the gallery may have changed since it was listed
+                found = self._read_pictures()
+                self._add_unfiled_faces(found)
+                erased = self._erase_embeddings(found)
+                self._erase_names(found)
                 self._leave_only_hashes()
                 self._delete_files()
         except OSError as error:
-            raise StoreError(f"can't forget {self._name}: {error}") from None
+            raise StoreError(f"can't forget {', '.join(self._names)}: {error}") from None
         return erased
 
     def _survey(self, manifest: Manifest) -> None:
-        index = self._index = GalleryIndex(manifest)
-        if self._name not in index.listing.files:
-            raise UsageError(f"the gallery has no person named {self._name!r}")
-        self._folders = index.listing.folders.get(self._name, [])
-        if any(map(_holds_output, self._folders)):
-            raise UsageError(f"{self._folders[0]} is not a person: it holds another run's output")
+        index = self._index = GalleryIndex(manifest, ())
+        if missing := [name for name in self._names if name not in index.listing.files]:
+            raise UsageError(f"{self._root} has no person named {missing[0]!r}")
+        self._folders = [f for name in self._names for f in index.listing.folders.get(name, ())]
         markers = {marker_of(path.parent) for own in self._folders for path in own.rglob(MARKER)}
         self._theirs = [
             record
             for record, location in index.locations.items()
-            if location == self._name or (location == DELETED and record.folder in markers)
+            if location in self._names or (location == DELETED and record.folder in markers)
         ]
-        listed = index.listing.files[self._name]
+        listed = [path for name in self._names for path in index.listing.files[name]]
         self._pictures = {
-            path: key for path in listed if _is_picture(path) if (key := pixel_hash(path))
+            path: key for path in listed if is_picture(path) if (key := pixel_hash(path))
         }
         everything = [path for path in listed if path.parent == self._root]
         everything += (path for folder in self._folders for path in _everything_in(folder))
         self._bookkeeping = list(filter(_is_bookkeeping, everything))
-        self.files = list(filter(_is_picture, everything))
+        self.files = list(filter(is_picture, everything))
         """The pictures that will be deleted. Of a link to a folder, only the link will."""
         self.left = sorted({*everything} - {*self.files, *self._bookkeeping})
         """The other files in their folder, which stay."""
@@ -97,11 +101,13 @@ class Forgetting:
         backed |= {pixel_hash(path) for path in self.copies}
         self.only_copies = [path for path in self.files if pixel_hash(path) not in backed]
         """The pictures of which no other copy is known."""
-        others = (
-            p for each in self.originals + self.copies for p in [each, *foreign_sidecars(each)]
-        )
-        self.still_named = [p for p in others if any(r.name == self._name for r in regions_in(p))]
+        staying = self.originals + self.copies
+        sidecars = [path for photo in staying for path in foreign_sidecars(photo)]
+        self.still_named = sorted(filter(self._has_their_name, {*staying, *sidecars}))
         """The photos, and other programs' sidecars, that have their name in a region."""
+
+    def _has_their_name(self, path: Path) -> bool:
+        return any(region.name in self._names for region in regions_in(path))
 
     def _find_copies(self) -> list[Path]:
         index, moments = self._index, {(each.photo, each.time) for each in self._theirs}
@@ -110,47 +116,65 @@ class Forgetting:
         files = {*index.unsorted, *(path for own in index.listing.files.values() for path in own)}
         return sorted(path for path in files - {*self.files} if (pixel_hash(path) or "") in showing)
 
-    def _find_unfiled_faces(self) -> list[Face]:
-        """Look at their pictures, and for them in those that the user put in other folders.
-
-        It gives every face of their pictures, which leads to embeddings that the cache has lost
-        track of.
-        """
-        index, name = self._index, self._name
-        files = {
-            other: [
-                path for path in own if other in index.unexplained.get(pixel_hash(path) or "", ())
-            ]
-            for other, own in index.listing.files.items()
-        }
-        files[name] = list(self._pictures)
-        run, found = Run(self._oracle), Enrolment()
+    def _read_pictures(self) -> Enrolment:
+        """Their pictures, and those that the user put in other people's folders."""
+        index, files = self._index, {}
+        for name, own in index.listing.files.items():
+            added = (p for p in own if name in index.unexplained.get(pixel_hash(p) or "", ()))
+            files[name] = [p for p in own if p in self._pictures] or list(added)
         try:
-            found = read_people(self._root, files, run, Reading(), index=index)
+            return read_people(self._root, files, Run(self._oracle), Reading(), index=index)
         except NotReady as error:
             logger.warning("only what the cache and the manifest list is erased, as %s", error)
-        keys, own = set(self._pictures.values()), found.people.pop(name, [])
+            return Enrolment()
+
+    def _add_unfiled_faces(self, found: Enrolment) -> None:
+        """Give a record to each face of theirs that has none, also in other people's pictures."""
+        index, run, keys = self._index, Run(self._oracle), set(self._pictures.values())
         enrolled = {face.key for faces in found.people.values() for face in faces}
         bystanders = [face for face in found.read if face.key not in enrolled and not face.poor]
         bystanders = [face for face in bystanders if Photo.of(face).key not in keys]
-        if own and bystanders:
-            block = run.reading_block(own[0])
-            own = own + run.drive(resembling(block, bystanders, own[:SAMPLE]))
-        for other, faces in found.people.items():
-            for face in (face for face in faces if Photo.of(face).key in keys):
-                index.explain(face, other)
-        for face in own:
-            if not is_person(index.location_of(face)):
-                self._theirs.append(index.records.find_or_add(face))
-        for key in keys - {each for r in self._theirs for each in (r.photo, r.copy)}:
-            self._theirs.append(index.records.add(FiledFace(photo=key, source=key)))
-        index.locations |= dict.fromkeys(self._theirs, FORGOTTEN)
-        return [*own, *(face for face in found.read if Photo.of(face).key in keys)]
+        for name, faces in found.people.items():
+            for face in faces:
+                if name not in self._names and Photo.of(face).key in keys:
+                    index.explain(face, name)
+        for name in self._names:
+            if (own := found.people.get(name, [])) and bystanders:
+                own += run.drive(resembling(run.reading_block(own[0]), bystanders, own[:SAMPLE]))
+            unfiled = (face for face in own if not is_person(index.location_of(face)))
+            self._theirs += map(index.records.find_or_add, unfiled)
+        self._add_hashes(keys - {each for r in self._theirs for each in (r.photo, r.copy)})
 
-    def _face_keys(self, cache: Cache, seen: list[Face]) -> set[str]:
+    def _add_hashes(self, keys: set[str]) -> None:
+        """Record pictures or faces of theirs of which only a hash is known."""
+        self._theirs += (
+            self._index.records.add(FiledFace(photo=k, source=k)) for k in sorted(keys)
+        )
+
+    def _erase_embeddings(self, found: Enrolment) -> int:
+        if not (cache := self._oracle.stores.cache):
+            return 0
+        known = defaultdict(set, {n: {f.key for f in faces} for n, faces in found.people.items()})
+        locations = self._index.locations
+        for record, location in locations.items():
+            if record.face and is_person(location):
+                known[location].add(record.face)
+        people = [known.pop(name, set()) for name in self._names]
+        elsewhere = {key for own in known.values() for key in own}
+        matching = cached_faces_of(people, elsewhere.difference(*people), self._oracle, cache)
+        matching -= elsewhere
+        self._theirs += (r for r in locations.keys() - self._theirs if r.face in matching)
+        others = {record for record in locations.keys() - self._theirs if not record.is_forgotten}
+        keys = self._face_keys(cache, found, others)
+        self._add_hashes(matching - keys)
+        return cache.erase_embeddings(keys | matching)
+
+    def _face_keys(self, cache: Cache, found: Enrolment, others: set[FiledFace]) -> set[str]:
         """Every face that any detector found in their files, but for those of other people."""
-        records = self._index.records
-        others = {r for r, location in self._index.locations.items() if location != FORGOTTEN}
+        records, pictures = self._index.records, set(self._pictures.values())
+        # Read anew, these lead to paid embeddings though the cache's detections were cleared.
+        seen = [face for face in found.read if Photo.of(face).key in pictures]
+        seen += (face for name in self._names for face in found.people.get(name, ()))
         sources: defaultdict[str, set[FiledFace]] = defaultdict(set)
         """For each hash that the cache may know a file by, the other people's faces in it."""
         files = [(pixel_hash(p) or "", file_hash(p) or "") for p in self.files + self.copies]
@@ -170,54 +194,65 @@ class Forgetting:
                 keys |= {face_key(scene, box) for box in boxes}
         return keys - {each.face for each in others} - {""}
 
-    def _erase_name(self) -> None:
-        manifest, records = self._index.manifest, defaultdict(list)
+    def _erase_names(self, found: Enrolment) -> None:
+        manifest, points = self._index.manifest, defaultdict(list)
         for record in self._theirs:
             if record.original and record.time is None:
-                records[Sidecar.path_for(Path(record.original))].append(record)
-        paths = {*map(Path, manifest.notes["sidecars"]), *records}
-        for path in sorted(paths):
+                points[Sidecar.path_for(Path(record.original))].append((record.x, record.y))
+        own = [face for name in self._names for face in found.people.get(name, ())[:SAMPLE]]
+        for path in sorted({*map(Path, manifest.notes["sidecars"]), *points}):
             try:
                 if (sidecar := Sidecar(path)).exists:
-                    self._erase_name_in(sidecar, records[path])
+                    self._erase_names_in(sidecar, points[path] or self._points_in(sidecar, own))
                 if not path.exists() and path.parent.exists():  # else its disk may be unplugged
                     manifest.notes["sidecars"].pop(str(path), None)
-                elif not sidecar.exists and any(r.name == self._name for r in regions_in(path)):
+                elif not sidecar.exists and self._has_their_name(path):
                     self.still_named = sorted({*self.still_named, path})
             except OSError:
                 self.still_named.append(path)
 
-    def _erase_name_in(self, sidecar: Sidecar, records: list[FiledFace]) -> None:
+    def _points_in(self, sidecar: Sidecar, own: list[Face]) -> list[tuple[float, float]]:
+        """Where they are in a photo that was never filed, if it has a folder's earlier name."""
+        names = {each.name for each in sidecar.labels if each.gallery == self._index.manifest.id}
+        if not (own and names - self._index.listing.files.keys() and sidecar.photo.is_file()):
+            return []
+        run = Run(self._oracle)
+        faces = run.reader(Retention.NOTHING).faces(sidecar.photo, Reading())
+        return [centre(f.box) for f in run.drive(resembling(run.reading_block(own[0]), faces, own))]
+
+    def _erase_names_in(self, sidecar: Sidecar, points: list[tuple[float, float]]) -> None:
         """A label on their face goes too, as it may hold the name that their folder had before."""
-        points = []
+        areas = []
         with suppress(InputError):
-            for record in records:
-                geometry = Geometry.of(read_file(Path(record.original or "")))
-                points.append(geometry.area((round(record.x), round(record.y)) * 2))
+            if points:
+                geometry = Geometry.of(read_file(sidecar.photo))
+                areas = [geometry.area((round(x), round(y)) * 2) for x, y in points]
         ours = (self._index.manifest.id, UNKNOWN_GALLERY)
 
-        def is_theirs(name: str, gallery: str, is_on_them: bool) -> bool:
+        def is_theirs(label: Label) -> bool:
             """One sign alone may be a namesake, or another gallery's opinion of the face."""
-            return (name == self._name) + (gallery in ours) + is_on_them >= 2
+            is_on_them = any(map(label.area.holds, areas))
+            return (label.name in self._names) + (label.gallery in ours) + is_on_them >= 2
 
-        sidecar.labels = [
-            label
-            for label in sidecar.labels
-            if not is_theirs(label.name, label.gallery, any(map(label.area.holds, points)))
-        ]
-        sidecar.photos_own = [each for each in sidecar.photos_own if each.name != self._name]
+        sidecar.labels = [label for label in sidecar.labels if not is_theirs(label)]
+        sidecar.photos_own = [each for each in sidecar.photos_own if each.name not in self._names]
         sidecar.save()
 
     def _leave_only_hashes(self) -> None:
         """They keep a rerun from bringing the pictures back, and tell nothing about the person."""
         for record in self._theirs:
+            if record.is_portrait and record.folder == UNSORTED:
+                record.folder = DELETED  # which makes the portrait a spare copy
             record.face = record.file = record.original = None
             record.is_forgotten, record.is_portrait = True, False
+            self._index.locations[record] = FORGOTTEN
         self._index.save()
 
     def _delete_files(self) -> None:
         for path in self.files + self._bookkeeping:
             path.unlink(missing_ok=True)
+        for name in self._index.spare_copies():
+            self._index.manifest.remove_unchanged(name)
         for folder in self._folders:
             if folder.is_symlink():
                 folder.unlink()
@@ -232,54 +267,12 @@ def erase_embeddings(oracle: Oracle, faces: Iterable[Face]) -> int:
     return cache.erase_embeddings({face.key for face in faces}) if cache else 0
 
 
-def check_is_person(path: Path, oracle: Oracle) -> None:
-    """Refuse what isn't plainly one person in a gallery: a slip must not delete the originals."""
-    if doubt := _doubt_about(path, oracle):
-        raise UsageError(
-            f"{path} is not a person, as {doubt}: name one person's folder in a gallery"
-        )
-
-
-def _doubt_about(path: Path, oracle: Oracle) -> str | None:
-    root, people = path.parent, list_gallery(path.parent).files
-    files = people.get(composed(path.name))
-    if has_manifest(path) or (files is not None and _holds_output(path)):
-        return "it is a gallery, or holds one"
-    if files is None:
-        return f"{root} has nobody of that name"
-    if marker_of(path):
-        return None
-    if not (pictures := list(filter(_is_picture, files))):
-        return "it holds no picture"
-    if not has_manifest(root):
-        have_pictures = [any(map(_is_picture, own)) for own in people.values() if own]
-        if 2 * sum(have_pictures) <= len(have_pictures) or any(map(has_manifest, root.iterdir())):
-            return f"{root} holds more than people's folders"
-    run = Run(oracle)
-    sources = [source_within(root, p) for p in pictures[:: math.ceil(len(pictures) / SAMPLE)]]
-    faces = run.reader(Retention.NOTHING).faces(sources, Reading())
-    photos = [[face for face in faces if face.source == source.name] for source in sources]
-    block = run.reading_block(faces[0]) if faces else None
-    if not (block and block.traits.guide and run.drive(shows_one_person(block, photos))):
-        return "its pictures don't plainly show the same face"
-    return None
-
-
-def _holds_output(folder: Path) -> bool:
-    return any(has_manifest(Path(parent)) for parent, _, _ in os.walk(folder))
-
-
 def _everything_in(folder: Path) -> Iterator[Path]:
     """Hidden files too, since an editor may keep the unretouched pictures among them."""
     for parent, folders, names in () if folder.is_symlink() else os.walk(folder):
         links = [name for name in folders if Path(parent, name).is_symlink()]
         folders.sort()
         yield from (Path(parent, name) for name in sorted(names + links))
-
-
-def _is_picture(path: Path) -> bool:
-    is_backup = re.search(r"\.(jpe?g|png|heic|tiff?|webp)_original$", path.name, re.IGNORECASE)
-    return bool(is_backup) or source_within(path.parent, path).kind == "picture"
 
 
 def _is_bookkeeping(path: Path) -> bool:

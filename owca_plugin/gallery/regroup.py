@@ -8,16 +8,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from owca_plugin.face import Face, Skipped, Track, faces_of
+from owca_plugin.face import Face, Loaded, Skipped, Track, faces_of
+from owca_plugin.files import is_same
 from owca_plugin.gallery.enrolment import Enrolment, read_gallery, read_people
 from owca_plugin.gallery.folder.copy import Photo, is_original, pixel_hash
 from owca_plugin.gallery.folder.index import DELETED, FORGOTTEN, GalleryIndex, is_person
-from owca_plugin.gallery.folder.layout import UNSORTED, is_unnamed
+from owca_plugin.gallery.folder.layout import UNSORTED, is_unnamed, list_gallery
 from owca_plugin.gallery.folder.manifest import Manifest
 from owca_plugin.gallery.folder.records import FiledFaces
 from owca_plugin.gallery.sidecars import carried_names
 from owca_plugin.gallery.subjects import SAMPLE, resembling
-from owca_plugin.grouping.result import Found, Person
+from owca_plugin.grouping.result import Found, Grouping, Person
 from owca_plugin.grouping.tracks import best_first
 from owca_plugin.inputs.reader import Reading
 from owca_plugin.inputs.sources import source_within
@@ -29,7 +30,29 @@ if TYPE_CHECKING:
 
 def reading_for(root: Path, reading: Reading) -> Reading:
     """A way of reading inputs that stores no embedding of the people whom this gallery forgot."""
-    return replace(reading, withheld=FiledFaces(Manifest(root)).is_withheld)
+    records = FiledFaces(Manifest(root))
+    if any(record.is_forgotten for record in records):
+        records.upgrade_originals()
+    return replace(reading, withheld=records.is_withheld)
+
+
+def meet_new_people(result: Grouping, manifest: Manifest) -> None:
+    """Name the result's people after the folders that the gallery has gained since it was made."""
+    unnamed = [person for person in result.people if not person.name]
+    if not (unnamed and result.regroup and is_same(Path(result.gallery or ""), manifest.folder)):
+        return
+    folders = result.gallery_folders
+    if list_gallery(manifest.folder).files.keys() <= folders.keys():
+        return
+    tracks: Loaded[Track] = Loaded()
+    tracks += (track for person in unnamed for track in person.tracks)
+    again = result.regroup(tracks)
+    result.blocks, result.stopped = result.blocks + again.blocks, again.stopped
+    names = {track: person.name for person in again.people for track in person.tracks}
+    for person in unnamed:
+        name = person.name = Counter(map(names.get, person.tracks)).most_common(1)[0][0]
+        if name in again.gallery_folders:
+            folders[name] = again.gallery_folders[name]
 
 
 class FiledTracks:

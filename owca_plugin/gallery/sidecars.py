@@ -76,7 +76,7 @@ class Sidecar:
     """Our sidecar for one photo, which is empty if there is none or somebody has changed it."""
 
     def __init__(self, path: Path) -> None:
-        self.path = path
+        self.path, self.photo = path, path.with_suffix("")
         self.labels: list[Label] = []
         self.photos_own: list[Region] = []
         """The photo's regions. A photo manager reads a sidecar's in their place."""

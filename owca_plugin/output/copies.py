@@ -22,6 +22,7 @@ from owca_plugin.gallery.folder.copy import (
 )
 from owca_plugin.gallery.folder.filing import DEFAULT_MIN_SIZE, Filer
 from owca_plugin.gallery.folder.manifest import Manifest, is_the_users
+from owca_plugin.gallery.regroup import meet_new_people
 from owca_plugin.selection.result import Selection
 
 if TYPE_CHECKING:
@@ -53,7 +54,8 @@ def copy_to(
     A selection's kept pictures replace the unchanged copies that earlier runs made of the same
     inputs. A grouping is added to a gallery, and each `Person.name` is set to their folder. To
     find the people who are there already in new photos, give `group` that folder as `gallery`.
-    A partial grouping is not copied.
+    If another run has added people since, the faces are compared with them too, which may make
+    paid calls. A partial grouping is not copied.
 
     Args:
         min_size: The photos or tracks that earn a person a folder. The rest share `unsorted`.
@@ -73,7 +75,12 @@ def copy_to(
         with Manifest.editing(path) as manifest:
             if isinstance(result, Selection):
                 return _keep(manifest, result.kept, inputs)
-            return Filer(manifest, result, min_size, only_best, portraits).file()
+            meet_new_people(result, manifest)
+            return (
+                0
+                if result.partial
+                else Filer(manifest, result, min_size, only_best, portraits).file()
+            )
     except OSError as error:
         raise StoreError(f"can't copy to {folder}: {error.strerror}") from None
 

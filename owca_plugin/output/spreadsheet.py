@@ -21,7 +21,7 @@ _START = _FACE_COLUMNS.encode()
 _HEADERS = {
     "select": "cluster,kept,behind,special,distance,weight,representativeness,poor,undecided",
     "group": "person,name,track,sureness,best,poor,checked",
-    "identify": "name,distance,undecided,reason,enrolled,start,end",
+    "identify": "name,distance,checked,undecided,reason,enrolled,start,end",
     "audit": "name,finding,likely,distance,same_as",
     "calibrate": "label,pairs,farthest_same,nearest_stranger,nearest_stranger_id,likely",
     "embed": "poor,embedding",

@@ -16,7 +16,7 @@ from owca_plugin.face import KEY_LENGTH, Face, digest
 from owca_plugin.gallery.folder.layout import LONGEST_NAME
 from owca_plugin.inputs import origins
 from owca_plugin.inputs.origins import Page, PhotoFile, PictureOrigin, VideoFrame
-from owca_plugin.inputs.pictures.identity import pixel_key
+from owca_plugin.inputs.pictures.identity import pixel_key, video_key
 
 if TYPE_CHECKING:
     from PIL import Image
@@ -32,12 +32,17 @@ class Photo(NamedTuple):
     """The photo, page or video that a face was found in."""
 
     key: str
-    """The hash of its pixels, which no rating or caption changes. A video has its file's hash."""
+    """The hash of its pixels, which no rating or caption changes."""
     file_key: str
     """The hash of its file, by which format 1 of the manifest knew it."""
     cache_key: str
     """The hash under which the cache holds its faces."""
     path: Path | None
+
+    @property
+    def hashes(self) -> list[str]:
+        """Those by which a manifest may know it. The cache's is of the file as it once was."""
+        return list(dict.fromkeys((self.key, self.file_key, self.cache_key)))
 
     @classmethod
     def of(cls, face: Face) -> Photo:
@@ -49,7 +54,7 @@ class Photo(NamedTuple):
             old = f"{file.key}@{file.start}"
             return cls(file.pixels + page, old, file.first_key + page, file.path)
         if isinstance(origin, VideoFrame):
-            return cls(origin.key, origin.key, origin.key, origin.path)
+            return cls(origin.video.pixels, origin.key, origin.video.first_key, origin.path)
         return cls(face.key, face.key, face.key, None)
 
 
@@ -123,7 +128,11 @@ def file_hash(path: Path) -> str | None:
 
 def pixel_hash(path: Path) -> str | None:
     """The same, of its pixels alone."""
-    return _hash(origins.pixel_key_of_file, path)
+    return _hash(_pixel_key_of_file, path)
+
+
+def _pixel_key_of_file(path: Path) -> str:
+    return video_key(path) or origins.pixel_key_of_file(path)
 
 
 def _hash(function: Callable[[Path], str], path: Path) -> str | None:

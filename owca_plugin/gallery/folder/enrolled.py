@@ -25,6 +25,8 @@ from owca_plugin.inputs.sources import source_of
 Versions: TypeAlias = dict[Path, tuple[int, ...]]
 """For each file, numbers that change whenever it does."""
 
+ADDED = "added-"
+"""Starts the name of each picture that `Gallery.add` writes."""
 _SUFFIXES = {rb"\xff\xd8\xff": ".jpg", rb"\x89PNG": ".png", rb"RIFF....WEBP": ".webp"}
 
 
@@ -54,7 +56,7 @@ class GalleryFolder:
         """Where a new picture goes. Their folder may spell the name in another form of Unicode."""
         folders = sorted(self.path.glob("*")) if not name.isascii() else ()
         folder = next((each for each in folders if composed(each.name) == name), self.path / name)
-        return folder / f"added-{digest(content)[:16]}{_suffix(content)}"
+        return folder / f"{ADDED}{digest(content)[:16]}{_suffix(content)}"
 
     def write(self, path: Path, content: bytes, face: Face | None = None) -> None:
         """Add a picture. If its `face` was once forgotten, it no longer is."""

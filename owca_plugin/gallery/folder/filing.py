@@ -170,6 +170,8 @@ class Filer:
             return
         copy = copy._replace(is_portrait=copy.is_portrait or is_portrait)
         record = index.records.find_or_add(face)
+        if old == UNSORTED and record.is_portrait and record.file:
+            self._folders.release(record.file)  # the portrait is about to go
         index.records.set_copy(record, copy.key, is_portrait=copy.is_portrait)
         index.locations[record] = location
         while location not in index.pictures[copy.key]:
@@ -277,6 +279,9 @@ class _PersonFolders:
             if is_free and not os.path.lexists(folder / name):
                 break
         return folder / name
+
+    def release(self, file_name: str) -> None:
+        self._taken.pop(composed(file_name).casefold(), None)
 
     def _follow(self, name: str) -> bool:
         path, marker = self._paths[name], self._markers.get(name)

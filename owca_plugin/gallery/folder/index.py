@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from owca_plugin.face import Face, Track
-from owca_plugin.gallery.folder.copy import Photo, file_hash, pixel_hash
+from owca_plugin.gallery.folder.copy import Photo, pixel_hash
 from owca_plugin.gallery.folder.layout import (
     MARKER,
     UNSORTED,
@@ -43,16 +43,19 @@ class GalleryIndex:
 
     Args:
         inputs: The faces that a run has read, which lead to originals that were moved or edited.
+            With None, no original is looked at.
     """
 
-    def __init__(self, manifest: Manifest, inputs: Iterable[Face] = ()) -> None:
+    def __init__(self, manifest: Manifest, inputs: Iterable[Face] | None = None) -> None:
         self.manifest, self.root = manifest, manifest.folder
         self._scan_all()
         while not self.listing.is_current():  # a folder that was renamed would seem deleted
             self._scan_all()
         self.records = FiledFaces(manifest)
-        self._upgrade_hashes()
-        self.records.follow(inputs)
+        self._upgrade_copies()
+        if inputs is not None:
+            self.records.upgrade_originals()
+            self.records.follow(inputs)
         self.locations: dict[FiledFace, str] = {}
         self.unexplained: dict[str, list[str]] = {}
         """For each picture, the people who have it for a face that no record tells."""
@@ -149,15 +152,11 @@ class GalleryIndex:
                     if marker not in self.manifest.notes["folders"]:
                         _import_marker(self.manifest, path, marker)
 
-    def _upgrade_hashes(self) -> None:
-        """Format 1 has the hashes of files. Those files that are unchanged give their pixels'."""
-        old = [record for record in self.records if record.photo == record.source]
-        unknown = (own for key, own in self.pictures.items() if key not in self.records.by_copy)
-        paths = {path for own in unknown for path in own.values()} if old else set()
-        if self.manifest.format_read == 1:
-            paths |= {Path(r.original) for r in old if r.original and r.time is None}
-        hashes = ((file_hash(path), pixel_hash(path)) for path in paths)
-        self.records.rekey({file: pixels for file, pixels in hashes if file and pixels})
+    def _upgrade_copies(self) -> None:
+        """Format 1 knew the copies by the hashes of their files."""
+        if any(record.photo == record.source for record in self.records):
+            unknown = (own for key, own in self.pictures.items() if key not in self.records.by_copy)
+            self.records.rekey_files({path for own in unknown for path in own.values()})
 
     def _locate_all(self) -> None:
         self.locations |= {record: FORGOTTEN for record in self.records if record.is_forgotten}

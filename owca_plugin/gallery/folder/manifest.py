@@ -67,11 +67,13 @@ class Manifest:
         self._touched = {folder}
         """The folders in which a run that was killed may have left a draft."""
         self.exists = self._path.exists()
-        self.format_read = FORMAT
+        self.has_file_hashes = False
+        """True from format 1 until `FiledFaces` has saved the hashes of the originals' pixels."""
         if self.exists:
             with reading_notes(self._path) as fields:
                 self.take({section: fields.get(section, {}) for section in _SECTIONS})
-                self.id, self.format_read = str(fields.get("id", self.id)), fields["format"]
+                self.id = str(fields.get("id", self.id))
+                self.has_file_hashes = bool(fields.get("file hashes", fields["format"] == 1))
             self._read_journal()
 
     @classmethod
@@ -133,8 +135,8 @@ class Manifest:
         }
 
     def save(self) -> None:
-        fields = {"format": FORMAT, "id": self.id, **self.notes}
-        write_atomically(self._path, json.dumps(fields).encode())
+        fields = {"format": FORMAT, "id": self.id, "file hashes": self.has_file_hashes}
+        write_atomically(self._path, json.dumps(fields | self.notes).encode())
         (self.folder / _JOURNAL).unlink(missing_ok=True)
 
     def _read_journal(self) -> None:

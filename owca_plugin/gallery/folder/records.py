@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from owca_plugin.face import Box, Face
-from owca_plugin.gallery.folder.copy import PORTRAIT_SIDE, Photo
+from owca_plugin.gallery.folder.copy import PORTRAIT_SIDE, Photo, file_hash, pixel_hash
 from owca_plugin.gallery.folder.manifest import Manifest, Notes
 
 
@@ -18,6 +18,7 @@ class FiledFace:
     """A face is known by its photo's pixels and its centre, which any detector finds again."""
 
     photo: str
+    """The hash of its photo. A forgotten face that only the cache knew has its own key here."""
     source: str
     """The hash under which the cache held that photo or video."""
     time: float | None = None
@@ -61,9 +62,9 @@ class FiledFaces:
     """A manifest's records, found by the faces of the originals or of their copies."""
 
     def __init__(self, manifest: Manifest) -> None:
-        self.manifest = manifest
+        self.manifest, self._is_upgraded = manifest, not manifest.has_file_hashes
         self._records = [FiledFace(**fields) for fields in manifest.notes["faces"].values()]
-        self._sort()
+        self._build_lookups()
 
     def __iter__(self) -> Iterator[FiledFace]:
         return iter(self._records)
@@ -74,8 +75,8 @@ class FiledFaces:
 
     def find(self, face: Face) -> FiledFace | None:
         photo = Photo.of(face)
-        records: list[FiledFace] = []
-        for key in dict.fromkeys((photo.key, photo.file_key)):
+        records = list(self._by_moment.get((face.key, None), ()))
+        for key in photo.hashes:
             records += self._by_moment.get((key, face.time), ())
             for copied in self.by_copy.get(key, ()):
                 beside = self._by_moment[copied.photo, copied.time]
@@ -106,19 +107,20 @@ class FiledFaces:
     def revive(self, key: str, face: Face) -> bool:
         """Drop the record that this face of that photo was forgotten, if there is one."""
         photo = Photo(key, key, key, None)
-        lifted = [r for r in self.by_photo[key] if r.is_forgotten and r.gap_to(face, photo) <= 0.5]
+        records = self.by_photo[key] + self.by_photo[face.key]
+        lifted = [r for r in records if r.is_forgotten and r.gap_to(face, photo) <= 0.5]
         self._records = [record for record in self._records if record not in lifted]
-        self._sort()
+        self._build_lookups()
         return bool(lifted)
 
     def is_withheld(self, face: Face) -> bool:
         """Whether nothing may be stored about a face, as it is or may be a forgotten person's."""
         if record := self.find(face):
             return record.is_forgotten
-        key = Photo.of(face).key
-        sources = {key, *(record.photo for record in self.by_copy.get(key, ()))}
+        photo = Photo.of(face)
+        sources = {*photo.hashes, *(record.photo for record in self.by_copy.get(photo.key, ()))}
         # Only some of a video's faces have a record, and a portrait's margin may show anybody.
-        return bool(sources & self._videos_of_the_forgotten) or self.is_portrait(key)
+        return bool(sources & self._videos_of_the_forgotten) or self.is_portrait(photo.key)
 
     def is_portrait(self, key: str) -> bool:
         return any(record.is_portrait for record in self.by_copy.get(key, ()))
@@ -129,27 +131,45 @@ class FiledFaces:
         for face in faces:
             photos[Photo.of(face)].append(face)
         by_path = {r.original: r.photo for r in self._records if r.photo == r.source}
-        given = {key for photo in photos for key in (photo.key, photo.file_key)}
-        keys = {photo.file_key: photo.key for photo in photos}
+        keys = {key: photo.key for photo in photos for key in photo.hashes}
+        given = set(keys)
         for photo, own in photos.items():
             old = by_path.get(str(photo.path))
             if old and old not in given and self._is_rewritten(old, photo, own):
                 keys[old] = photo.key
-        self.rekey(keys)
+        self._rekey(keys)
         for photo in photos:
             for record in self.by_photo.get(photo.key, ()):
                 if photo.path and record.original and not Path(record.original).exists():
                     record.original = str(photo.path)
 
-    def rekey(self, keys: dict[str, str]) -> None:
+    def upgrade_originals(self) -> None:
+        """Format 1 has the hashes of files. Those files that are unchanged give their pixels'."""
+        if self._is_upgraded:
+            return
+        paths = {Path(record.original) for record in self._records if record.original}
+        if any(record.is_forgotten for record in self._records):
+            # Their paths were erased, but their files, or exiftool's backups, lie among the rest.
+            folders = {path.parent for path in paths}
+            paths |= {path for folder in folders for path in folder.glob("*")}
+        self.rekey_files(paths)
+        self._is_upgraded = True
+
+    def rekey_files(self, paths: Iterable[Path]) -> None:
+        known = self.by_photo.keys() | self.by_copy.keys()
+        files = {file: path for path in paths if (file := file_hash(path)) and file in known}
+        self._rekey({file: pixel_hash(path) or file for file, path in files.items()})
+
+    def _rekey(self, keys: dict[str, str]) -> None:
         """Replace the hashes of files, as format 1 has them, with those of their pixels."""
         for record in self._records:
             record.photo = keys.get(record.photo, record.photo)
             record.copy = record.copy and keys.get(record.copy, record.copy)
-        self._sort()
+        self._build_lookups()
 
     def save(self) -> None:
         self.manifest.notes["faces"] = {k: v for r in self._records for k, v in r.notes().items()}
+        self.manifest.has_file_hashes = not self._is_upgraded
         self.manifest.save()
 
     def _is_rewritten(self, old: str, photo: Photo, faces: list[Face]) -> bool:
@@ -163,7 +183,7 @@ class FiledFaces:
             for record in self.by_photo[old]
         )
 
-    def _sort(self) -> None:
+    def _build_lookups(self) -> None:
         self.by_photo: defaultdict[str, list[FiledFace]] = defaultdict(list)
         self.by_copy: defaultdict[str, list[FiledFace]] = defaultdict(list)
         self._by_moment: defaultdict[tuple[str, float | None], list[FiledFace]] = defaultdict(list)

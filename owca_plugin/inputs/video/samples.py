@@ -98,6 +98,8 @@ class VideoFile:
                 self._state, self.key = _state_of(file), _key_of(file)
         except OSError as error:
             raise InputError(str(error.strerror)) from None
+        self.pixels = self.first_key = self.key
+        """As a photo's. Only a scan, which has the stores, learns them."""
         self.unread = ""
         """What `samples` had to leave out, once it has ended."""
 

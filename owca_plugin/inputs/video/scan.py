@@ -34,9 +34,10 @@ class VideoScan:
         is_withheld: Callable[[Face], bool] | None,
     ) -> None:
         self._finder, self._source, self._fps = finder, source, fps
-        self._video = VideoFile(source.content)
+        video = self._video = VideoFile(source.content)
+        _, video.pixels, video.first_key = finder.store.keys_of_video(video.path, video.key)
         self._is_withheld = is_withheld
-        self._key = f"{self._video.key}/fps={fps:g}/v{_READING_VERSION}"
+        self._key = f"{video.first_key}/fps={fps:g}/v{_READING_VERSION}"
         self._end = Detections(source)
         self._latest: list[Face] = []
 
@@ -127,7 +128,7 @@ class VideoScan:
         frame.faces = self._latest = laid_out(layout, self._latest, frame.faces)
 
     def _frame(self, moment: Moment) -> Detections:
-        key, origin = _frame_key(self._video.key, moment), VideoFrame(self._video, moment)
+        key, origin = _frame_key(self._video.first_key, moment), VideoFrame(self._video, moment)
         return Detections(
             self._source, moment=moment, key=key, origin=origin, is_withheld=self._is_withheld
         )

@@ -15,10 +15,10 @@ from typing import Any
 import platformdirs
 
 from owca_plugin.errors import StoreError
-from owca_plugin.face import KEY_LENGTH
+from owca_plugin.face import KEY_LENGTH, Floats
 from owca_plugin.files import PathLike, is_database_address, local_path
 from owca_plugin.oracle.stores.answer_store import Answer, AnswerStore, NoStore
-from owca_plugin.oracle.stores.embeddings import is_embedding
+from owca_plugin.oracle.stores.embeddings import decoded, is_embedding
 from owca_plugin.oracle.stores.table import FORMAT, Row, Table
 from owca_plugin.oracle.stores.validity import FIRST_MODEL, moved_key
 
@@ -165,6 +165,13 @@ class Cache:
     def answers_about(self, hashes: Collection[str]) -> list[tuple[str, Answer]]:
         """Every free answer whose key starts with one of these content hashes, with that key."""
         return [(row.key, row.answer) for row in self._free.rows(set(hashes))]
+
+    def embeddings(self, fingerprint: str, *, paid: bool) -> Iterator[tuple[str, Floats]]:
+        """Each vector that one model has stored, with its face's key."""
+        for row in (self._paid if paid else self._free).rows():
+            is_wanted = row.fingerprint == fingerprint and is_embedding(row.answer)
+            if is_wanted and (embedding := decoded(str(row.answer))):
+                yield row.key.partition("/")[0], embedding.vector
 
     def erase_embeddings(self, face_keys: Collection[str]) -> int:
         """Delete every model's embeddings of these faces for good, and count them."""
