@@ -131,8 +131,6 @@ def test_corrections_count_and_other_galleries_keep_their_names(owca, tmp_path, 
     archive.run("a")
     (archive.out / "person-001").rename(archive.out / "Ann")
     archives.draw(tmp_path / "work/Bob/1.png", "2-2")
-    archives.tag(archive.inputs / "a/1-2.png", "Ann")
-    archives.tag(archive.inputs / "a/1-5.png", "Annie")
 
     def write(gallery):
         owca(command, archive.inputs, "--provider", "toy", "--gallery", gallery, "--xmp")
@@ -140,8 +138,10 @@ def test_corrections_count_and_other_galleries_keep_their_names(owca, tmp_path, 
         return {photo: re.findall(r'Name[>="]+(\w+)', text) for photo, text in texts.items()}
 
     write(archive.out)
+    assert write(tmp_path / "work")["1-4+2-1"] == ["Ann", "Bob"]
+    archives.tag(archive.inputs / "a/1-2.png", "Ann")
+    archives.tag(archive.inputs / "a/1-5.png", "Annie")
     (archive.out / "Ann/1-1.png").unlink()
     archive.move("Ann/1-2.png", "Twin")
-    write(tmp_path / "work")
     expected = {"1-2": ["Twin"], "1-3": ["Ann"], "1-4+2-1": ["Ann", "Bob"], "1-5": ["Ann"]}
     assert write(archive.out.rename(tmp_path / "moved")) == expected

@@ -56,9 +56,9 @@ class _Judge:
             return f"{self._root} has no person named {name!r}"
         if any(map(marker_of, folders)):
             return None
-        pictures = list(filter(is_picture, self._listing.files[name]))
+        pictures = list(filter(is_picture, files := self._listing.files[name]))
         if not pictures:
-            return self._doubt_about_root and "it holds no picture"
+            return "it holds no picture" if files else self._doubt_about_root
         if all(picture.name.startswith(ADDED) for picture in pictures):
             return None
         return self._doubt_about_root or self._doubt_about_pictures(pictures)
