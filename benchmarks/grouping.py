@@ -61,7 +61,7 @@ def accuracy(bench: Bench) -> None:
 
 
 def known_people(bench: Bench) -> None:
-    """Half of the people of `poses` are known from one series, and the other series is grouped."""
+    """Half of the people of `poses` are known from one series, and the other series is asked."""
     rows = []
     for provider in ("sface", "arcface"):
         faces = load_faces(bench.data / "poses", provider)
@@ -74,10 +74,12 @@ def known_people(bench: Bench) -> None:
                 new = [face for face in faces if f"series{series}" not in face.source]
                 own = {n: [face for face in old if person(face.source) == n] for n in enrolled}
                 known = {name: shuffled(pictures, 0)[:each] for name, pictures in own.items()}
-                for found in group(new, provider, known=known).people:
-                    for truth in (person(track.source) for track in found.tracks):
-                        is_known = truth in known
-                        counts[is_known, found.name == truth if is_known else bool(found.name)] += 1
+                for is_known in (False, True):
+                    asked = [face for face in new if (person(face.source) in known) == is_known]
+                    for found in group(asked, provider, known=known).people:
+                        for truth in (person(track.source) for track in found.tracks):
+                            is_hit = found.name == truth if is_known else bool(found.name)
+                            counts[is_known, is_hit] += 1
             shares = [counts[k, True] / (counts[k, True] + counts[k, False]) for k in (False, True)]
             rows.append([f"`{provider}`", each, *(f"{share:.1%}" for share in shares)])
     table(["Provider", "Pictures a person", "Strangers named", "Known faces named rightly"], rows)

@@ -58,6 +58,8 @@ def test_new_people_get_no_known_name_however_their_heads_turn(data, provider):
             known.setdefault(name, []).append(face)
         elif not is_first_series:
             new.append(face)
+    strangers = [face for face in new if face.source[:3] not in known]
+    assert not any(person.name for person in group(strangers, provider, known=known).people)
     result = group(new, provider, known=known)
     named = [(p.name, t.source[:3]) for p in result.people for t in p.tracks if p.name]
     assert all(name == truth for name, truth in named)
