@@ -50,6 +50,7 @@ class KnownPeople:
         groups, count = self._groups, min(1 + naming_rule.RIVALS, len(self._people))
         found = NeighbourSearch().nearest(groups.prototypes.centres(new), self._templates, count)
         is_near = found.distances <= naming_rule.DOUBTFUL * self._threshold
+        is_near[:, 0] = True  # one picture may outweigh a far template
         people, rows = groups.labels[self._people][found.indices], np.nonzero(is_near)[0]
         allowances = np.zeros(is_near.shape)
         allowances[is_near] = groups.allowances(new[rows], people[is_near])
