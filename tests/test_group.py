@@ -75,6 +75,14 @@ def test_a_collage_splits_nobody_however_their_head_turns(data):
         assert len(group(tracks).people[0].tracks) >= whole - 1
 
 
+def test_turned_heads_of_a_few_people_are_not_taken_for_another_models_vectors(data):
+    sface = Oracle("sface")
+    faces = [face for face in load_faces(data / "poses", sface) if "series2" in face.source]
+    rows = np.array([sface.embed(face) for face in faces])
+    for first in range(6):
+        assert group(rows[91 * first : 91 * (first + 5)], "cosine").threshold >= 0.275
+
+
 def test_one_persons_real_photos_are_never_refused(data):
     with (data / "library/people.csv").open() as file:
         people = np.array([row["person"] for row in csv.DictReader(file)])

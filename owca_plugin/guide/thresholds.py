@@ -22,6 +22,8 @@ _RISK_IN_A_CROWD = 1.5 * _RISK
 _LEAST_RISK = _RISK / 20
 _TIGHTEST = 0.5
 """Times the model's default. If strangers are nearer still, the default is another model's."""
+_FAR_ENOUGH = 1.35
+"""Times the default. If strangers typically lie beyond, a wide band only shows varied pictures."""
 _LOOSEST = 1.1
 """Times the model's default. Among few people, a lookalike costs more than a hard photo gains."""
 _FEWEST_PEOPLE = 4
@@ -72,7 +74,7 @@ def checked_default(default: float, pairs: Floats, between: Callable[[], Floats]
         between: Gives the matrix of a sample's distances. It is called only if there is doubt.
     """
     band = _Curve.through(pairs, 0.6, 0.9)  # the far pairs are surely strangers'
-    if band.at(_RISK) > default:
+    if band.at(_RISK) > default or band.middle > _FAR_ENOUGH * default:
         return default
     matrix = between()
     below = band.at(_RISK / len(matrix))
