@@ -278,6 +278,14 @@ def test_a_look_alike_who_has_a_folder_keeps_her_new_photos(forget, cache, tmp_p
     assert group(new, "toy", gallery=faces).people[0].name == "Bea"
 
 
+def test_a_look_alike_who_stood_beside_them_stays_in_unsorted(forget, cache, tmp_path):
+    photos = [draw(tmp_path / f"in/{name}.png", name) for name in ("1-1", "1-2", "1-3+1-4")]
+    copy_to(group(photos, "toy"), tmp_path / "people")
+    (portrait,) = (tmp_path / "people/unsorted").iterdir()
+    forget(tmp_path / "people/person-001")
+    assert portrait.exists()
+
+
 def test_their_portrait_leaves_unsorted(forget, cache, tmp_path):
     photos = [draw(tmp_path / f"in/{name}.png", name) for name in ("1-1", "2-1")]
     copy_to(group(photos, "toy"), tmp_path / "people")

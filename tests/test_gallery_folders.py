@@ -345,9 +345,12 @@ def test_a_second_run_waits_for_the_first_and_sees_its_work(owca, tmp_path):
 def test_results_that_were_made_side_by_side_share_a_new_persons_folder(archive):
     archive.add("b", "5-1", "5-2")
     archive.add("c", "5-3", "5-4", "6-1", "6-2")
-    results = [group(archive.inputs / week, "toy", gallery=archive.out) for week in "bc"]
+    with Oracle("toy") as oracle:
+        results = [group(archive.inputs / week, oracle, gallery=archive.out) for week in "bc"]
+    asked = [result.ledger.asked for result in results]
     for result in results:
         copy_to(result, archive.out)
+    assert [r.ledger.asked > n for r, n in zip(results, asked, strict=True)] == [False, True]
     assert [person.name for person in results[1].people] == ["person-004", "person-005"]
     assert archive.folders()["person-004"] == "5-1 5-2 5-3 5-4"
 

@@ -147,27 +147,33 @@ class Forgetting:
 
     def _add_hashes(self, keys: set[str]) -> None:
         """Record pictures or faces of theirs of which only a hash is known."""
-        self._theirs += (
-            self._index.records.add(FiledFace(photo=k, source=k)) for k in sorted(keys)
-        )
+        for key in sorted(keys):
+            self._theirs.append(self._index.records.add(FiledFace(photo=key, source=key)))
 
     def _erase_embeddings(self, found: Enrolment) -> int:
         if not (cache := self._oracle.stores.cache):
             return 0
+        matching = self._matching_faces(cache, found)
+        others = {r for r in self._index.locations.keys() - self._theirs if not r.is_forgotten}
+        self._theirs += (record for record in others if record.face in matching)
+        keys = self._face_keys(cache, found, others.difference(self._theirs))
+        self._add_hashes(matching - keys)
+        return cache.erase_embeddings(keys | matching)
+
+    def _matching_faces(self, cache: Cache, found: Enrolment) -> set[str]:
+        """The cached faces that are like theirs, and not known to be somebody else's."""
         known = defaultdict(set, {n: {f.key for f in faces} for n, faces in found.people.items()})
-        locations = self._index.locations
-        for record, location in locations.items():
+        for record, location in self._index.locations.items():
             if record.face and is_person(location):
                 known[location].add(record.face)
         people = [known.pop(name, set()) for name in self._names]
         elsewhere = {key for own in known.values() for key in own}
         matching = cached_faces_of(people, elsewhere.difference(*people), self._oracle, cache)
-        matching -= elsewhere
-        self._theirs += (r for r in locations.keys() - self._theirs if r.face in matching)
-        others = {record for record in locations.keys() - self._theirs if not record.is_forgotten}
-        keys = self._face_keys(cache, found, others)
-        self._add_hashes(matching - keys)
-        return cache.erase_embeddings(keys | matching)
+        moments = {(record.photo, record.time) for record in self._theirs}
+        beside = (
+            r for r in {*self._index.records} - {*self._theirs} if (r.photo, r.time) in moments
+        )
+        return matching - elsewhere - {record.face for record in beside}
 
     def _face_keys(self, cache: Cache, found: Enrolment, others: set[FiledFace]) -> set[str]:
         """Every face that any detector found in their files, but for those of other people."""
@@ -188,10 +194,10 @@ class Forgetting:
             keys |= {face.key, *(face_key(first, face.box) for first in firsts if face.box)}
         keys |= {source for source in sources if not sources[source]}  # a face with no detector
         for key, answer in cache.answers_about(sources.keys() - {""}):
-            for scene, spots in stored_detections(key, answer):
-                spared = () if "@" in scene else sources[scene[:KEY_LENGTH]]
+            for picture, spots in stored_detections(key, answer):
+                spared = () if "@" in picture else sources[picture[:KEY_LENGTH]]
                 boxes = (s.box for s in spots if not any(_is_at(r, s.box) for r in spared))
-                keys |= {face_key(scene, box) for box in boxes}
+                keys |= {face_key(picture, box) for box in boxes}
         return keys - {each.face for each in others} - {""}
 
     def _erase_names(self, found: Enrolment) -> None:

@@ -29,9 +29,9 @@ _LEVELS = 3
 
 def check_are_people(root: Path, names: Iterable[str], oracle: Oracle) -> None:
     """Raise `UsageError` unless each of these names is plainly one person in the gallery."""
-    judge = _Judge(root, oracle)
+    evidence = _Evidence(root, oracle)
     for name in names:
-        if doubt := judge.doubt_about(name):
+        if doubt := evidence.doubt_about(name):
             raise UsageError(
                 f"{root / name} is not a person, as {doubt}: name one person's folder in a gallery"
             )
@@ -43,7 +43,9 @@ def is_picture(path: Path) -> bool:
     return bool(is_backup) or source_within(path.parent, path).kind == "picture"
 
 
-class _Judge:
+class _Evidence:
+    """What a folder shows of being a gallery, and each of its subfolders of being a person."""
+
     def __init__(self, root: Path, oracle: Oracle) -> None:
         self._root, self._oracle, self._listing = root, oracle, list_gallery(root)
 

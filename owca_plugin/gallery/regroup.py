@@ -12,7 +12,7 @@ from owca_plugin.face import Face, Loaded, Skipped, Track, faces_of
 from owca_plugin.files import is_same
 from owca_plugin.gallery.enrolment import Enrolment, read_gallery, read_people
 from owca_plugin.gallery.folder.copy import Photo, is_original, pixel_hash
-from owca_plugin.gallery.folder.index import DELETED, FORGOTTEN, GalleryIndex, is_person
+from owca_plugin.gallery.folder.index import DELETED, FORGOTTEN, GalleryIndex, commonest, is_person
 from owca_plugin.gallery.folder.layout import UNSORTED, is_unnamed, list_gallery
 from owca_plugin.gallery.folder.manifest import Manifest
 from owca_plugin.gallery.folder.records import FiledFaces
@@ -42,15 +42,16 @@ def meet_new_people(result: Grouping, manifest: Manifest) -> None:
     if not (unnamed and result.regroup and is_same(Path(result.gallery or ""), manifest.folder)):
         return
     folders = result.gallery_folders
-    if list_gallery(manifest.folder).files.keys() <= folders.keys():
+    if list_gallery(manifest.folder).files.keys() <= {seen.name for seen in folders.values()}:
         return
     tracks: Loaded[Track] = Loaded()
     tracks += (track for person in unnamed for track in person.tracks)
     again = result.regroup(tracks)
     result.blocks, result.stopped = result.blocks + again.blocks, again.stopped
+    vars(result).pop("ledger", None)  # it is the cached sum of the blocks
     names = {track: person.name for person in again.people for track in person.tracks}
     for person in unnamed:
-        name = person.name = Counter(map(names.get, person.tracks)).most_common(1)[0][0]
+        name = person.name = commonest(Counter(map(names.get, person.tracks)))
         if name in again.gallery_folders:
             folders[name] = again.gallery_folders[name]
 
@@ -194,7 +195,7 @@ class FiledTracks:
         gone = {*self._deleted, *self._forgotten}
         names = carried_names(faces_of(tracks))
         votes = {t: Counter(filter(None, map(names.get, t.faces))) for t in tracks if t not in gone}
-        return {track: own.most_common(1)[0][0] for track, own in votes.items() if own}
+        return {track: tag for track, own in votes.items() if (tag := commonest(own))}
 
     def _take_tags(self) -> None:
         """A tag names its faces as a folder would, unless the gallery has another name for them."""
@@ -218,7 +219,7 @@ class FiledTracks:
         for tag, tracks in new.items():
             if tag in samples and 2 * len(alike.intersection(samples[tag])) > len(samples[tag]):
                 continue  # they look like somebody who has a folder, so the provider decides
-            name = tag if tag in self.known or tag in samples else filed[tag].most_common(1)[0][0]
+            name = tag if tag in self.known else commonest(filed[tag]) or tag
             self.known.setdefault(name, []).extend(tracks)
             unfiled -= set(tracks)
         self.new = [track for track in self.new if track in unfiled]
@@ -226,7 +227,7 @@ class FiledTracks:
     def _name_by_tags(self, people: list[Person]) -> None:
         """Give a tag's name to a numbered folder, and a person's name to the rest of their tag."""
         tags = [Counter(filter(None, map(self._tags.get, person.tracks))) for person in people]
-        tagged = [(p, own.most_common(1)[0][0]) for p, own in zip(people, tags, strict=True) if own]
+        tagged = [(p, tag) for p, own in zip(people, tags, strict=True) if (tag := commonest(own))]
         names = {name: name for name in self.known}
         for person, tag in tagged:
             if person.name and tag not in names:

@@ -20,6 +20,7 @@ from owca_plugin.gallery.folder.index import (
     FORGOTTEN,
     FolderIdentity,
     GalleryIndex,
+    commonest,
     folder_note,
     is_person,
 )
@@ -52,10 +53,9 @@ class Filer:
     ) -> None:
         self._manifest, self._result = manifest, result
         self._min_size, self._only_best, self._portraits = min_size, only_best, portraits
-        is_from_here = result.gallery is not None and is_same(Path(result.gallery), manifest.folder)
-        self._seen: dict[str, FolderIdentity] = result.gallery_folders if is_from_here else {}
+        self._is_from_here = bool(result.gallery and is_same(Path(result.gallery), manifest.folder))
+        self._seen: dict[str, FolderIdentity] = result.gallery_folders if self._is_from_here else {}
         """The folders that the result's names stood for when it was made."""
-        self._is_from_here = is_from_here
         faces = [face for person in result.people for t in person.tracks for face in t.faces]
         self._index = GalleryIndex(manifest, faces)
         if self._name_numbered_folders():
@@ -138,8 +138,8 @@ class Filer:
     ) -> str | None:
         if person.name in now:
             return now[person.name]
-        if votes := Counter(filter(is_person, locations.values())):
-            return votes.most_common(1)[0][0]
+        if name := commonest(Counter(filter(is_person, locations.values()))):
+            return name
         if name := composed(person.name or ""):
             is_known = not is_unnamed(name) and self._folders.has(name)
             if is_known or self._is_free(name):

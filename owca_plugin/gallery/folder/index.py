@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from owca_plugin.face import Face, Track
 from owca_plugin.gallery.folder.copy import Photo, pixel_hash
@@ -23,6 +23,8 @@ from owca_plugin.gallery.folder.layout import (
 )
 from owca_plugin.gallery.folder.manifest import Manifest, reading_notes
 from owca_plugin.gallery.folder.records import FiledFace, FiledFaces
+
+T = TypeVar("T")
 
 DELETED = "/deleted"
 """The location of a face whose picture the user deleted, or took from its person to `unsorted`."""
@@ -73,7 +75,7 @@ class GalleryIndex:
         voters = [r for r in with_people if r.copy] or with_people
         voters = voters or [r for r in records if r.copy] or records
         votes = Counter(self.locations[record] for record in voters)
-        return UNSORTED if UNSORTED in votes else _most(votes)
+        return UNSORTED if UNSORTED in votes else commonest(votes)
 
     def explain(self, face: Face, name: str) -> None:
         """Take this face as the one for which the user put its picture in that person's folder."""
@@ -101,7 +103,7 @@ class GalleryIndex:
         )
         name = self._names.get(folder.marker or "", folder.name)
         stays = name in votes or (not folder.pictures and name in self.listing.files)
-        return name if stays else _most(votes)
+        return name if stays else commonest(votes)
 
     def marker_of(self, name: str) -> str | None:
         folders = self.listing.folders.get(name)
@@ -174,7 +176,7 @@ class GalleryIndex:
             if record not in self.locations:
                 votes, name = went[record.folder], self._names.get(record.folder)
                 stays = name in votes or name == UNSORTED
-                self.locations[record] = (name if stays else _most(votes)) or DELETED
+                self.locations[record] = (name if stays else commonest(votes)) or DELETED
 
     def _follow_retouching(self, record: FiledFace) -> None:
         """A copy that keeps its name, though with other pixels, stands for the same face."""
@@ -216,7 +218,7 @@ def folder_note(name: str) -> dict[str, str]:
     return {"name": name if is_unnamed(name) else ""}
 
 
-def _most(votes: Counter[str]) -> str | None:
+def commonest(votes: Counter[T]) -> T | None:
     return max(votes, key=votes.__getitem__, default=None)
 
 
