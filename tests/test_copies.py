@@ -182,3 +182,14 @@ def test_a_report_that_would_overwrite_something_is_refused_before_any_work(thin
     os.mkfifo(out / "pipe.html")
     assert thin(album, "--report", out / name, "--record", out / "run.html").refused(2, "report")
     assert visible(out) == ["mine.html"]
+
+
+@pytest.mark.parametrize("address", ["postgresql://u:SECRET@h/d", "postgresql://h?password=SECRET"])
+def test_a_misplaced_address_makes_no_folder_and_shows_no_password(
+    owca, album, tmp_path, monkeypatch, address
+):
+    monkeypatch.chdir(tmp_path)
+    for command in (("group", album, "--copy-to"), ("cache", "info")):
+        run = owca(*command, address)
+        assert (run.status, "SECRET" in run.err) == (2, False)
+    assert not list(tmp_path.glob("postgresql*"))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import re
 import signal
 import sys
 
@@ -24,6 +25,8 @@ from owca_plugin.errors import BudgetSpent, OwcaError, UsageError
 from owca_plugin.inputs.pictures import limits
 
 FAILED, WRONG_USAGE, BUDGET_SPENT, INTERRUPTED = 1, 2, 3, 130
+_PASSWORD = re.compile(r"(?<=\w:/)(/?[^\s:/]*:)\S*(?=@)|(password=)[^&\s)]*")
+"""click repeats a misplaced argument, which may be the address of a database."""
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -90,4 +93,5 @@ def _interrupt(number: int, frame: object) -> None:
 def _say(message: str) -> None:
     from owca_plugin.cli.terminal import printable, with_flags
 
+    message = _PASSWORD.sub(r"\1\2...", message)
     print(f"owca: {printable(' '.join(with_flags(message, owca).split()))}", file=sys.stderr)

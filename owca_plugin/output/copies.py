@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from owca_plugin.errors import StoreError, UsageError, require_at_least
 from owca_plugin.face import Face
-from owca_plugin.files import PathLike, is_same, is_within, real_path
+from owca_plugin.files import PathLike, is_same, is_within, local_path, real_path
 from owca_plugin.gallery.folder.copy import (
     Photo,
     copy_of,
@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 
 def check_destination(folder: Path, inputs: Iterable[Path]) -> None:
     """Refuse, before any call, a folder that is damaged or could be confused with the inputs."""
+    local_path(folder, "--copy-to must be a folder")
     if folder.exists() and not folder.is_dir():
         raise UsageError(f"{folder} is a file, and --copy-to needs a folder")
     for path in inputs:
@@ -63,7 +64,7 @@ def copy_to(
         portraits: Give people's folders a small portrait of each face, in place of its photo.
     """
     require_at_least(1, min_size=min_size)
-    path = Path(folder).expanduser()
+    path = local_path(folder, "the copies need a folder")
     if isinstance(result, Selection):
         faces = [member.face for member in result.members]
     elif result.partial:
