@@ -30,6 +30,7 @@ from owca_plugin.oracle.eq5_bound import (
 )
 from owca_plugin.oracle.ledger import Ledger
 from owca_plugin.oracle.requests import Answer, Asking, CapSpent, Faceless, as_round
+from owca_plugin.oracle.stores.evidence import EvidenceStore
 from owca_plugin.oracle.stores.stores import Stores
 from owca_plugin.oracle.traits import OracleTraits
 from owca_plugin.plugins.registry import registry
@@ -65,7 +66,7 @@ class Run:
     Args:
         guided: False for an algorithm that ranks nothing.
         ledger: The ledger that gets this run's counts. It must descend from the oracle's.
-        spot_checker: That of a long-lived gallery. Without one, a run gathers its own evidence.
+        evidence: A long-lived gallery's, for `agreement`. Without it, a run gathers its own.
     """
 
     def __init__(
@@ -75,7 +76,7 @@ class Run:
         *,
         guided: bool = True,
         ledger: Ledger | None = None,
-        spot_checker: SpotChecker | None = None,
+        evidence: EvidenceStore | None = None,
     ) -> None:
         check_block_size(block_size)
         self.block_size = block_size
@@ -89,7 +90,10 @@ class Run:
         self.known_faces = 0
         """How many faces of a gallery may be compared, though they fill no place."""
         self._oracle, self._distances, self._guided = oracle, oracle.distances, guided
-        self._spot_checker = spot_checker or new_spot_checker(oracle)
+        self._spot_checker: SpotChecker | None = None
+        if oracle.agreement is not None and not oracle.distances.provider.free:
+            parts = oracle.distances, oracle.stores, oracle.agreement
+            self._spot_checker = SpotChecker(*parts, evidence)
         self._traits: OracleTraits | None = None
         self._free_blocks: dict[OracleTraits, Block] = {}
         self._own_blocks: WeakSet[Block] = WeakSet()
@@ -200,6 +204,11 @@ class Run:
         return self._distances.embeddings(faces, self.outside_blocks)
 
     @property
+    def may_trust(self) -> bool:
+        """Whether `agreement` holds. It doesn't for a provider whose answers cost nothing."""
+        return self._spot_checker is not None
+
+    @property
     def stopped(self) -> str | None:
         """Which cap left a request unanswered, if one did."""
         return self.unanswered.cap
@@ -241,16 +250,6 @@ class Run:
             per_face = self._distances.pays_per_face
             calls = min(faces + self.known_faces, bound) if per_face else bound
             raise _DryRunEnded(Estimate(faces, bound, calls))
-
-
-def new_spot_checker(
-    oracle: OracleParts, *, is_shared: bool = False, kept_as: str | None = None
-) -> SpotChecker | None:
-    """None without `agreement`, and for a provider whose answers cost nothing."""
-    if oracle.agreement is None or oracle.distances.provider.free:
-        return None
-    parts = oracle.distances, oracle.stores, oracle.agreement
-    return SpotChecker(*parts, is_shared=is_shared, kept_as=kept_as)
 
 
 class Estimate(NamedTuple):

@@ -3,17 +3,19 @@
 import csv
 import functools
 import math
+import pickle
 import zlib
 
 import numpy as np
 import pytest
 
-from owca_plugin import Oracle, UsageError, compares_many, load_faces, select
+from owca_plugin import Gallery, NoFace, Oracle, UsageError, compares_many, load_faces, select
 from owca_plugin.oracle.evidence import EDGE, Evidence
 from owca_plugin.oracle.requests import TRUSTED, Confirm, ask
+from owca_plugin.oracle.stores.evidence import EvidenceStore
 from owca_plugin.plugins.functions import provider_class
 from owca_plugin.plugins.registry import registry
-from owca_plugin.run import Run, new_spot_checker
+from owca_plugin.run import Run
 
 
 class Service:
@@ -40,9 +42,9 @@ def proposals(count):
     return [(face, anchor) for face in faces], chance.normal(0.6, 0.15, count).clip(0, 1).tolist()
 
 
-def confirm(oracle, pairs, doubts, spot_checker=None):
+def confirm(oracle, pairs, doubts, evidence=None):
     """One round of a run, with the answer for each pair."""
-    run = Run(oracle, spot_checker=spot_checker)
+    run = Run(oracle, evidence=evidence)
     requests = [
         Confirm(block, pairs[20 * n : 20 * n + 20], "name", 0.5, doubts[20 * n : 20 * n + 20])
         for n, block in enumerate(run.place([face for face, _ in pairs]))
@@ -55,9 +57,9 @@ def paid(service, **settings):
     return Oracle(service, **settings)
 
 
-def stream(oracle, pairs, doubts, name="door"):
-    checker = new_spot_checker(oracle, is_shared=True, kept_as=name)
-    return [confirm(oracle, [p], [d], checker)[0] for p, d in zip(pairs, doubts, strict=True)]
+def stream(oracle, pairs, doubts):
+    evidence = EvidenceStore()
+    return [confirm(oracle, [p], [d], evidence)[0] for p, d in zip(pairs, doubts, strict=True)]
 
 
 def simulate(rejects, seed, count=3400):
@@ -108,11 +110,11 @@ def test_one_pair_that_is_asked_again_and_again_proves_nothing():
 
 def test_a_provider_that_changes_is_noticed_and_paid_again(caplog):
     (pairs, doubts), oracle = proposals(3000), paid(service := Service())
-    checker = new_spot_checker(oracle, is_shared=True)
-    assert TRUSTED in confirm(oracle, pairs[:1500], doubts[:1500], checker)
+    evidence = EvidenceStore()
+    assert TRUSTED in confirm(oracle, pairs[:1500], doubts[:1500], evidence)
     service.rejects = 0.5
     later = [
-        confirm(oracle, pairs[n : n + 20], doubts[n : n + 20], checker)
+        confirm(oracle, pairs[n : n + 20], doubts[n : n + 20], evidence)
         for n in range(1500, 3000, 20)
     ]
     assert not any(TRUSTED in answers for answers in later[25:])
@@ -126,26 +128,116 @@ def test_a_spent_cap_ends_the_trust_since_no_spot_check_can_be_made():
     assert TRUSTED not in answers[-200:]
 
 
-def test_a_gallery_keeps_its_evidence_until_a_model_changes(tmp_path):
-    def trusted(start, stop, name="door", fingerprint="1"):
-        oracle = paid(Service(), cache=tmp_path, fingerprint=fingerprint)
-        stream(oracle, pairs[start:stop], doubts[start:stop], name)
-        return oracle.ledger.trusted
+def test_a_match_in_which_the_provider_sees_no_face_is_not_confirmed():
+    def half_blind(a, b):
+        if max(a[0], b[0]) > 3.5:
+            raise NoFace("no face")
+        return 0.1
 
-    pairs, doubts = proposals(3000)
-    assert (trusted(0, 200), trusted(200, 400) > 30, trusted(400, 450) > 40) == (0, True, True)
-    assert trusted(450, 500, name="another") == trusted(450, 500, fingerprint="2") == 0
+    anchor, *faces = load_faces([[-1, 0], *([n % 5, n] for n in range(600))], "euclidean")
+    assert TRUSTED not in confirm(paid(half_blind), [(f, anchor) for f in faces], [0.5] * 600)
 
 
-def test_a_stream_replays_though_its_evidence_came_from_the_cache(tmp_path):
-    pairs, doubts = proposals(3000)
-    settings, recording = {"cache": tmp_path, "fingerprint": "1"}, tmp_path / "door.jsonl"
-    stream(paid(Service(), **settings), pairs[:400], doubts[:400])
-    with paid(Service(), record=recording, **settings) as oracle:
-        live = stream(oracle, pairs[400:600], doubts[400:600])
-    replaying = paid(Service(), replay=recording, fingerprint="1")
-    assert stream(replaying, pairs[400:600], doubts[400:600]) == live
-    assert replaying.ledger.trusted == oracle.ledger.trusted > 150
+VIEWS = 1 + 0.3 * np.random.default_rng(0).normal(size=(100, 16))
+"""Of one person. At 0.9, some 30 confirmed matches are proof."""
+
+
+def near(a, b):
+    return 0.1
+
+
+def event(where, provider=near, *, name="party", threshold=0.25, **settings):
+    settings = {"guide": "cosine", "agreement": 0.9, "fingerprint": "1"} | settings
+    return Gallery(where, paid(provider, **settings), name=name, threshold=threshold)
+
+
+def fill(gallery):
+    for number, view in enumerate(VIEWS[:12]):
+        gallery.add_photo(view, key=str(number))
+    return gallery
+
+
+def trusts(gallery, selfie):
+    return not all(hit.checked for hit in gallery.search(VIEWS[selfie]))
+
+
+def prove(gallery):
+    """It takes the evidence of several searches."""
+    assert [trusts(gallery, selfie) for selfie in range(20, 28)][::7] == [False, True]
+
+
+@pytest.mark.parametrize("kind", ["folder", "postgres"])
+def test_a_gallery_keeps_its_evidence_until_a_model_changes_or_it_is_cleared(
+    kind, tmp_path, request
+):
+    if kind == "folder":
+        restart = functools.partial(event, tmp_path / "events", cache=tmp_path / "cache")
+    else:  # the machines have no cache in common
+        restart = functools.partial(event, request.getfixturevalue("postgres"))
+    prove(first := fill(restart()))
+    assert trusts(restart(), 30)
+    assert trusts(pickle.loads(pickle.dumps(first)), 31)
+    for other in ({"fingerprint": "2"}, {"name": "another"}, {"threshold": 0.2}):
+        assert not trusts(fill(restart(**other)), 32)
+    assert trusts(first, 33)
+    restart(agreement=None).clear()
+    assert not trusts(fill(first), 34)
+
+
+def test_evidence_about_a_function_with_no_fingerprint_ends_with_its_gallery(postgres):
+    prove(gallery := fill(event(postgres, fingerprint=None)))
+    assert not trusts(event(postgres, fingerprint=None), 30)
+    gallery.clear()
+    assert not trusts(fill(gallery), 31)
+
+
+def running(model):
+    """A service that names its model in each reply, and when it is asked."""
+
+    class Named(provider_class(near, fingerprint="1")):
+        def compare(self, a, b):
+            self.model = model
+            return 0.1
+
+        def look_up_model(self):
+            return model
+
+    return Named
+
+
+def test_a_restarted_gallery_asks_which_model_the_service_runs_before_it_trusts(postgres):
+    prove(fill(event(postgres, running("old"))))
+    assert [trusts(event(postgres, running(model)), 30) for model in ("old", "new")] == [
+        True,
+        False,
+    ]
+
+
+def test_a_run_replays_though_only_the_service_knows_its_model(tmp_path):
+    def two_rounds(**recording):
+        with paid(running("old"), agreement=0.9, **recording) as oracle:
+            run, (pairs, doubts) = Run(oracle), proposals(3000)
+            blocks = run.place([face for face, _ in pairs[:80]])
+            return [
+                run.drive(ask(Confirm(block, pairs[n:80:4], "drop", 0.5, doubts[n:80:4])))
+                for n, block in enumerate(blocks)
+            ]
+
+    live = two_rounds(record=tmp_path / "run.jsonl")
+    assert TRUSTED in live[-1]
+    assert two_rounds(replay=tmp_path / "run.jsonl") == live
+
+
+def test_a_stream_replays_though_its_evidence_was_there_before(tmp_path):
+    def searches(**recording):
+        gallery = event(tmp_path / "events", cache=tmp_path / "cache", **recording)
+        with gallery.oracle:
+            return [gallery.search(view) for view in VIEWS[30:35]], gallery.ledger.trusted
+
+    prove(fill(event(tmp_path / "events", cache=tmp_path / "cache")))
+    live = searches(record=tmp_path / "door.jsonl")
+    assert live[1] > 40
+    assert searches(replay=tmp_path / "door.jsonl") == live
 
 
 def test_pairs_that_share_a_call_are_all_checked():

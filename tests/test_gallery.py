@@ -214,22 +214,16 @@ def test_a_search_needs_no_threshold_from_the_guide(guide, calls):
     assert (keys(gallery, ANN), keys(gallery, 8)) == ([], ["8"])
 
 
-def test_under_agreement_sure_hits_go_unchecked_even_after_a_restart(postgres, tmp_path):
-    def open_event():
-        settings = {"guide": "cosine", "agreement": 0.99, "cache": tmp_path, "fingerprint": "1"}
-        return open_at(postgres, Oracle(lambda a, b: 0.1, **settings))
-
-    chance, gallery = np.random.default_rng(0), open_event()
-    views = 1 + 0.3 * chance.normal(size=(60, 16))
-    for number, view in enumerate(views[:40]):
+def test_under_agreement_sure_hits_go_unchecked():
+    gallery = open_at(None, Oracle(lambda a, b: 0.1, guide="cosine", agreement=0.9, cache=False))
+    views = 1 + 0.3 * np.random.default_rng(0).normal(size=(25, 16))
+    for number, view in enumerate(views[:20]):
         gallery.add_photo(view, key=str(number))
-    assert all(hit.checked for hit in gallery.search(views[40]))
-    for view in views[41:-1]:
-        gallery.search(view)
-    hits = (restarted := open_event()).search(views[-1])
-    unchecked = [hit for hit in hits if not hit.checked]
-    assert (len(hits), {hit.distance for hit in unchecked}) == (40, {None})
-    assert restarted.ledger.paid_calls == 40 - len(unchecked) < 10
+    first, *_, hits = (gallery.search(view) for view in views[20:])
+    assert all(hit.checked for hit in first)
+    unchecked = [hit.distance for hit in hits if not hit.checked]
+    assert (len(hits), set(unchecked)) == (20, {None})
+    assert gallery.ledger.paid_calls == 100 - gallery.ledger.trusted < 70
 
 
 def test_a_spent_cap_raises_and_loses_no_answer(tmp_path):

@@ -24,7 +24,7 @@ from owca_plugin.gallery.storage.engines import PostgresEngine
 from owca_plugin.gallery.storage.folder import PHOTOS, FolderStorage
 from owca_plugin.gallery.storage.opening import (
     gallery_path,
-    lasting_name,
+    open_evidence,
     open_storage,
     stored_retention,
 )
@@ -83,8 +83,8 @@ class Gallery:
         if name is not None:
             _check_text(name, "a gallery's `name`")
         self.oracle = oracle_for(None if is_database_address(folder) else folder, oracle)
-        kept_as = lasting_name(folder, name, self.oracle)
-        self.lookup = Lookup(self.oracle, threshold, block_size, kept_as)
+        evidence = open_evidence(folder, name, self.oracle)
+        self.lookup = Lookup(self.oracle, threshold, block_size, evidence)
         self.ledger = self.lookup.ledger
         """What this gallery's queries and additions have asked and cost."""
         self._storage, self.opening = open_storage(
@@ -237,13 +237,17 @@ class Gallery:
         return left
 
     def clear(self) -> None:
-        """Erase every person and photo for good. A folder's people go as with `remove`."""
+        """Erase every person and photo for good, and the evidence for `agreement`.
+
+        A folder's people go as with `remove`.
+        """
         self.refresh()
         ids = self._search.ids()
         for start in range(0, len(ids), _FACES_AT_ONCE):
             entries = self._storage.get(ids[start : start + _FACES_AT_ONCE])
             self._erase_embeddings([entry.face for entry in entries.values()])
         self._storage.clear()
+        self.lookup.evidence.clear()
         self._take_changes()
 
     async def aidentify(self, picture: Any) -> Match:

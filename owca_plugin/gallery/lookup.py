@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterable, Sequence
 
@@ -13,27 +14,27 @@ from owca_plugin.gallery.roster import Roster
 from owca_plugin.oracle.eq5_bound import check_block_size
 from owca_plugin.oracle.oracle import Oracle
 from owca_plugin.oracle.requests import Embed, Embedded, ask, together
+from owca_plugin.oracle.stores.evidence import EvidenceStore
 from owca_plugin.oracle.traits import OracleTraits
-from owca_plugin.run import Run, new_spot_checker
+from owca_plugin.run import Run
 
 
 class Lookup:
     """The roster is locked while it changes or is ranked, and never during a paid call.
 
     Args:
-        kept_as: What the gallery is called on every machine, if it outlives this process. The
-            cache keeps the evidence for `agreement` under it.
+        evidence: What single queries have proven for `agreement`.
     """
 
     def __init__(
-        self, oracle: Oracle, threshold: float | None, block_size: int, kept_as: str | None = None
+        self, oracle: Oracle, threshold: float | None, block_size: int, evidence: EvidenceStore
     ) -> None:
         check_block_size(block_size)
         self.oracle, self.block_size, self.ledger = oracle, block_size, oracle.new_ledger()
         self.roster = Roster(
             oracle.threshold("same_person", threshold), is_default=threshold is None
         )
-        self._spot_checker = new_spot_checker(oracle, is_shared=True, kept_as=kept_as)
+        self.evidence = evidence
         self._unbought: dict[Face, None] = {}
         """The enrolled faces that a paid embedder must see before it can be its own guide."""
         self._lock, self._buying = Lock(), Lock()
@@ -48,8 +49,8 @@ class Lookup:
 
     def new_run(self, *, is_batch: bool = False) -> Run:
         """Single queries share their evidence. A batch gathers its own, so that it repeats."""
-        spot_checker = None if is_batch else self._spot_checker
-        return Run(self.oracle, self.block_size, ledger=self.ledger, spot_checker=spot_checker)
+        evidence = None if is_batch else self.evidence
+        return Run(self.oracle, self.block_size, ledger=self.ledger, evidence=evidence)
 
     def unusable(self, faces: Sequence[Face], run: Run) -> dict[Face, str]:
         """Those that can't be enrolled, and why. It makes no paid call."""
@@ -79,7 +80,7 @@ class Lookup:
         for queries in by_block:
             self._shortlist(run, queries)
         queries = [query for each in by_block for query in each]
-        plan_sheets(queries, may_trust=self._spot_checker is not None)
+        plan_sheets(queries, may_trust=run.may_trust)
         run.drive(together((query.confirm() for query in queries), len(queries)))
         run.finish_blocks()
         return queries
@@ -118,9 +119,8 @@ class Lookup:
 
     def _check_kinds(self, faces: Sequence[Face]) -> None:
         with self._lock:
-            kinds = [_kind(next(iter(self.roster.owners)))] if self.roster.owners else []
-        if len(kinds := list(dict.fromkeys([*kinds, *map(_kind, faces)]))) > 1:
-            raise UsageError(f"a gallery of {kinds[0]} can't be used with {kinds[1]}")
+            enrolled = list(itertools.islice(self.roster.owners, 1))
+        check_one_kind(map(kind_of, [*enrolled, *faces]))
 
 
 def exhaustive_calls(traits: OracleTraits, faces: int, others: Iterable[int]) -> int:
@@ -130,5 +130,11 @@ def exhaustive_calls(traits: OracleTraits, faces: int, others: Iterable[int]) ->
     return sum(math.ceil(count / traits.faces_per_call) for count in others)
 
 
-def _kind(face: Face) -> str:
+def check_one_kind(kinds: Iterable[str]) -> None:
+    """Refuse faces that can't be compared. The gallery's own kind comes first."""
+    if len(distinct := list(dict.fromkeys(kinds))) > 1:
+        raise UsageError(f"a gallery of {distinct[0]} can't be used with {distinct[1]}")
+
+
+def kind_of(face: Face) -> str:
     return "pictures" if face.vector is None else f"vectors of {len(face.vector)} values"

@@ -8,10 +8,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
-from owca_plugin.errors import NoFace, UsageError
+from owca_plugin.errors import NoFace
 from owca_plugin.face import Box, Face
 from owca_plugin.forks import Lock
 from owca_plugin.gallery.face_index import Candidate, FaceIndex, reach_among
+from owca_plugin.gallery.lookup import check_one_kind, kind_of
 from owca_plugin.gallery.storage.base import Entry, Storage
 from owca_plugin.oracle.eq5_bound import Block
 from owca_plugin.oracle.requests import (
@@ -74,9 +75,8 @@ class PhotoSearch:
         with self._lock:
             if self._kind is None:
                 first = self._storage.get(list(itertools.islice(self._index.ids(), 1)))
-                self._kind = next((_kind_of(entry.face) for entry in first.values()), None)
-            if self._kind not in (None, _kind_of(face)):
-                raise UsageError(f"a gallery of {self._kind} can't be used with {_kind_of(face)}")
+                self._kind = next((kind_of(entry.face) for entry in first.values()), None)
+            check_one_kind(filter(None, [self._kind, kind_of(face)]))
 
     def update(self, removed: Iterable[str], added: Iterable[str]) -> None:
         with self._lock:
@@ -199,7 +199,3 @@ class PhotoSearch:
             raise spent.error()
         sound = {face for each in answers for face in each.sound}
         return {id: entry.face for id, entry in entries.items() if entry.face in sound}
-
-
-def _kind_of(face: Face) -> str:
-    return "pictures" if face.vector is None else f"vectors of {len(face.vector)} values"

@@ -11,19 +11,17 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import StrEnum
+from functools import partial
 from typing import Any, TypeGuard
-
-import orjson
 
 from owca_plugin.face import Retention, digest
 from owca_plugin.oracle.distance_oracle import DistanceOracle
 from owca_plugin.oracle.eq5_bound import Pair
 from owca_plugin.oracle.evidence import EDGE, Evidence
 from owca_plugin.oracle.packing import Question, pack
-from owca_plugin.oracle.requests import TRUSTED, CapSpent, Compare, Confirm, Request
-from owca_plugin.oracle.stores.answer_store import AnswerStore, MemoryStore
+from owca_plugin.oracle.requests import TRUSTED, CapSpent, Compare, Confirm, Faceless, Request
+from owca_plugin.oracle.stores.evidence import EvidenceStore
 from owca_plugin.oracle.stores.stores import Stores
-from owca_plugin.plugins.contracts import Comparer
 
 logger = logging.getLogger(__name__)
 
@@ -59,7 +57,7 @@ class _Proposal:
 
     @property
     def doubt(self) -> float:
-        return max(0.0, self.request.doubts[self.index])
+        return max(self.request.doubts[self.index], 0.0)  # in this order, NaN is never sure
 
     @property
     def draw(self) -> float:
@@ -68,18 +66,19 @@ class _Proposal:
 
     @property
     def is_confirmed(self) -> bool | None:
-        """None if the provider gave no distance."""
+        """None if the provider wasn't asked. If it sees no face, it confirms no match."""
         answer = self.answers[self.index]
+        if isinstance(answer, Faceless) and not answer.is_unreadable:
+            return False
         return answer <= self.request.limit if isinstance(answer, float) else None
 
 
 class SpotChecker:
-    """The evidence of one run, or of one long-lived gallery, and what it allows.
+    """Gathers evidence, and trusts what that allows.
 
     Args:
-        is_shared: True for a gallery's, which meets its queries in no fixed order. A recording
-            then holds the treatment of each pair.
-        kept_as: A name under which the cache keeps the evidence, for other processes too.
+        shared: The evidence of a long-lived gallery, which meets its queries in no fixed order.
+            A recording then holds the treatment of each pair. Without it, a run has its own.
     """
 
     def __init__(
@@ -87,12 +86,10 @@ class SpotChecker:
         distances: DistanceOracle,
         stores: Stores,
         agreement: float,
-        *,
-        is_shared: bool = False,
-        kept_as: str | None = None,
+        shared: EvidenceStore | None = None,
     ) -> None:
         self._distances, self._stores, self._agreement = distances, stores, agreement
-        self._is_shared, self._kept_as, self._memory = is_shared, kept_as, MemoryStore()
+        self._is_shared, self._evidence = shared is not None, shared or EvidenceStore()
 
     def answer(self, requests: list[Request]) -> list[Any]:
         """Answer one round, as `DistanceOracle.answer` does."""
@@ -120,8 +117,9 @@ class SpotChecker:
         return [next(rest) if own is None else own for own in answers]
 
     def _decide(self, proposals: list[_Proposal]) -> None:
-        store, key = self._place_of_evidence(proposals[0].request)
-        evidence, left = _loaded(store, key), iter(proposals)
+        request, left = proposals[0].request, iter(proposals)
+        store, subject = self._store_and_subject(request)
+        evidence = store.get(subject)
         while paid := self._next_to_pay_for(left, evidence):
             self._pay(paid, [])
             for each in paid:
@@ -131,9 +129,9 @@ class SpotChecker:
                     disagreements=each.is_confirmed is False,
                 )
             if sample := [each for each in paid if each.treatment is not _Treatment.UNSURE]:
-                with store.lock(key):
-                    self._learn(evidence := _loaded(store, key), sample)
-                    store.put(key, orjson.dumps(evidence).decode())
+                store, subject = self._store_and_subject(request)  # a reply may name a new model
+                store.update(subject, partial(self._learn, sample=sample))
+                evidence = store.get(subject)
 
     def _next_to_pay_for(self, left: Iterator[_Proposal], evidence: Evidence) -> list[_Proposal]:
         """Take proposals until a step's calls are filled. Those on the way are trusted."""
@@ -185,17 +183,18 @@ class SpotChecker:
                 extra={"may_repeat": True},
             )
 
-    def _place_of_evidence(self, request: Confirm) -> tuple[AnswerStore, str]:
+    def _store_and_subject(self, request: Confirm) -> tuple[EvidenceStore, str]:
         """Evidence holds for one kind of match, at one limit, and by the same two models."""
-        provider, guide = self._distances.provider, request.block.traits.guide
-        model = provider.model if isinstance(provider, Comparer) else None
-        subject = f"{request.purpose} {request.limit} {self._agreement} {model}"
-        if self._kept_as and guide and (cache := self._stores.cache):
-            own, guides = provider.fingerprint(), self._distances.guide_fingerprint(guide)
-            if own and guides:
-                key = digest(f"{self._kept_as} {subject} {guides}".encode(errors="replace"))
-                return cache.answers(own, paid=True), f"agreement {key}"
-        return self._memory, subject
+        subject, guide = f"{request.purpose} {request.limit}", request.block.traits.guide
+        # A run's own evidence goes by nothing that a replay of it couldn't know.
+        if not (self._is_shared and self._stores.may_compute and guide):
+            return self._evidence.in_memory, subject
+        distances = self._distances
+        fingerprints = [distances.provider.fingerprint(), distances.guide_fingerprint(guide)]
+        subject = digest(
+            ascii([subject, self._agreement, distances.model(), fingerprints]).encode()
+        )
+        return self._evidence if all(fingerprints) else self._evidence.in_memory, subject
 
 
 def _may_trust(request: Request) -> TypeGuard[Confirm]:
@@ -212,11 +211,3 @@ def _in_shared_calls(requests: list[Request]) -> set[frozenset[str]]:
     pairs = [Question(a, b, each.block.ledger) for each in comparisons for a, b in each.pairs]
     calls = (call for call in pack(pairs, size) if len(call) > 1)
     return {frozenset((pair.a.key, pair.b.key)) for call in calls for pair in call}
-
-
-def _loaded(store: AnswerStore, key: str) -> Evidence:
-    """Evidence that can't be read counts as none, which only costs calls."""
-    try:
-        return Evidence(**orjson.loads(str(store.get(key))))
-    except (TypeError, ValueError):
-        return Evidence()

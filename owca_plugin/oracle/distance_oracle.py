@@ -168,6 +168,10 @@ class DistanceOracle:
             if isinstance(vectors, EmbeddingSource) and vectors.provider.free and vectors.is_at_hand
         ]
 
+    def model(self) -> str | None:
+        """The model that a comparing service says it runs, if it names one."""
+        return self._source.model() if isinstance(self._source, Pairs) else None
+
     def guide_fingerprint(self, guide: Guide) -> str | None:
         return self._guides[guide].provider.fingerprint()
 

@@ -48,6 +48,9 @@ class Pairs:
     def faces_per_call(self) -> int:
         return self._stores.faces_per_call(self._provider)
 
+    def model(self) -> str | None:
+        return self._valid_store(cached=True).model()
+
     def distance(self, a: Face, b: Face, ledger: Ledger) -> Answer:
         if a.key == b.key and a.origin:
             return self._fault_of_twins(a, b, ledger) or 0.0
@@ -238,7 +241,9 @@ class Pairs:
         self._store(face, face).put(face.key, verdict)
 
     def _store(self, a: Face, b: Face) -> AnswerStore:
-        cached = Retention.NOTHING not in (a.retention, b.retention)
+        return self._valid_store(cached=Retention.NOTHING not in (a.retention, b.retention))
+
+    def _valid_store(self, *, cached: bool) -> ValidStore:
         store = self._stores.answers(self._provider, cached=cached)
         if store not in self._valid:
             valid = ValidStore(

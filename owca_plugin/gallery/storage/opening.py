@@ -4,20 +4,24 @@ from __future__ import annotations
 
 import json
 import logging
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from urllib.parse import quote
 
-from owca_plugin.face import Face, Loaded, Retention
+from owca_plugin.face import Face, Loaded, Retention, digest
 from owca_plugin.files import PathLike, is_database_address, local_path, real_path
 from owca_plugin.gallery.enrolment import read_gallery
 from owca_plugin.gallery.storage.base import Storage
 from owca_plugin.gallery.storage.engines import PostgresEngine, SqliteEngine
 from owca_plugin.gallery.storage.folder import PHOTOS, FolderStorage
 from owca_plugin.gallery.storage.memory import MemoryStorage
-from owca_plugin.gallery.storage.sql import SqlStorage
+from owca_plugin.gallery.storage.sql import EvidenceColumn, SqlStorage
 from owca_plugin.inputs.reader import Reading
 from owca_plugin.oracle.oracle import Oracle
+from owca_plugin.oracle.stores.answer_store import AnswerStore, NoStore
+from owca_plugin.oracle.stores.evidence import EvidenceStore
 from owca_plugin.run import Run
 
 logger = logging.getLogger(__name__)
@@ -53,12 +57,14 @@ def open_storage(
     return folder, folder.look(reading)
 
 
-def lasting_name(where: PathLike | None, name: str | None, oracle: Oracle) -> str | None:
-    """What tells a gallery from the others that use a cache. One in memory has no such name."""
-    if where is None:
-        return None
-    place = "database" if is_database_address(where) else str(real_path(gallery_path(where)))
-    return json.dumps([place, oracle.account, name])
+def open_evidence(where: PathLike | None, name: str | None, oracle: Oracle) -> EvidenceStore:
+    """A database keeps its galleries' evidence. A folder may be read-only, so the cache does."""
+    if is_database_address(where):
+        return EvidenceStore(EvidenceColumn(PostgresEngine(str(where)), (oracle.account, name)))
+    if where is None or not oracle.stores.settings["cache"]:
+        return EvidenceStore()
+    gallery = json.dumps([str(real_path(gallery_path(where))), oracle.account, name])
+    return EvidenceStore(_TextInCache(oracle, digest(gallery.encode())))
 
 
 def gallery_path(where: PathLike) -> Path:
@@ -68,6 +74,23 @@ def gallery_path(where: PathLike) -> Path:
 def stored_retention(oracle: Oracle) -> Retention:
     """A gallery keeps the free vectors itself. The cache sees that paid ones are bought once."""
     return Retention.EVERYTHING if oracle.distances.pays_per_face else Retention.DISTANCES
+
+
+@dataclass(frozen=True, slots=True)
+class _TextInCache:
+    oracle: Oracle
+    key: str
+
+    def read(self) -> str:
+        return str(self._store().get(self.key) or "")
+
+    def update(self, change: Callable[[str], str]) -> None:
+        with self._store().lock(self.key):
+            self._store().put(self.key, change(self.read()))
+
+    def _store(self) -> AnswerStore:
+        cache = self.oracle.stores.cache  # there is none while a recording is replayed
+        return cache.answers("agreement", paid=True) if cache else NoStore()
 
 
 def _free_models(oracle: Oracle) -> list[str]:

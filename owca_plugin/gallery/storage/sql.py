@@ -29,7 +29,8 @@ Query: TypeAlias = Callable[..., list[tuple[Any, ...]]]
 
 FORMAT = 1
 TABLES = """
-CREATE TABLE owca_galleries (gallery text PRIMARY KEY, life text NOT NULL, version bigint NOT NULL);
+CREATE TABLE owca_galleries (gallery text PRIMARY KEY, life text NOT NULL, version bigint NOT NULL,
+    evidence text NOT NULL);
 CREATE TABLE owca_faces (face text PRIMARY KEY, gallery text NOT NULL, version bigint NOT NULL,
     photo text, person text, details text, portrait bytea);
 CREATE INDEX owca_faces_by_version ON owca_faces (gallery, version);
@@ -42,7 +43,7 @@ CREATE INDEX owca_erased_by_photo ON owca_erased (photo)"""
 it, whatever the planner believes of a table that has just been filled."""
 
 # It also locks the gallery's row, so changes commit in the order of their versions.
-_NEXT_VERSION = """INSERT INTO owca_galleries VALUES (?, ?, 1) ON CONFLICT (gallery)
+_NEXT_VERSION = """INSERT INTO owca_galleries VALUES (?, ?, 1, '') ON CONFLICT (gallery)
     DO UPDATE SET version = owca_galleries.version + 1 RETURNING version"""
 _INSERT = """INSERT INTO owca_faces VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (face)
     DO UPDATE SET version = excluded.version, photo = excluded.photo, person = excluded.person,
@@ -80,7 +81,7 @@ class SqlStorage(Storage):
         retention: Retention,
     ) -> None:
         self._engine, self._models, self._retention = engine, models, retention
-        self._gallery = digest(json.dumps(owner).encode())[:24]
+        self._gallery = _gallery_hash(owner)
         self._life, self._version = "", 0
         """A gallery that is cleared begins a new life, and counts its versions anew."""
         self._ids: set[str] = set()
@@ -232,6 +233,28 @@ class SqlStorage(Storage):
         return entries
 
 
+class EvidenceColumn:
+    """The evidence for `agreement`, in its gallery's own row."""
+
+    def __init__(self, engine: Engine, owner: tuple[str | None, ...]) -> None:
+        self._engine, self._gallery = engine, _gallery_hash(owner)
+
+    def read(self) -> str:
+        statement = "SELECT evidence FROM owca_galleries WHERE gallery = ?"
+        return "".join(text for (text,) in self._engine.read(statement, self._gallery))
+
+    def update(self, change: Callable[[str], str]) -> None:
+        """A gallery that was cleared just now has no row, and gets none."""
+
+        def rewrite(query: Query) -> None:
+            lock = "SELECT evidence FROM owca_galleries WHERE gallery = ? FOR UPDATE"
+            for (text,) in query(lock, self._gallery):
+                statement = "UPDATE owca_galleries SET evidence = ? WHERE gallery = ?"
+                query(statement, change(text), self._gallery)
+
+        self._engine.write(rewrite)
+
+
 @dataclass(frozen=True, slots=True)
 class _StoredPortrait:
     """Fetches a face's pixels when a provider needs them."""
@@ -246,6 +269,10 @@ class _StoredPortrait:
         if not (found := self.engine.read(statement, self.row)):
             raise InputError("the face has been removed from its gallery")
         return Portrait(found[0][0]).cutout(landmarks)
+
+
+def _gallery_hash(owner: tuple[str | None, ...]) -> str:
+    return digest(json.dumps(owner).encode())[:24]
 
 
 def _details(entry: Entry, models: Sequence[str]) -> str:

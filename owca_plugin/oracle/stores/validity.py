@@ -66,6 +66,11 @@ class ValidStore(AnswerStore):
     def lock(self, *keys: str) -> AbstractContextManager[object]:
         return self._store.lock(*keys)
 
+    def model(self) -> str | None:
+        """The service's present model, or else the latest that it was known to run."""
+        self._finds_a_new_model()
+        return self._provider.model or (None if self._model is None else str(self._model))
+
     def _stored(self, key: str) -> Answer | None:
         if (answer := self._faces.get(key)) is None:
             self._notice(key, answer := self._store.get(key))
