@@ -60,6 +60,8 @@ class Database:
     Its methods raise `StoreError`, and no message has the password.
     """
 
+    __slots__ = ("_address", "location")  # or an encoder that reads `vars` would find the password
+
     def __init__(self, address: str) -> None:
         self._address = address
         parts = _parse(address)

@@ -284,6 +284,15 @@ def test_a_paid_embedding_is_bought_once_and_erased(where, tmp_path, detector):
     assert (cached_embeddings(cache), gallery.search(picture(ANN, SELFIE))) == (0, [])
 
 
+@everywhere
+def test_a_photo_that_is_replaced_leaves_no_paid_embedding(where, tmp_path):
+    gallery = open_at(where, paid(toys.embed, cache=tmp_path / "cache", fingerprint="1"))
+    for who, embeddings in [(ANN, 0), (ANN, 1), (BOB, 0)]:
+        gallery.add_photo(photo(who), key="k")
+        assert cached_embeddings(tmp_path / "cache") == embeddings
+        assert keys(gallery, who) == ["k"]
+
+
 def test_remove_in_a_folder_forgets_as_the_command_does(tmp_path):
     people, cache = toys.album(tmp_path / "people", people=2, each=2), tmp_path / "cache"
     gallery = open_at(people, paid(cache=cache))
@@ -347,6 +356,7 @@ def test_the_next_query_sees_another_workers_change(where):
 def test_accounts_and_names_keep_galleries_apart(where):
     oracle = paid()
     owners = [("acme", "party"), ("zeta", "party"), ("acme", "../Party")]
+    owners += [("名" * 200, "名" * 300 + ending) for ending in "ab"]
     first, *others = (party(where, oracle.for_account(who), name=name) for who, name in owners)
     for gallery in (first, *others):
         gallery.add("ann", selfie(ANN))
@@ -453,8 +463,9 @@ def test_processes_share_a_gallery(where):
     assert len(keys(gallery, ANN)) == 5
 
 
-def test_a_gallery_in_memory_can_be_pickled():
-    gallery = party(None)
+@everywhere
+def test_a_gallery_can_be_pickled(where):
+    gallery = party(where, paid(agreement=0.99).for_account("acme"))
     assert keys(gallery, ANN) == keys(pickle.loads(pickle.dumps(gallery)), ANN) != []
 
 
@@ -481,6 +492,26 @@ def test_a_gallery_outlives_a_restart_and_shows_no_password(postgres, postgres_s
     with pytest.raises(UsageError, match="knows nobody") as refusal:
         identify([selfie(ANN)], "toy", gallery=postgres)
     assert PASSWORD not in str(refusal.value)
+
+
+def test_no_attribute_shows_the_password_to_a_debugger(postgres):
+    def shown(thing, depth=5):
+        parts = getattr(thing, "__dict__", {}).values() if depth else ()
+        return repr(thing) + "".join(shown(part, depth - 1) for part in parts)
+
+    gallery = party(postgres, paid(cache=postgres))
+    origin = gallery.search(selfie(ANN))[0].face.origin
+    assert PASSWORD not in shown(gallery) + shown(origin.engine)
+
+
+@on_disk
+def test_a_search_leaves_out_the_faces_that_are_erased_while_it_runs(where):
+    def erasing(a, b):
+        elsewhere.clear()
+        return toys.distance(a, b)
+
+    elsewhere = party(where)
+    assert len(keys(open_at(where, paid(erasing)), BOB)) == 1
 
 
 def test_the_command_names_people_from_postgres(postgres, owca, tmp_path):

@@ -201,6 +201,10 @@ class Gallery:
             id = f"{key}#{number}" if len(faces) > 1 else key
             face = replace(face, id=id, source=key, retention=self._retention)
             entries.append(Entry(face, picture=pixels or face.key))
+        if self._retention is Retention.EVERYTHING:  # no later erasure could reach these
+            staying = {face.key for face in faces}
+            old = [each.face for each in self._storage.with_key(key) if each.name is None]
+            self._erase_embeddings([face for face in old if face.key not in staying])
         kept = self._storage.put_photo(key, entries)
         self._take_changes(run)
         stored = Loaded(entry.face for entry in kept)

@@ -26,6 +26,9 @@ from owca_plugin.run import Run
 
 logger = logging.getLogger(__name__)
 
+_LONGEST_NAME = 127
+"""A gallery's name and its account's must fit the 255 bytes of a folder's name together."""
+
 
 def open_storage(
     where: PathLike | None,
@@ -101,4 +104,5 @@ def _free_models(oracle: Oracle) -> list[str]:
 def _as_folder_name(text: str) -> str:
     """No two texts give the same name, even where case is ignored, and none leaves its parent."""
     escaped = (f"%{ord(c):02X}" if c == "." or "A" <= c <= "Z" else quote(c, safe="") for c in text)
-    return "".join(escaped)
+    name = "".join(escaped)
+    return name if len(name) <= _LONGEST_NAME else f"{name[:80]}+{digest(name.encode())}"

@@ -31,12 +31,19 @@ _PHOTO_KEYS = "photos-"
 """Under this fingerprint lie the keys by which photos are known, which answer no question."""
 
 
+class _Address(str):
+    """Debuggers and error trackers show the `repr` of every variable, so it has no password."""
+
+    def __repr__(self) -> str:
+        return "'postgresql://...'"
+
+
 def cache_address(given: PathLike | None) -> Path | str:
     """The absolute folder or the database that is meant. It may have a password in it."""
     # Not the user's cache folder: cleaners empty that, and answers here were paid for.
     name = given or os.environ.get("OWCA_CACHE") or platformdirs.user_data_path("owca") / "cache"
     if is_database_address(name):
-        return str(name)
+        return _Address(name)
     return local_path(name, "`cache` must be a folder or a postgresql:// address")
 
 
