@@ -89,7 +89,9 @@ class DiskTable:
         return answer
 
     def put(self, rows: Sequence[Row]) -> None:
-        self._write(lambda cache: [cache.set(f"{f}/{key}", answer) for f, key, answer in rows])
+        # Each `set` is a transaction, and one more around it would only take time.
+        self._run(lambda cache: [cache.set(f"{f}/{key}", answer) for f, key, answer in rows])
+        self._impatient_until = 0.0
 
     def add(self, rows: Sequence[Row]) -> list[str]:
         return self._write(

@@ -14,7 +14,6 @@ import sqlite3
 import sys
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future
 from contextlib import ExitStack
 from functools import partial
 from queue import SimpleQueue
@@ -27,7 +26,9 @@ from owca_plugin.forks import PerProcess
 
 T = TypeVar("T")
 
-_Jobs: TypeAlias = SimpleQueue[tuple[Callable[[diskcache.Cache], Any], Future[Any]] | None]
+_Reply: TypeAlias = SimpleQueue[tuple[Any, BaseException | None]]
+"""It gets a result or an error. A `Future` would take longer than the look-up that it waits for."""
+_Jobs: TypeAlias = SimpleQueue[tuple[Callable[[diskcache.Cache], Any], _Reply] | None]
 
 
 class SharedCache:
@@ -82,8 +83,12 @@ class SharedCache:
             helper = threading.Thread(target=serve, name="owca-cache", daemon=True)
             helper.start()
             self._helper = helper
-        self._jobs.put((work, outcome := Future[T]()))
-        return outcome.result()
+        reply: SimpleQueue[tuple[T, BaseException | None]] = SimpleQueue()
+        self._jobs.put((work, reply))
+        result, error = reply.get()
+        if error:
+            raise error
+        return result
 
 
 def is_locked(error: BaseException) -> bool:
@@ -94,9 +99,9 @@ def is_locked(error: BaseException) -> bool:
 def _serve(cache: diskcache.Cache, jobs: _Jobs) -> None:
     while job := jobs.get():
         try:
-            job[1].set_result(job[0](cache))
+            job[1].put((job[0](cache), None))
         except BaseException as error:
-            job[1].set_exception(error)
+            job[1].put((None, error))
         del job  # it would keep its owner alive, and so this thread
     cache.close()
 
