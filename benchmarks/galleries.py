@@ -137,12 +137,7 @@ def auditing(bench: Bench) -> None:
         for label, oracle in oracles.items():
             scores[label].append(score(audit(root, oracle()), strays, twins))
         scores["Paid, on `library`"].append(_audit_a_table(bench, library, seed))
-    headings = [
-        f"Misfiled found, of {MISFILED}",
-        "Left out as unclear",
-        f"Split found, of {SPLIT}",
-        "False alarms",
-    ]
+    headings = [f"Misfiled found, of {MISFILED}", f"Split found, of {SPLIT}", "False alarms"]
     rows = [[label, *map(_spread, zip(*each, strict=True))] for label, each in scores.items()]
     table(["Provider", *headings, "Paid calls"], rows)
 
@@ -186,9 +181,7 @@ def score(result: Audit, strays: set[str], twins: set[frozenset[str]]) -> tuple[
         + len(pairs - twins)
         + len(result.mixed.keys() - set(map(person, strays)))
     )
-    unclear = len(strays & {entry.source for entry in result.skipped})
-    found = len(sources & strays), unclear, len(pairs & twins)
-    return *found, false_alarms, result.ledger.paid_calls
+    return len(sources & strays), len(pairs & twins), false_alarms, result.ledger.paid_calls
 
 
 def _spread(values: tuple[int, ...]) -> str:

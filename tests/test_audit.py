@@ -95,6 +95,35 @@ def test_a_copy_of_a_picture_in_the_wrong_folder_is_the_one_that_is_listed(tmp_p
     assert findings(audit(folder, "toy")) == ({"s2/copy.png": "s1"}, [], [])
 
 
+def together(*people):
+    faces = [(toys.face(person, 9), (10 + 160 * n, 10)) for n, person in enumerate(people)]
+    return encoded(toys.scene(*faces), "PNG")
+
+
+@pytest.mark.parametrize(
+    ("added", "expected"),
+    [
+        ({"s2/party": (1, 50)}, {"s2/party.png": "s1"}),
+        ({"s2/party": (50, 1)}, {"s2/party.png": "s1"}),
+        ({"s2/party": (50, 51)}, {"s2/party.png": None}),
+        ({"s2/party": (1, 2)}, {}),
+        ({"ann/own": (60,), "ann/party": (50, 1)}, {"ann/party.png": "s1"}),
+        ({"ann/own": (60, 50), "ann/stray": (1,)}, {"ann/stray.png": "s1"}),
+        ({"ann/own": (60, 50), "ann/party": (51, 1)}, {"ann/party.png": "s1"}),
+        ({"ann/both": (60, 61), "bob/both": (60, 61)}, {}),
+    ],
+)
+def test_a_group_photo_is_judged_by_all_of_its_faces(tmp_path, added, expected):
+    folder = toys.album(tmp_path, people=3, each=3)
+    for name, people in added.items():
+        put(folder / f"{name}.png", together(*people))
+    result = audit(folder, paid(), threshold=0.25)
+    assert findings(result) == (expected, [], [])
+    assert not expected.keys() & {entry.source for entry in result.skipped}
+    rows = [row.face.source for row in result.face_rows() if row.values["finding"]]
+    assert rows == list(expected)
+
+
 def test_an_audit_needs_a_guide(owca, people):
     assert owca("audit", people, "--provider", "toy", "--guide", "none").refused(2, "--guide")
 

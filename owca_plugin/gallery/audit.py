@@ -9,7 +9,7 @@ from owca_plugin.errors import UsageError
 from owca_plugin.face import Face, Loaded, Skipped
 from owca_plugin.files import local_path
 from owca_plugin.gallery.auditing import Auditing
-from owca_plugin.gallery.enrolment import nobody_in, read_gallery, subjects
+from owca_plugin.gallery.enrolment import Enrolment, nobody_in, read_gallery, subjects
 from owca_plugin.gallery.lookup import exhaustive_calls
 from owca_plugin.gallery.result import Audit
 from owca_plugin.inputs.labels import Labels, labels_of
@@ -45,17 +45,18 @@ def audit(
     limit = oracle.threshold("same_person", threshold)
     with Run(oracle, block_size) as run:
         if labels is None:
-            people = _people_by_folder(gallery, run, Reading(**reading))
+            found = _by_folder(gallery, run, Reading(**reading))
         else:
-            people = _people_by_label(gallery, labels, run, Reading(keep_folders=True, **reading))
-        owners = {face: name for name, faces in people.items() for face in faces}
+            found = _by_label(gallery, labels, run, Reading(keep_folders=True, **reading))
+        run.inputs = found.read
+        owners, bystanders = _one_face_a_picture(found)
         traits = run.traits(next(iter(owners)))
         if not traits.guide:
             raise UsageError(
                 "an audit needs a `guide` and a `detector`: without them, it would take a call "
                 "for every pair of pictures"
             )
-        auditing = Auditing(run.place(list(owners)), owners, threshold)
+        auditing = Auditing(run.place(list(owners)), owners, bystanders, threshold)
         run.drive(auditing.check())
     faces, names = len(auditing.owners), list(dict.fromkeys(auditing.owners.values()))
     same_person = auditing.same_person(limit)
@@ -72,27 +73,43 @@ def audit(
         mixed=auditing.mixed(limit),
         undecided=auditing.undecided(),
     )
+    misfiled = {entry.face.source for entry in result.misfiled if entry.face.box}
+    result.skipped = [entry for entry in result.skipped if entry.source not in misfiled]
     result.skipped += [Skipped(face.source, why) for face, why in auditing.left_out.items()]
     return result
 
 
-def _people_by_folder(gallery: Any, run: Run, reading: Reading) -> dict[str, list[Face]]:
+def _one_face_a_picture(found: Enrolment) -> tuple[dict[Face, str], dict[Face, Face]]:
+    """The `owners` and `bystanders` of `Auditing`.
+
+    A misfiled group photo is enrolled by no face, since none is like its folder's. So where the
+    folder has a face to go by, such a picture is audited too.
+    """
+    owners: dict[Face, str] = {}
+    bystanders: dict[Face, Face] = {}
+    for name, photos in found.photos.items():
+        enrolled = set(found.people[name])
+        for faces in photos if enrolled else ():
+            face = max(faces, key=lambda face: (face in enrolled, not face.poor, face.size))
+            owners[face] = name
+            bystanders |= {other: face for other in faces if other is not face}
+    return owners, bystanders
+
+
+def _by_folder(gallery: Any, run: Run, reading: Reading) -> Enrolment:
     rule = "an audit takes a gallery's folder or table, or else faces with their `labels`"
     if not isinstance(gallery, str | os.PathLike):
         raise UsageError(rule)
     found = read_gallery(local_path(gallery, rule), run, reading)
-    run.inputs = found.read
     if not any(found.people.values()):
         raise nobody_in(gallery, found.read.skipped)
-    return found.people
+    return found
 
 
-def _people_by_label(
-    inputs: Any, labels: Labels, run: Run, reading: Reading
-) -> dict[str, list[Face]]:
+def _by_label(inputs: Any, labels: Labels, run: Run, reading: Reading) -> Enrolment:
     """Of the faces of one photo that share a label, only one is taken for that person."""
     faces = run.input_faces(inputs, reading)
-    run.inputs = read = Loaded(faces)  # a copy, since the faces may be the caller's own list
+    read = Loaded(faces)  # a copy, since the faces may be the caller's own list
     read.skipped, read.ignored = list(faces.skipped), faces.ignored
     photos: dict[str, dict[object, list[Face]]] = {}
     for face, label in zip(faces, labels_of(faces, labels, inputs, reading), strict=True):
@@ -101,8 +118,9 @@ def _people_by_label(
         else:
             photo = (face.source, face.time) if face.box else face
             photos.setdefault(label, {}).setdefault(photo, []).append(face)
-    people = {name: subjects(list(own.values()), run, read) for name, own in photos.items()}
+    by_name = {name: list(own.values()) for name, own in photos.items()}
+    people = {name: subjects(own, run, read) for name, own in by_name.items()}
     if not any(people.values()):
         why = f" ({read.skipped[0].source}: {read.skipped[0].reason})" if read.skipped else ""
         raise UsageError(f"there is no face with a label to audit{why}")
-    return people
+    return Enrolment(people, by_name, read)

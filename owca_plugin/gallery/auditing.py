@@ -13,7 +13,7 @@ from owca_plugin.gallery.suspicions import MARGIN, Survey, Suspect, Twins
 from owca_plugin.guide.thresholds import measured_threshold
 from owca_plugin.guide.vectors import Space
 from owca_plugin.oracle.eq5_bound import Block
-from owca_plugin.oracle.requests import Asking, CapSpent, Compare, Embed, Rank, together
+from owca_plugin.oracle.requests import Asking, CapSpent, Compare, Embed, Embedded, Rank, together
 
 
 class Check:
@@ -38,15 +38,19 @@ class Auditing:
 
     Args:
         blocks: Those in which the faces have their places.
-        owners: The name of each face's folder. The faces of a folder come one after another.
+        owners: One face of each picture, with its folder's name, folder by folder.
+        bystanders: The other faces in those pictures, each with the face that it is beside.
         threshold: The user's own, if they gave one.
     """
 
     def __init__(
-        self, blocks: list[Block], owners: Mapping[Face, str], threshold: float | None
+        self,
+        blocks: list[Block],
+        owners: Mapping[Face, str],
+        bystanders: Mapping[Face, Face],
+        threshold: float | None,
     ) -> None:
-        self._threshold = threshold
-        self.blocks = blocks
+        self._blocks, self._bystanders, self._threshold = blocks, bystanders, threshold
         self.owners = dict(owners)
         self.left_out: dict[Face, str] = {}
         """The faces that can't be trusted, each with the reason."""
@@ -55,22 +59,13 @@ class Auditing:
         self._is_planned = False
 
     def check(self) -> Asking[None]:
-        for block in self.blocks:
+        for block in self._blocks:
             self.left_out |= (yield Embed(block, block.faces)).unusable()
-        if self.blocks[0].unanswered.cap:  # the guide can't survey faces that it hasn't seen
+        if self._blocks[0].unanswered.cap:  # the guide can't survey faces that it hasn't seen
             return
         self.owners = {f: name for f, name in self.owners.items() if f not in self.left_out}
-        if faces := list(self.owners):
-            blocks = {face: block for block in self.blocks for face in block.faces}
-
-            def new_check(face: int, others: list[int]) -> Check:
-                return Check(blocks[faces[face]], faces[face], [faces[each] for each in others])
-
-            suspects, twins = yield from self._survey(self.blocks[0], faces)
-            for suspect in (Suspect(*fields) for fields in suspects):
-                rivals = [] if suspect.rival is None else [suspect.rival]
-                self._suspects[new_check(suspect.face, [suspect.own, *rivals])] = suspect
-            self._twins = [new_check(face, others) for face, others in twins]
+        if self.owners:
+            yield from self._plan()
         self._is_planned = True
         checks = [*self._suspects, *self._twins]
         yield from together((check.confirm() for check in checks), len(checks))
@@ -111,7 +106,33 @@ class Auditing:
         unmeasured += [check for check in self._twins if not check.distances]
         return list(dict.fromkeys(check.face for check in unmeasured))
 
-    def _survey(self, block: Block, faces: list[Face]) -> Asking[tuple[list[Suspect], list[Twins]]]:
+    def _plan(self) -> Asking[None]:
+        """A check for each of the guide's suspicions. It is charged to its picture's block."""
+        blocks = {face: block for block in self._blocks for face in block.faces}
+        bystanders = yield from self._sound_bystanders(self._blocks[0])
+        faces = [*self.owners, *bystanders]
+
+        def new_check(picture: int, face: int, others: list[int]) -> Check:
+            return Check(blocks[faces[picture]], faces[face], [faces[each] for each in others])
+
+        suspects, twins = yield from self._survey(self._blocks[0], bystanders)
+        for each in (Suspect(*fields) for fields in suspects):
+            others = [each.own] if each.rival is None else [each.own, each.rival]
+            self._suspects[new_check(each.picture, each.face, others)] = each
+        self._twins = [new_check(face, face, others) for face, others in twins]
+        judged = {faces[each.picture]: check.face for check, each in self._suspects.items()}
+        self.owners = {judged.get(face, face): name for face, name in self.owners.items()}
+
+    def _sound_bystanders(self, block: Block) -> Asking[list[Face]]:
+        faces = [face for face, beside in self._bystanders.items() if beside in self.owners]
+        if not faces or block.traits.pays_per_face:  # each would cost a call
+            return []
+        embedded: Embedded = yield Embed(block, faces)
+        return embedded.sound
+
+    def _survey(
+        self, block: Block, bystanders: list[Face]
+    ) -> Asking[tuple[list[Suspect], list[Twins]]]:
         guide = block.traits.guide
         if block.traits.is_own_guide and self._threshold is not None:
             threshold = self._threshold
@@ -119,13 +140,16 @@ class Auditing:
             threshold = guide.thresholds.same_person
         else:
             threshold = yield from measured_threshold(block, self.owners)
-        sizes = list(Counter(self.owners.values()).values())
+        faces, sizes = [*self.owners, *bystanders], list(Counter(self.owners.values()).values())
+        indices = {face: index for index, face in enumerate(self.owners)}
+        beside = [indices[self._bystanders[face]] for face in bystanders]
 
         def survey(space: Space) -> tuple[list[Suspect], list[Twins]]:
-            found = Survey(space, faces, sizes, threshold)
+            found = Survey(space, faces, sizes, beside, threshold)
             return found.suspects(), found.twins()
 
-        suspects, twins = yield Rank(block, f"suspicions {threshold:.6g} {sizes}", faces, survey)
+        topic = f"suspicions {threshold:.6g} {sizes} {beside}"
+        suspects, twins = yield Rank(block, topic, faces, survey)
         return suspects, twins
 
     def _odd(self, threshold: float) -> Iterator[tuple[Misfiled, Suspect]]:

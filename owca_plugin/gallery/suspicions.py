@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -11,6 +10,7 @@ import numpy as np
 
 from owca_plugin.face import Face, Ints
 from owca_plugin.gallery.templates import Nearby, Templates
+from owca_plugin.guide.naming_rule import DOUBTFUL
 from owca_plugin.guide.vectors import Space
 
 MARGIN = 0.2
@@ -28,11 +28,13 @@ _TYPICAL_FACES = 3
 class Suspect(NamedTuple):
     """A face that may be in the wrong folder. Faces go by their indices in the gallery."""
 
+    picture: int
+    """The face that stood for its picture. It differs from `face` if a bystander says more."""
     face: int
     own: int
     """The nearest of the faces that its folder usually shows."""
     rival: int | None
-    """The nearest face of the other person whom the naming rule takes it for."""
+    """The nearest face of the other person whom it may show, by the naming rule."""
     is_far: bool
     """True if it is so unlike its folder that it needs no rival to be wrong."""
     faction: int | None
@@ -52,39 +54,60 @@ class Survey:
     The cores are then taken for a gallery, and the naming rule says whom else a face may show.
 
     Args:
-        faces, sizes: The gallery's faces, folder by folder, and how many each folder has.
+        faces: One face of each picture, folder by folder, and then all the bystanders.
+        sizes: How many pictures each folder has.
+        beside: For each bystander, the index of the face that stands for their picture.
         threshold: The guide's own, for one person.
     """
 
     def __init__(
-        self, space: Space, faces: Sequence[Face], sizes: Sequence[int], threshold: float
+        self,
+        space: Space,
+        faces: Sequence[Face],
+        sizes: Sequence[int],
+        beside: Sequence[int],
+        threshold: float,
     ) -> None:
         self._space, self._faces, self._threshold = space, faces, threshold
         self._rows = space.vectors(faces)
-        self._folder = np.repeat(np.arange(len(sizes)), sizes)
+        self._picture = np.array([*range(sum(sizes)), *beside])
+        self._folder = np.repeat(np.arange(len(sizes)), sizes)[self._picture]
         self._cores: dict[int, list[int]] = {}
         """The most typical come first. A folder that shows several people equally has none."""
         self._factions = np.full(len(faces), -1)
         self._own = np.zeros(len(faces), int)
         self._to_own = np.full(self._own.shape, np.inf)
-        bounds = itertools.pairwise(itertools.accumulate(sizes, initial=0))
-        for folder, (start, stop) in enumerate(bounds):
-            self._look_within(folder, np.arange(start, stop))
+        by_folder = np.argsort(self._folder, kind="stable")
+        for folder, own in enumerate(np.split(by_folder, np.bincount(self._folder).cumsum()[:-1])):
+            usual = self._find_usual(folder, own[: sizes[folder]])
+            for start in range(0, len(own), _SAMPLE):
+                self._find_nearest(own[start : start + _SAMPLE], usual)
         people = {folder: [faces[each] for each in core] for folder, core in self._cores.items()}
         self._templates = Templates(people, threshold, is_plain=False)
 
     def suspects(self) -> list[Suspect]:
+        """A picture is judged by its face that is most like the folder's.
+
+        If even that one is far, any face that is another person's says whose picture it is.
+        """
         to_own = self._to_own
-        odd = np.flatnonzero(np.isfinite(to_own) & (to_own > _SETTLED * self._threshold)).tolist()
-        suspects = map(self._suspect, odd, self._others_near([[face] for face in odd]))
-        return [each for each in suspects if each.is_far or each.rival is not None]
+        is_settled = np.isinf(to_own) | (to_own <= _SETTLED * self._threshold)
+        odd = np.flatnonzero(~np.isin(self._picture, self._picture[is_settled]))
+        odd = odd[np.argsort(to_own[odd], kind="stable")].tolist()
+        chosen: dict[int, Suspect] = {}
+        rivals = self._others_near([[face] for face in odd], DOUBTFUL)
+        for suspect in map(self._suspect, odd, rivals):
+            nearer = chosen.setdefault(suspect.picture, suspect)
+            if nearer.is_far and nearer.rival is None and suspect.rival is not None:
+                chosen[suspect.picture] = suspect
+        return sorted(each for each in chosen.values() if each.is_far or each.rival is not None)
 
     def twins(self) -> list[Twins]:
         """Two folders may each find the other, and then the smaller one's finding is kept."""
         smallest_first = sorted(self._cores, key=lambda folder: len(self._cores[folder]))
         typical = [self._cores[folder][:_TYPICAL_FACES] for folder in smallest_first]
         found: dict[frozenset[int], Twins] = {}
-        for faces, others in zip(typical, self._others_near(typical), strict=True):
+        for faces, others in zip(typical, self._others_near(typical, 1), strict=True):
             for other in (each for each in others if self._mostly_match(faces, each.person)):
                 theirs = [self._cores[other.person][picture] for _, picture in other.pairs]
                 twins = Twins(faces[other.pairs[0][0]], list(dict.fromkeys(theirs)))
@@ -96,7 +119,8 @@ class Survey:
         distances = self._rows[faces].between(self._rows[self._cores[folder][:_TYPICAL_FACES]])
         return bool((distances <= _FAR * self._threshold).mean() > 0.5)
 
-    def _look_within(self, folder: int, indices: Ints) -> None:
+    def _find_usual(self, folder: int, indices: Ints) -> Ints:
+        """The folder's core, or else the faces of its factions."""
         sample = indices[:: math.ceil(len(indices) / _SAMPLE)]
         distances = self._rows[sample].between(self._rows[sample])
         parts, largest = _largest_parts(distances <= self._threshold)
@@ -109,38 +133,39 @@ class Survey:
             self._cores[folder] = usual[np.argsort(totals, kind="stable")].tolist()
         else:
             self._factions[usual] = parts[is_usual]
-        for start in range(0, len(indices), _SAMPLE):
-            self._find_nearest(indices[start : start + _SAMPLE], usual)
+        return usual
 
     def _find_nearest(self, faces: Ints, usual: Ints) -> None:
-        """For each face, the nearest usual one, other than itself and its own faction."""
-        distances, factions = self._rows[faces].between(self._rows[usual]), self._factions
-        is_ally = (factions[faces, None] == factions[usual]) & (factions[usual] >= 0)
-        distances[is_ally | (faces[:, None] == usual)] = np.inf
+        """For each face, the nearest usual one, outside its own picture and faction."""
+        distances = self._rows[faces].between(self._rows[usual])
+        pictures, factions = self._picture[faces, None], self._factions
+        is_ally = (factions[pictures] == factions[usual]) & (factions[usual] >= 0)
+        distances[is_ally | (pictures == usual)] = np.inf
         self._own[faces] = usual[distances.argmin(axis=1)]
         self._to_own[faces] = distances.min(axis=1)
 
-    def _others_near(self, queries: list[list[int]]) -> Iterator[list[Nearby]]:
-        """For each query, the other folders whose name the rule would give it."""
+    def _others_near(self, queries: list[list[int]], doubt: float) -> Iterator[list[Nearby]]:
+        """For each query, the other folders that the naming rule leaves within this doubt."""
         for start in range(0, len(queries), _SAMPLE):
             some = queries[start : start + _SAMPLE]
             faces = [[self._faces[index] for index in query] for query in some]
             for query, people in zip(some, self._templates.nearby(self._space, faces), strict=True):
                 own = self._folder[query[0]]
-                yield [each for each in people if each.person != own and each.doubt <= 1]
+                yield [each for each in people if each.person != own and each.doubt <= doubt]
 
     def _suspect(self, face: int, others: list[Nearby]) -> Suspect:
-        to_own, rival = self._to_own[face], None
+        to_own, picture, rival = self._to_own[face], int(self._picture[face]), None
         if others:
             nearest = self._cores[others[0].person][others[0].pairs[0][1]]
             distance = self._rows[[face]].along(self._rows[[nearest]])[0]
             rival = nearest if distance <= to_own - MARGIN * self._threshold else None
         return Suspect(
+            picture,
             face,
             own=int(self._own[face]),
             rival=rival,
             is_far=bool(to_own > _FAR * self._threshold),
-            faction=None if self._factions[face] < 0 else int(self._factions[face]),
+            faction=None if self._factions[picture] < 0 else int(self._factions[picture]),
         )
 
 
