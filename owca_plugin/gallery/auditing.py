@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 
 from owca_plugin.face import Face
 from owca_plugin.gallery.result import Misfiled, SamePerson
-from owca_plugin.gallery.suspicions import MARGIN, Survey, Suspect, Twins
+from owca_plugin.gallery.suspicions import MARGIN, Survey, Suspect, Twins, likelier_subjects
 from owca_plugin.guide.thresholds import measured_threshold
 from owca_plugin.guide.vectors import Space
 from owca_plugin.oracle.eq5_bound import Block
-from owca_plugin.oracle.requests import Asking, CapSpent, Compare, Embed, Embedded, Rank, together
+from owca_plugin.oracle.requests import Asking, CapSpent, Compare, Embed, Rank, together
 
 
 class Check:
@@ -108,49 +110,56 @@ class Auditing:
 
     def _plan(self) -> Asking[None]:
         """A check for each of the guide's suspicions. It is charged to its picture's block."""
-        blocks = {face: block for block in self._blocks for face in block.faces}
-        bystanders = yield from self._sound_bystanders(self._blocks[0])
-        faces = [*self.owners, *bystanders]
-
-        def new_check(picture: int, face: int, others: list[int]) -> Check:
-            return Check(blocks[faces[picture]], faces[face], [faces[each] for each in others])
-
-        suspects, twins = yield from self._survey(self._blocks[0], bystanders)
-        for each in (Suspect(*fields) for fields in suspects):
-            others = [each.own] if each.rival is None else [each.own, each.rival]
-            self._suspects[new_check(each.picture, each.face, others)] = each
-        self._twins = [new_check(face, face, others) for face, others in twins]
-        judged = {faces[each.picture]: check.face for check, each in self._suspects.items()}
-        self.owners = {judged.get(face, face): name for face, name in self.owners.items()}
-
-    def _sound_bystanders(self, block: Block) -> Asking[list[Face]]:
-        faces = [face for face, beside in self._bystanders.items() if beside in self.owners]
-        if not faces or block.traits.pays_per_face:  # each would cost a call
-            return []
-        embedded: Embedded = yield Embed(block, faces)
-        return embedded.sound
-
-    def _survey(
-        self, block: Block, bystanders: list[Face]
-    ) -> Asking[tuple[list[Suspect], list[Twins]]]:
-        guide = block.traits.guide
-        if block.traits.is_own_guide and self._threshold is not None:
-            threshold = self._threshold
-        elif guide and guide.thresholds:
-            threshold = guide.thresholds.same_person
-        else:
-            threshold = yield from measured_threshold(block, self.owners)
-        faces, sizes = [*self.owners, *bystanders], list(Counter(self.owners.values()).values())
-        indices = {face: index for index, face in enumerate(self.owners)}
-        beside = [indices[self._bystanders[face]] for face in bystanders]
+        block, names = self._blocks[0], list(self.owners.values())
+        block_of = {face: each for each in self._blocks for face in each.faces}
+        blocks = [block_of[face] for face in self.owners]
+        threshold = yield from self._threshold_of_guide(block)
+        pictures = yield from self._pictures(block, threshold)
+        faces = [*(own[0] for own in pictures), *(face for own in pictures for face in own[1:])]
+        beside = [number for number, own in enumerate(pictures) for _ in own[1:]]
+        sizes = list(Counter(names).values())
 
         def survey(space: Space) -> tuple[list[Suspect], list[Twins]]:
             found = Survey(space, faces, sizes, beside, threshold)
             return found.suspects(), found.twins()
 
+        def new_check(picture: int, face: int, others: list[int]) -> Check:
+            return Check(blocks[picture], faces[face], [faces[each] for each in others])
+
         topic = f"suspicions {threshold:.6g} {sizes} {beside}"
         suspects, twins = yield Rank(block, topic, faces, survey)
-        return suspects, twins
+        judged = faces[: len(pictures)]
+        for each in (Suspect(*fields) for fields in suspects):
+            others = [each.own] if each.rival is None else [each.own, each.rival]
+            self._suspects[new_check(each.picture, each.face, others)] = each
+            judged[each.picture] = faces[each.face]
+        self._twins = [new_check(face, face, others) for face, others in twins]
+        self.owners = dict(zip(judged, names, strict=True))
+
+    def _threshold_of_guide(self, block: Block) -> Asking[float]:
+        guide = block.traits.guide
+        if block.traits.is_own_guide and self._threshold is not None:
+            return self._threshold
+        if guide and guide.thresholds:
+            return guide.thresholds.same_person
+        return (yield from measured_threshold(block, self.owners))
+
+    def _pictures(self, block: Block, threshold: float) -> Asking[list[list[Face]]]:
+        """The sound faces of each picture, led by the one that stands for it."""
+        pictures = {face: [face] for face in self.owners}
+        bystanders = [face for face, beside in self._bystanders.items() if beside in pictures]
+        if not bystanders or block.traits.pays_per_face:  # each would cost a call
+            return list(pictures.values())
+        for face in (yield Embed(block, bystanders)).sound:
+            pictures[self._bystanders[face]].append(face)
+        by_name = itertools.groupby(pictures.values(), lambda faces: self.owners[faces[0]])
+        folders = [list(own) for _, own in by_name]
+        topic = f"subjects {threshold:.6g} {[list(map(len, own)) for own in folders]}"
+        choose = partial(likelier_subjects, folders=folders, threshold=threshold)
+        chosen = yield Rank(block, topic, list(itertools.chain(*pictures.values())), choose)
+        for faces, index in zip(pictures.values(), itertools.chain(*chosen), strict=True):
+            faces.insert(0, faces.pop(index))
+        return list(pictures.values())
 
     def _odd(self, threshold: float) -> Iterator[tuple[Misfiled, Suspect]]:
         """The suspects that are far from their folder, or match another one clearly better."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -68,7 +69,7 @@ class Survey:
         beside: Sequence[int],
         threshold: float,
     ) -> None:
-        self._space, self._faces, self._threshold = space, faces, threshold
+        self._space, self._faces, self._sizes, self._threshold = space, faces, sizes, threshold
         self._rows = space.vectors(faces)
         self._picture = np.array([*range(sum(sizes)), *beside])
         self._folder = np.repeat(np.arange(len(sizes)), sizes)[self._picture]
@@ -94,12 +95,17 @@ class Survey:
         is_settled = np.isinf(to_own) | (to_own <= _SETTLED * self._threshold)
         odd = np.flatnonzero(~np.isin(self._picture, self._picture[is_settled]))
         odd = odd[np.argsort(to_own[odd], kind="stable")].tolist()
-        chosen: dict[int, Suspect] = {}
         rivals = self._others_near([[face] for face in odd], DOUBTFUL)
-        for suspect in map(self._suspect, odd, rivals):
+        suspects = {each.face: each for each in map(self._suspect, odd, rivals)}
+        chosen: dict[int, Suspect] = {}
+        for suspect in suspects.values():
             nearer = chosen.setdefault(suspect.picture, suspect)
             if nearer.is_far and nearer.rival is None and suspect.rival is not None:
                 chosen[suspect.picture] = suspect
+        claimed = Counter(self._folder[p] for p, each in chosen.items() if each.rival is not None)
+        for picture in chosen:  # a bystander must not take a folder's last picture
+            if claimed[folder := self._folder[picture]] == self._sizes[folder]:
+                chosen[picture] = suspects[picture]
         return sorted(each for each in chosen.values() if each.is_far or each.rival is not None)
 
     def twins(self) -> list[Twins]:
@@ -167,6 +173,29 @@ class Survey:
             is_far=bool(to_own > _FAR * self._threshold),
             faction=None if self._factions[picture] < 0 else int(self._factions[picture]),
         )
+
+
+def likelier_subjects(
+    space: Space, folders: Sequence[Sequence[Sequence[Face]]], threshold: float
+) -> list[list[int]]:
+    """For each picture of each folder, which of its faces should stand for it.
+
+    That is the first, unless no other picture of the folder shows that face, and one does show a
+    bystander. Enrolment passes over the face of a person who has a second folder, for instance.
+    """
+    found = []
+    for pictures in folders:
+        sample = list(enumerate(pictures))[:: math.ceil(len(pictures) / _SAMPLE)]
+        numbers = np.array([number for number, faces in sample for _ in faces])
+        rows = space.vectors([face for _, faces in sample for face in faces])
+        found.append([0] * len(pictures))
+        for number, faces in enumerate(pictures):
+            if len(faces) > 1:
+                distances = space.vectors(faces).between(rows)
+                nearest = distances.min(axis=1, where=numbers != number, initial=np.inf)
+                if nearest[0] > _FAR * threshold and nearest.min() <= threshold:
+                    found[-1][number] = int(nearest.argmin())
+    return found
 
 
 def _largest_parts(is_linked: np.ndarray) -> tuple[Ints, Ints]:
