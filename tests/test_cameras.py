@@ -444,14 +444,20 @@ class UdpOnlyCamera(socketserver.StreamRequestHandler):
                 out.mux(stream.encode(av.VideoFrame.from_image(alone(1))))
 
 
-def test_an_rtsp_camera_that_answers_only_with_udp():
-    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), UdpOnlyCamera) as server:
+@contextmanager
+def serving(handler):
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), handler) as server:
         server.daemon_threads = True
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         try:
-            assert first(1, f"rtsp://127.0.0.1:{server.server_address[1]}/door") == ["s1"]
+            yield server.server_address[1]
         finally:
             server.shutdown()
+
+
+def test_an_rtsp_camera_that_answers_only_with_udp():
+    with serving(UdpOnlyCamera) as port:
+        assert first(1, f"rtsp://127.0.0.1:{port}/door") == ["s1"]
 
 
 def test_every_outage_is_reported_and_a_password_that_stays_refused_ends_it(owca, quick_retries):
@@ -471,14 +477,43 @@ def test_every_outage_is_reported_and_a_password_that_stays_refused_ends_it(owca
 
 
 def test_hls_over_tls_that_breaks_off_is_reported_in_one_line(certificate, tmp_path, capfd, caplog):
-    playlist = hls(tmp_path, stay(1, 15), 1)
+    playlist = hls(tmp_path, stay(1, 20), 1)
 
     def send(request):
-        return request.send_error(503) if request.path == "/all1.ts" else playlist(request)
+        return request.send_error(503) if request.path == "/all2.ts" else playlist(request)
 
     with http_camera(send, "live.m3u8", certificate) as url:
         assert sorted(first(2, url, insecure=True, gap=600)) == ["offline", "s1"]
     assert ("reconnecting" in caplog.text, capfd.readouterr().err) == (True, "")
+
+
+@pytest.mark.parametrize("is_absolute", [False, True])
+def test_hls_over_tls_follows_a_redirect_to_another_folder(certificate, tmp_path, is_absolute):
+    playlist = hls(tmp_path, stay(1, 10), 1)
+
+    def send(request):
+        if "Authorization" not in request.headers:
+            return request.send_error(401)
+        if request.path == "/door/live.m3u8":
+            request.send_response(302)
+            server = f"https://{request.headers['Host']}" if is_absolute else ""
+            request.send_header("Location", f"{server}/all.m3u8")
+            return request.end_headers()
+        return playlist(request)
+
+    with http_camera(send, "door/live.m3u8", certificate) as url:
+        assert first(1, url, insecure=True) == ["s1"]
+
+
+@pytest.mark.parametrize("insecure", [False, True])
+def test_https_to_a_plain_port_is_given_up(quick_retries, insecure):
+    class Plain(socketserver.BaseRequestHandler):
+        def handle(self):
+            self.request.recv(9999)
+            self.request.sendall(b"HTTP/1.1 400 Bad Request\r\n\r\n")
+
+    with serving(Plain) as port, pytest.raises(InputError, match="serves https on that port"):
+        first(2, f"https://127.0.0.1:{port}/latest.jpg", insecure=insecure)
 
 
 def test_a_web_page_is_given_up(quick_retries):
@@ -494,6 +529,11 @@ def test_a_password_that_would_cut_the_address_short_is_refused(password):
     with pytest.raises(UsageError, match="%23") as caught:
         watch(f"rtsp://127.0.0.1:{password}{SECRET}@127.0.0.1/door", "toy")
     assert SECRET not in str(caught.getrepr(style="native"))
+
+
+def test_a_wrong_port_is_not_blamed_on_the_password():
+    with pytest.raises(UsageError, match="host or port"):
+        watch(f"rtsp://ann:{SECRET}@127.0.0.1:99999/door", "toy")
 
 
 def test_a_protocol_that_ffmpeg_lacks_stops_it(owca):

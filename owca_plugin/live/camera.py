@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     import av
     from av.container import InputContainer
 
-PROMPT = {"analyzeduration": "200000", "fpsprobesize": "0"}
+QUICK_START = {"analyzeduration": "200000", "fpsprobesize": "0"}
 """FFmpeg would otherwise study a stream for seconds before it gives the first frame."""
 TIMEOUT = 8.0
 """Seconds without a frame after which a connection is given up."""
@@ -212,13 +212,13 @@ def _server_of(scheme: str, rest: str, insecure: bool) -> _Server:
         with suppress(ValueError):
             host = urlsplit("//" + authority.rpartition("@")[2])
             return _Server(scheme, host.hostname or "", host.port, insecure)
-    if "@" not in rest:
+    if "@" not in rest.removeprefix(authority):
         raise UsageError("the source's host or port is malformed")
     raise UsageError("the source's password has a bare #, ? or /: write them as %23, %3F and %2F")
 
 
 def _network_openers(url: str, server: _Server) -> list[_Opener]:
-    options = PROMPT | {
+    options = QUICK_START | {
         "protocol_whitelist": _PROTOCOLS,
         "allowed_media_types": "video",
         "pattern_type": "none",  # or the %40d of an escaped password would number the stills
@@ -253,7 +253,9 @@ def _device_openers(kind: str, name: str) -> list[_Opener]:
         raise UsageError(f"this system has no {kind} devices")
     # A Mac's own camera refuses FFmpeg's default of 29.97 frames a second.
     rates: list[dict[str, str]] = [{"framerate": "30"}, {}] if kind == "avfoundation" else [{}]
-    return [partial(open_container, name, PROMPT | r, format=kind, timeout=TIMEOUT) for r in rates]
+    return [
+        partial(open_container, name, QUICK_START | r, format=kind, timeout=TIMEOUT) for r in rates
+    ]
 
 
 def _open_hls_over_tls(url: str, options: dict[str, str], server: _Server) -> InputContainer:
@@ -266,39 +268,46 @@ def _open_hls_over_tls(url: str, options: dict[str, str], server: _Server) -> In
     if not verify:
         warnings.filterwarnings("ignore", f"Unverified HTTPS request .*{re.escape(server.host)}")
 
+    def get(part: str) -> requests.Response:
+        try:
+            reply = session.get(part, verify=verify, timeout=_LONG_TIMEOUT)
+        except requests.RequestException:
+            raise _connection_fault(server) from None
+        if reply.status_code in (401, 403):
+            raise CameraFault(_REFUSED, tries=1)
+        if not reply.ok:
+            raise CameraFault(f"it answered with HTTP status {reply.status_code}")
+        return reply
+
     def fetch(part: str, *unused: object) -> io.BytesIO:
         """PyAV would print an error that is raised here. Empty parts end the stream instead."""
-        if not faults:
-            try:
-                reply = session.get(part, verify=verify, timeout=_LONG_TIMEOUT)
-            except requests.RequestException:
-                faults.append(_connection_fault(server))
-            else:
-                if reply.ok:
-                    return io.BytesIO(reply.content)
-                faults.append(_status_fault(reply.status_code))
-        return io.BytesIO()
+        try:
+            return io.BytesIO(b"" if faults else get(part).content)
+        except CameraFault as fault:
+            faults.append(fault)
+            return io.BytesIO()
 
+    # Segments are named relative to where a redirect leads, which FFmpeg can't learn from us.
+    given, playlist = urlsplit(url), urlsplit(get(url).url)
+    if playlist[:2] == ("https", given.netloc.rpartition("@")[2]):
+        playlist = playlist._replace(netloc=given.netloc)  # the same server keeps its password
+    options = options | {"http_persistent": "0"}
     try:
         return open_container(
-            url, options | {"http_persistent": "0"}, io_open=fetch, timeout=_LONG_TIMEOUT
+            playlist.geturl(), options, format="hls", io_open=fetch, timeout=_LONG_TIMEOUT
         )
     except av.FFmpegError as error:
         raise faults[0] if faults else error from None
-
-
-def _status_fault(status: int) -> CameraFault:
-    if status in (401, 403):
-        return CameraFault(_REFUSED, tries=1)
-    return CameraFault(f"it answered with HTTP status {status}")
 
 
 def _connection_fault(server: _Server) -> CameraFault:
     """Python, unlike FFmpeg, says what is wrong with a host or its certificate."""
     try:
         socket.getaddrinfo(server.host, None)
-        if server.scheme in _TLS_PORTS and not server.is_insecure:
+        if server.scheme in _TLS_PORTS:
             context = ssl.create_default_context(cafile=_ca_file())
+            if server.is_insecure:
+                context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
             address = server.host, server.port or _TLS_PORTS[server.scheme]
             with socket.create_connection(address, TIMEOUT) as plain:
                 context.wrap_socket(plain, server_hostname=server.host).close()
@@ -308,6 +317,11 @@ def _connection_fault(server: _Server) -> CameraFault:
             "`insecure` accepts it unchecked",
             tries=1,
         )
+    except ssl.SSLEOFError:  # a camera that is restarting hangs up like this
+        pass
+    except ssl.SSLError:
+        cause = f"its TLS handshake failed: check that it serves {server.scheme} on that port"
+        return CameraFault(cause, _FEW_TRIES)
     except socket.gaierror:
         return CameraFault("its host name is unknown")
     except (OSError, UnicodeError) as error:

@@ -17,7 +17,7 @@ from typing import Any, BinaryIO, Literal, NamedTuple, TypeAlias
 from owca_plugin.errors import InputError, UsageError, missing_extra
 from owca_plugin.inputs.video import decoding
 from owca_plugin.inputs.video.decoding import Frame
-from owca_plugin.live.camera import PROMPT, Camera, CameraFault, Connection, camera_at
+from owca_plugin.live.camera import QUICK_START, Camera, CameraFault, Connection, camera_at
 
 _log = logging.getLogger(__name__)
 
@@ -75,7 +75,7 @@ class Feed:
             else:
                 with decoding.decoding(), ExitStack() as stack:
                     file = _opened(self._source, stack)
-                    container = decoding.open_sealed(file, **({} if self.is_file else PROMPT))
+                    container = decoding.open_sealed(file, **({} if self.is_file else QUICK_START))
                     connection = Connection(stack.enter_context(container))
                     self._read_whole(connection, file if self.is_file else None)
         except Exception as error:
