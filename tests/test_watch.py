@@ -134,6 +134,13 @@ def test_a_folder_that_nobody_has_named_is_marked(tmp_path):
     assert marks == {"s1": None, "person-002": True}
 
 
+def test_the_command_takes_a_gallery_in_postgresql(owca, postgres, tmp_path):
+    Gallery(postgres, "toy").add("ann", toys.photo(1))
+    video = film(tmp_path / "door.mp4", stay(1))
+    lines = owca("watch", video, "--provider", "toy", "--gallery", postgres).out.splitlines()
+    assert [json.loads(line)["name"] for line in lines] == ["ann", "ann"]
+
+
 @pytest.mark.parametrize("is_open", [False, True])
 def test_every_face_of_a_crowd_is_looked_up(tmp_path, is_open):
     faces = [(toys.face(n, side=56), (8 + n % 10 * 72, 8 + n // 10 * 72)) for n in range(90)]

@@ -39,3 +39,16 @@ class Command(click.Command):
         with formatter.section("Example"):
             for line in (self.epilog or "").splitlines():
                 formatter.write(f"  {line}\n")
+
+
+def reword(command: click.Command, **helps: str) -> None:
+    """Give shared options their own help in a camera's command, which can't do without a detector.
+
+    Args:
+        helps: The new help, by the option's name.
+    """
+    helps["detector"] = "Find faces with this detector."
+    for option in command.params:
+        if isinstance(option, click.Option) and option.name in helps:
+            option.help = helps[option.name]
+            option.metavar = option.metavar and option.metavar.removesuffix("|none")

@@ -7,8 +7,7 @@ from typing import Any
 import click
 
 from owca_plugin.cli import options
-from owca_plugin.cli.help import Command
-from owca_plugin.cli.watch import reword
+from owca_plugin.cli.help import Command, reword
 from owca_plugin.errors import UsageError, missing_extra
 
 _SECONDS = click.FloatRange(0)

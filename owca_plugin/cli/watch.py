@@ -15,7 +15,7 @@ from typing import Any
 import click
 
 from owca_plugin.cli import options
-from owca_plugin.cli.help import Command
+from owca_plugin.cli.help import Command, reword
 
 _SECONDS = click.FloatRange(0)
 _SETTINGS = ("gallery", "threshold", "save", "fps", "ignore", "insecure", "gap", "patience")
@@ -36,9 +36,10 @@ def _boxes(context: object, parameter: object, values: tuple[str, ...]) -> list[
 @click.argument("source", envvar="OWCA_SOURCE")
 @click.option(
     "--gallery",
-    type=options.FOLDER,
+    type=click.Path(),
     metavar="DIR",
-    help="Name visitors from this folder, which has a subfolder for each person.",
+    help="Name visitors from this folder, which has a subfolder for each person, or from a table "
+    "or a postgresql:// address.",
 )
 @click.option(
     "--save", type=options.FOLDER, metavar="DIR", help="Keep each visit's best shot in this folder."
@@ -135,15 +136,6 @@ def _notice_closed_output(stop: threading.Event) -> None:
         while not stop.is_set():
             if output.poll(500):
                 stop.set()
-
-
-def reword(command: click.Command, **helps: str) -> None:
-    """Say what the shared options do for a command that is shown a camera's pictures."""
-    helps["detector"] = "Find faces with this detector."
-    for option in command.params:
-        if isinstance(option, click.Option) and option.name in helps:
-            option.help = helps[option.name]
-            option.metavar = option.metavar and option.metavar.removesuffix("|none")
 
 
 reword(

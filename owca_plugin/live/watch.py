@@ -8,7 +8,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import suppress
 from operator import index
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from owca_plugin.boxes import area
 from owca_plugin.errors import UsageError, require_at_least
@@ -61,8 +61,9 @@ def watch(
             binary file.
         oracle: Gives the detector, and the free model that follows faces. The default is the
             gallery's.
-        gallery: A `Gallery`, or its folder. It names each visitor in about one call.
-        threshold: The largest distance that gives a name, for a gallery given as a folder.
+        gallery: A `Gallery`, or its folder, table or PostgreSQL address. It names each visitor in
+            about one call.
+        threshold: The largest distance that gives a name, unless `gallery` is open already.
         identify: A function of yours in place of a gallery. It gets a face as a 288x288 PIL image,
             in another thread, and returns a name, or None for a stranger.
         save: A folder for each visit's best shot.
@@ -83,7 +84,7 @@ def watch(
         raise UsageError("give a gallery or a function to identify with, but not both")
     if gallery is None and threshold is not None:
         raise UsageError("`threshold` is for naming visitors, so it needs a `gallery`")
-    framing = _Framing(fps, rotate, _boxes(ignore))
+    ignored = _boxes(ignore)
     if rotate not in (0, 90, 180, 270):
         raise UsageError(f"`rotate` must be 90, 180 or 270, not {rotate!r}")
     feed, ask = Feed(source, fps, insecure=insecure), None
@@ -97,16 +98,8 @@ def watch(
         raise UsageError("watching needs a `detector`, and a `provider` that reads pictures")
     namer = Namer(ask, patience, feed) if ask else None
     announcer = Announcer(namer, None if save is None else Path(save), feed)
-    watching = _Watch(feed, oracle, Visits(fps, gap), announcer, framing)
+    watching = _Watch(feed, Run(oracle), announcer, fps=fps, gap=gap, rotate=rotate, ignore=ignored)
     return watching.events(stop or threading.Event())
-
-
-class _Framing(NamedTuple):
-    """Which frames to look at, which way up, and which parts to leave out."""
-
-    fps: float
-    rotate: int
-    ignore: list[Box]
 
 
 def _boxes(given: Iterable[Box]) -> list[Box]:
@@ -121,17 +114,22 @@ def _boxes(given: Iterable[Box]) -> list[Box]:
 
 
 class _Watch:
+    """Takes a feed's frames to visits, and the visits to the announcer."""
+
     def __init__(
         self,
         feed: Feed,
-        oracle: Oracle,
-        visits: Visits,
+        run: Run,
         announcer: Announcer,
-        framing: _Framing,
+        *,
+        fps: float,
+        gap: float,
+        rotate: int,
+        ignore: list[Box],
     ) -> None:
-        self._feed, self._visits, self._announcer = feed, visits, announcer
-        self._sampler, self._rotate, self._run = Sampler(framing.fps), framing.rotate, Run(oracle)
-        self._scanner = CameraScanner(self._run.reader(Retention.NOTHING).finder, framing.ignore)
+        self._feed, self._run, self._announcer = feed, run, announcer
+        self._sampler, self._rotate, self._visits = Sampler(fps), rotate, Visits(fps, gap)
+        self._scanner = CameraScanner(run.reader(Retention.NOTHING).finder, ignore)
 
     def events(self, stop: threading.Event) -> Generator[Event, None, None]:
         with self._announcer, self._feed as feed:
