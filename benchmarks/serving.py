@@ -1,9 +1,12 @@
-"""`owca serve` as a process, in front of a CompreFace stand-in that recognises with `arcface`."""
+"""`Gate`, and `owca serve` in front of a CompreFace stand-in that recognises with `arcface`."""
 
 from __future__ import annotations
 
 import csv
 import io
+import itertools
+import math
+import random
 import re
 import resource
 import socket
@@ -19,9 +22,9 @@ from typing import Any
 
 import av
 import requests
-from common import OWCA, Bench, table
+from common import OWCA, Bench, central, table
 
-from owca_plugin import Oracle
+from owca_plugin import Face, Gate, Oracle, load_faces
 from owca_plugin.testing import CompreFaceStandIn
 from owca_plugin.testing.server import Reply, Request
 
@@ -41,6 +44,22 @@ def loads(bench: Bench) -> None:
         _post(url, "faces?subject=signer", frames[0])
         rows += [_stalled(url, backend, frames[0]), _large_bodies(url)]
     table(["Load", "Result"], rows)
+
+
+def gate(bench: Bench) -> None:
+    """Every face of a set, in random order, through a `Gate` whose answers never expire."""
+    rows = []
+    for provider, name in itertools.product(("sface", "arcface"), ("wild", "poses")):
+        faces = central(load_faces(bench.data / name, provider))
+        random.Random(0).shuffle(faces)
+        through = Gate(_person, provider, ttl=math.inf, remember=len(faces))
+        wrong = sum(through(face) != _person(face) for face in faces)
+        rows.append([f"`{provider}`", f"`{name}`", f"{len(faces):,}", through.reused, wrong])
+    table(["Model", "Set", "Faces", "Answers reused", "Wrong names"], rows)
+
+
+def _person(face: Face) -> str:
+    return face.source.split("/")[0]
 
 
 class _Stalling(CompreFaceStandIn):

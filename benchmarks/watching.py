@@ -5,10 +5,12 @@ from __future__ import annotations
 import csv
 import itertools
 import os
+import random
+import re
 import resource
 import subprocess
 import sys
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -17,10 +19,23 @@ import numpy as np
 from common import OWCA, Bench, table
 from PIL import Image, ImageFilter
 
-from owca_plugin import Gallery, Oracle, Track, group, load_faces, load_tracks, watch
+from owca_plugin import (
+    Face,
+    Gallery,
+    Oracle,
+    Track,
+    group,
+    identify,
+    load_faces,
+    load_tracks,
+    watch,
+)
 from owca_plugin.face import Loaded
 from owca_plugin.inputs.reader import Reading
 from owca_plugin.live.tracker import Tracker
+from owca_plugin.live.visits import View, Visit
+from owca_plugin.oracle.eq5_bound import Block
+from owca_plugin.oracle.requests import Asking, Embed
 from owca_plugin.run import Run
 from owca_plugin.testing import FaceppStandIn
 
@@ -85,6 +100,62 @@ def identities(bench: Bench) -> None:
         )
     rows += [[fault, len(arrivals), int(count)] for fault, count in faults.items()]
     table(["Fault", "Videos", "With the fault"], rows)
+
+
+def names(bench: Bench) -> None:
+    """A visit has up to three tries at a name, and so more chances of a wrong one than a face.
+
+    Five people of `poses` are enrolled from one series. In the other, everyone arrives at each
+    tilt and pan, and turns to the far profile. Each visit is tried on the views that `watch` picks.
+    """
+    oracle, sweeps, rows = Oracle(), defaultdict(list), []
+    poses = load_faces(bench.data / "poses", oracle)
+    sound = set((run := Run(oracle)).drive(_sound_ones(run.reading_block(poses[0]), poses)))
+    for face in poses:
+        sweeps[face.folder].append(face)
+    stays = [
+        faces[pan:] if pan < 6 else faces[pan::-1]
+        for faces in sweeps.values()
+        for pan in range(len(faces))
+    ]
+    tries = [_views_tried([View(face, face in sound) for face in stay]) for stay in stays]
+    people = sorted({folder[:3] for folder in sweeps})
+    choices = random.Random(0).sample(list(itertools.combinations(people, 5)), 12)
+    for label, pattern in [("1", r"\+00/06"), ("3", r"\+00/0[468]"), ("91", "")]:
+        counts = Counter()
+        for residents, series in itertools.product(choices, ("series1", "series2")):
+            gallery = Gallery(None, oracle)
+            for face in poses:
+                is_chosen = series in face.source and re.search(pattern, face.source)
+                if is_chosen and face.source[:3] in residents and face in sound:
+                    gallery.add(face.source[:3], face)
+            asked = [faces for faces in tries if faces and series not in faces[0].source]
+            matches = identify(
+                list(dict.fromkeys(itertools.chain(*asked))), gallery=gallery
+            ).matches
+            name_of = {match.face.source: match.name for match in matches}
+            for faces in asked:
+                person = faces[0].source[:3]
+                given = [name_of[face.source] for face in faces]
+                kind = "resident" if person in residents else "stranger"
+                counts[kind] += 1
+                for when, name in [("first", given[0]), ("any", next(filter(None, given), None))]:
+                    counts[kind, when] += name == person if person in residents else bool(name)
+        cells = itertools.product(("stranger", "resident"), ("first", "any"))
+        rows.append([label, *(f"{counts[cell] / counts[cell[0]]:.2%}" for cell in cells)])
+    headings = ["Strangers named at the first try", "In the visit"]
+    table(["Pictures each", *headings, "Right names at the first try", "In the visit"], rows)
+
+
+def _sound_ones(block: Block, faces: list[Face]) -> Asking[list[Face]]:
+    return (yield Embed(block, faces)).sound
+
+
+def _views_tried(views: list[View]) -> list[Face]:
+    visit = Visit(1, 0, views[0], views[0], views[0].face, 0)
+    for view in views:
+        visit.add(max(visit.best, view, key=lambda each: each.rank))
+    return [view.face for view in visit.tried]
 
 
 def memory(bench: Bench) -> None:

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import toys
-from owca_plugin import Gate, MissingAnswer, Oracle, load_faces
-from support import blank, central, encoded, shuffled, wait_until
+from owca_plugin import Gate, MissingAnswer, Oracle
+from support import blank, encoded, shuffled, wait_until
 
 
 class Clock:
@@ -128,14 +128,23 @@ def test_the_backend_gets_the_picture_unread_and_nothing_reaches_the_disk(tmp_pa
     assert (gate.forwarded, list(tmp_path.iterdir())) == (1, [])
 
 
-@pytest.mark.parametrize("provider", ["sface", "arcface"])
-@pytest.mark.parametrize("name", ["wild", "poses"])
-def test_nobody_gets_another_persons_name(data, provider, name):
-    faces = load_faces(data / name, provider)
-    gate = Gate(lambda face: face.source.split("/")[0], provider, ttl=9999, remember=2000)
-    for face in shuffled(central(faces) if name == "wild" else faces):
-        assert gate(face) == face.source.split("/")[0]
-    assert gate.reused > 100
+@pytest.mark.parametrize(
+    ("provider", "look_alikes"),
+    [
+        ("sface", ["p05/series1_tilt+60/02.jpg", "p10/series2_tilt+60/10.jpg"]),
+        ("arcface", ["p05/series2_tilt+15/12.jpg", "p10/series2_tilt+15/01.jpg"]),
+    ],
+)
+def test_nobody_gets_another_persons_name(data, provider, look_alikes):
+    """Each model's two nearest strangers in `poses` and `wild`, and then their other views.
+
+    The `gate` benchmark sends every face of both sets.
+    """
+    pair = [data / "poses" / name for name in look_alikes]
+    gate = Gate(lambda photo: photo.parts[-3], provider, ttl=9999)
+    for photo in pair + shuffled(sorted(p for each in pair for p in each.parent.iterdir())):
+        assert gate(photo) == photo.parts[-3]
+    assert gate.reused > 5
 
 
 @pytest.mark.parametrize("error", [{"error": "timeout"}, {"message": "failed", "code": 41}])

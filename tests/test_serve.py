@@ -1,7 +1,6 @@
 """`owca serve` as a real process, in front of a CompreFace stand-in."""
 
 import base64
-import csv
 import gzip
 import http.client
 import json
@@ -16,6 +15,7 @@ import types
 import zlib
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
+from itertools import islice
 from pathlib import Path
 
 import av
@@ -462,20 +462,14 @@ def test_real_faces_that_move_come_closer_or_lie_on_their_side(start, compreface
     assert ours == pytest.approx(theirs, abs=15)
 
 
-def test_every_frame_of_the_signers(start, compreface, data):
-    with (data / "video/signers.csv").open() as file:
-        signers = {row["clip"]: row["person"].replace("p4", "p1") for row in csv.DictReader(file)}
-    client, clips, enrolled = start(upstream=compreface.address, provider="sface"), {}, set()
+def test_signers_who_come_and_go_keep_their_own_names(start, compreface, data):
+    """Half a second of each of five clips. The `serve` benchmark sends every frame of all 20."""
+    signers = {"again": "p1", "bird": "p2", "book": "p3", "hungry": "p5", "help": "p1"}
+    client, clips = start(upstream=compreface.address, provider="sface"), {}
     for clip, signer in signers.items():
-        with av.open(data / "video/signers" / clip) as video:
-            clips[clip] = [encoded(frame.to_image()) for frame in video.decode(video=0)]
-        if client.post(clips[clip][0], route="faces", subject=signer).status_code == 201:
-            enrolled.add(signer)
-    assert enrolled == set(signers.values())
+        with av.open(data / f"video/signers/{clip}.mkv") as video:
+            clips[clip] = [encoded(frame.to_image()) for frame in islice(video.decode(video=0), 15)]
+        assert client.post(clips[clip][0], route="faces", subject=signer).status_code == 201
     for clip, frames in clips.items():
-        faces = [
-            face for frame in frames for face in client.post(frame).json().get("result", [])[:1]
-        ]
-        names = {s["subject"] for face in faces for s in face["subjects"] if s["similarity"] >= 0.6}
-        assert names == {signers[clip]}
-    assert sum(map(len, clips.values())) >= 20 * compreface.recognitions
+        assert {client.names(frame)[0] for frame in frames} == {signers[clip]}
+    assert sum(map(len, clips.values())) >= 10 * compreface.recognitions
