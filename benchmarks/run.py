@@ -32,6 +32,7 @@ SECTIONS = {
     "sheets": calls.sheets,
     "thresholds": calls.thresholds,
     "grouping": grouping.accuracy,
+    "grouping-known": grouping.known_people,
     "library": library.accuracy,
     "grouping-speed": library.speed,
     "grouping-million": library.million,
