@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
 from owca_plugin.errors import MissingAnswer, UsageError
@@ -183,9 +183,10 @@ def _read_table(path: Path, run: Run, reading: Reading) -> Enrolment:
     photos: dict[str, list[Face]] = {}
     for face in enrolment.read:  # only saved embeddings have boxes, and so share a photo
         photos.setdefault(face.source if face.box else face.id, []).append(face)
+    is_name = cache(is_person_name)
     for faces in photos.values():
         name, slash, _ = faces[0].source.partition("/")
-        if is_person_name(name) if slash else not faces[0].box:
+        if is_name(name) if slash else not faces[0].box:
             enrolment.photos.setdefault(composed(name), []).append(faces)
         else:
             enrolment.read.skipped.append(Skipped(faces[0].source, LOOSE))

@@ -26,7 +26,8 @@ _COLUMNS, _ROWS, _TILE = 5, 4, 256
 _SMALLEST_FACE = 0.25
 """As a share of the tile. A smaller face is a bystander, or too small to be scored on a sheet."""
 _RIM = 0.05
-"""As a share of the tile. A box that a service has cut back to the sheet has its centre here."""
+"""As a share of the tile. A box that a service has cut back to the sheet has its centre this near
+the edge, and that of a bystander whom a tile cuts in half may lie this far beyond it."""
 
 
 class Found(NamedTuple):
@@ -99,10 +100,8 @@ class SheetService(Service):
             scores = self.score(source, sheet, is_sheet=True)
         except NoFace:  # only asking pair by pair can tell which picture is at fault
             scores = Scores(None, [])
-        is_trusted = not _took_bystander(face, scores) and not _are_shifted(
-            scores.targets, len(others)
-        )
-        found = scores.targets if is_trusted else []
+        is_doubtful = _took_bystander(face, scores) or _are_shifted(scores.targets, len(others))
+        found = [] if is_doubtful else scores.targets
         subjects = [_subject(other, _on_tile(index, found)) for index, other in enumerate(others)]
         return [subject.distance if subject else None for subject in subjects]
 
@@ -141,7 +140,7 @@ def _are_shifted(found: Iterable[Found], tiles: int) -> bool:
         x, y = each.left * _COLUMNS + width / 2, each.top * _ROWS + height / 2
         if max(width, height) >= _SMALLEST_FACE and math.isfinite(x + y):
             is_on_sheet = _RIM < x < _COLUMNS - _RIM and _RIM < y < _ROWS - _RIM
-            if not is_on_sheet or int(y) * _COLUMNS + int(x) >= tiles:
+            if not is_on_sheet or int(y - _RIM) * _COLUMNS + int(x - _RIM) >= tiles:
                 return True
     return False
 
