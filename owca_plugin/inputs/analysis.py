@@ -63,7 +63,7 @@ class Job(NamedTuple):
     spots: list[Spot] | None
     """Given if a store had them, and only embeddings are lacking."""
     quick: bool = False
-    """Whether a large photo may be read the quick way, which gives slightly other boxes."""
+    """Whether a large photo gets the quick search, which gives slightly other boxes."""
     keeps_cutouts: bool = False
     """Whether to send the faces' pixels back, which saves decoding the picture again."""
 

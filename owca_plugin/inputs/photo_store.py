@@ -17,8 +17,12 @@ from owca_plugin.oracle.stores.stores import CACHED_BY_RETENTION, Stores
 from owca_plugin.plugins.contracts import Component, Provider
 from owca_plugin.plugins.detection import Detector
 
-_QUICK, _EXACT = "/quick", "/exact"
-"""Ends the key of a large photo's detections, which depend on how it was read."""
+_QUICK, _THOROUGH = "/quick", "/thorough"
+"""Ends the key of a large photo's detections, which depend on the search.
+
+Earlier releases stored them under the plain key. Those serve any provider, since answers may have
+been paid for about faces that were loaded with a free one.
+"""
 
 
 class PhotoKeys(NamedTuple):
@@ -57,9 +61,9 @@ class PhotoStore:
     ) -> None:
         self._stores, self._provider, self._detector = stores, provider, detector
         self._cached = CACHED_BY_RETENTION[retention]
-        self.is_quick = provider.free
+        self.is_quick = provider.free and detector.has_quick_search
         """Paid answers are stored by box, so a paid provider needs the boxes that it always got."""
-        self._search = _QUICK if self.is_quick else _EXACT
+        self._search = _QUICK if self.is_quick else _THOROUGH
 
     def keys_of(self, data: bytes, seen: dict[str, str]) -> PhotoKeys:
         """A photo keeps the key of its first file, so that a metadata edit loses no answer.
@@ -92,13 +96,16 @@ class PhotoStore:
     def get_photo(self, key: str, longer_side: Callable[[], int]) -> Any:
         """A photo's detections, if they still hold. In a replay they always do."""
         store = self._store(self._detector)
-        if not isinstance(stored := store.get(key + self._search) or store.get(key), str):
-            return None
-        if not stored.endswith(DETECTIONS_MARK) and self._stores.may_compute:
-            if not detections_hold(stored, longer_side):
+        plain = store.get(key)
+        if isinstance(plain, str) and plain.endswith(DETECTIONS_MARK):
+            return parsed(plain)
+        if (searched := store.get(key + self._search)) or not isinstance(plain, str):
+            return parsed(searched)
+        if self._stores.may_compute:
+            if not detections_hold(plain, longer_side):
                 return None
-            store.put(key, stored + DETECTIONS_MARK)
-        return parsed(stored)
+            store.put(key, plain + DETECTIONS_MARK)
+        return parsed(plain)
 
     def put_photo(self, key: str, spots: Any, *, is_large: bool) -> None:
         self.put(key + self._search if is_large else key, spots, DETECTIONS_MARK)
@@ -135,7 +142,7 @@ def parsed(answer: object) -> Any:
 
 def picture_key(stored_key: str) -> str:
     """The key of the photo or frame whose detections are stored under this one."""
-    return stored_key.removesuffix(_QUICK).removesuffix(_EXACT)
+    return stored_key.removesuffix(_QUICK).removesuffix(_THOROUGH)
 
 
 def first_keys(cache: Cache, pixels: str) -> set[str]:

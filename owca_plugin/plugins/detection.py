@@ -28,6 +28,8 @@ class Detector(Component):
 
     concurrency: int = 1
     """How many calls of `detect` may run at once. Raise it if they share no state."""
+    has_quick_search = False
+    """Whether it searches a large photo from the one decode at `picture.quick_factor`."""
 
     @abstractmethod
     def detect(self, picture: Picture) -> list[Detection]:

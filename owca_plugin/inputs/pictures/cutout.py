@@ -37,7 +37,7 @@ class Cutout:
         self._aligned: NDArray[np.uint8] | None = None
         if landmarks is None:
             self._view = None
-            self._patch = picture.reduced(max(1, picture.working_factor // 2))
+            self._image = picture.reduced(max(1, picture.working_factor // 2))
             return
         view = _alignment(landmarks)
         factor = picture.level_for(view)
@@ -45,7 +45,7 @@ class Cutout:
         x, y = view @ (SIDE / 2, SIDE / 2, 1)
         reach = (SIDE / 2 + MARGIN) * (abs(view[0, 0]) + abs(view[0, 1])) + 2
         left, top = math.floor(x - reach), math.floor(y - reach)
-        self._patch = level.crop((left, top, math.ceil(x + reach), math.ceil(y + reach)))
+        self._image = level.crop((left, top, math.ceil(x + reach), math.ceil(y + reach)))
         view[:, 2] -= (left, top)
         self._view = view
 
@@ -57,19 +57,19 @@ class Cutout:
         """The 112x112 RGB crop that recognisers take."""
         if self._aligned is None:
             if self._view is None:
-                image = self._patch.resize((SIDE, SIDE), Image.Resampling.BILINEAR)
+                image = self._image.resize((SIDE, SIDE), Image.Resampling.BILINEAR)
             else:
-                image = warp(self._patch, self._view, (SIDE, SIDE))
+                image = warp(self._image, self._view, (SIDE, SIDE))
             self._aligned = np.asarray(image)
         return self._aligned
 
     def portrait(self, zoom: int = 2) -> Image.Image:
         """The face upright with a margin: by default 288x288, which suits a remote service."""
         if self._view is None:
-            return self._patch
+            return self._image
         zoom_out = np.array([[1 / zoom, 0, -MARGIN], [0, 1 / zoom, -MARGIN], [0, 0, 1]])
         side = zoom * (SIDE + 2 * MARGIN)
-        return warp(self._patch, self._view @ zoom_out, (side, side))
+        return warp(self._image, self._view @ zoom_out, (side, side))
 
 
 class PackedCutout:
@@ -77,12 +77,12 @@ class PackedCutout:
 
     def __init__(self, cutout: Cutout) -> None:
         file = io.BytesIO()
-        cutout._patch.save(file, "PNG", compress_level=1, icc_profile=None)
+        cutout._image.save(file, "PNG", compress_level=1, icc_profile=None)
         self._png, self._view = file.getvalue(), cutout._view
 
     def cutout(self, landmarks: Landmarks | None) -> Cutout:
         cutout = Cutout.__new__(Cutout)
-        cutout._patch = Image.open(io.BytesIO(self._png), formats=["PNG"])
+        cutout._image = Image.open(io.BytesIO(self._png), formats=["PNG"])
         cutout._view, cutout._aligned = self._view, None
         return cutout
 

@@ -23,7 +23,7 @@ from owca_plugin.inputs.pictures.kinds import RAW_IS_NOT_READ, is_heic
 T = TypeVar("T")
 
 WORKING_SIDE = 1024
-"""A picture is first looked at with its long side halved down to this or less."""
+"""A picture is first searched with its long side halved down to this or less."""
 
 _COMMON_FORMATS = ["JPEG", "PNG", "PPM", "BMP", "GIF"]
 _OTHER_FORMATS = ["WEBP", "TIFF", "AVIF", "JPEG2000", "ICO"]
@@ -68,7 +68,7 @@ class Picture:
         self.working_factor = 2 ** max(0, math.ceil(math.log2(max(header.size) / WORKING_SIDE)))
         self.is_large_photo = not is_frame and max(header.size) >= _LARGE_PHOTO_SIDE
         self.quick_factor = max(2, self.working_factor // 4) if quick and self.is_large_photo else 0
-        """If set, one decode at this reduction serves for all but small faces."""
+        """For the quick search, the reduction whose one decode serves all but small faces, or 0."""
 
     def use(self, work: Callable[[Picture], T]) -> T:
         """Work on the picture. Large ones take turns, so that memory doesn't grow with the cores.
@@ -115,13 +115,12 @@ class Picture:
     def level_for(self, view: Floats) -> int:
         """The largest reduction that still has a pixel for each pixel of a view.
 
-        A quick reading would rather enlarge by up to two than decode the picture again.
+        The quick search would rather enlarge by up to two than decode the picture again.
         """
         step = math.hypot(view[0, 0], view[1, 0])
         factor = 1 << max(0, int(math.log2(step))) if step > 0 else 1
-        return (
-            self.quick_factor if self._scalable and step <= self.quick_factor < 2 * step else factor
-        )
+        is_near_enough = self._scalable and step <= self.quick_factor < 2 * step
+        return self.quick_factor if is_near_enough else factor
 
     def view(self, view: Floats, size: tuple[int, int]) -> Image.Image:
         """Resample through a 2x3 map from the view's pixels to the picture's. Outside is black."""

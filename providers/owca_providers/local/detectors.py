@@ -25,6 +25,7 @@ class GridDetector(Network, Detector):
     """A network that scores each cell of three grids, at any size that is a multiple of 32."""
 
     any_size = True
+    has_quick_search = True
     traits: ClassVar[Traits]
 
     def version(self) -> str:
@@ -54,6 +55,7 @@ class YuNet(GridDetector):
         upright=0.915,
         overlap=0.3,
         stretches=False,
+        quick_crops=144,
     )
 
     def candidates(self, rgb: NDArray[np.uint8], least: float) -> Floats:
@@ -86,6 +88,7 @@ class Scrfd(GridDetector):
         upright=0,
         overlap=0.4,
         stretches=True,
+        quick_crops=64,
     )
 
     def candidates(self, rgb: NDArray[np.uint8], least: float) -> Floats:

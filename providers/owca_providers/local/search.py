@@ -40,6 +40,8 @@ _EASY_SIZES = (40, 320)
 _CROWD_SIZE = 20
 """A face under this size in a view is at the limit of sight, so smaller ones may be near."""
 _THUMBNAIL_SIDE, _CLOSE_SIDE, _TURNED_SIDE = 96, 160, 640
+_CLOSE_EXTENT = 1.7
+"""A close view is so many times as wide as its face."""
 _LEAST_SIDES = (640, 256)
 """The first view of a large picture has at least this long side and this short side."""
 _HUGE_FACTOR = 8
@@ -50,8 +52,10 @@ _PIXELS_A_CROP = 5_000
 """Only the best weak candidates are checked, so that this costs under half of their view."""
 _QUICK_REDUCTION = 3
 """The quick search reduces the decoded photo by at most this: a 150-pixel face keeps 25."""
-_QUICK_CROP, _QUICK_CROPS, _QUICK_RECHECKS = 24, 144, 16
-"""It checks weak candidates in crops of this side, at a quarter of the cost of their view."""
+_QUICK_CROP = 24
+"""It checks weak candidates in crops of this side, which hold a face too small for its view."""
+_RECHECK_SIDE, _RECHECKS = 64, 9
+"""Then it scales so many crops to this side, at which their faces have about an easy size."""
 
 
 @dataclass(frozen=True)
@@ -76,6 +80,8 @@ class Traits:
     stretches: bool
     """Whether its makers scale a picture to fill the input, where others pad it. Doing as they do
     gives their landmarks, and so their embeddings."""
+    quick_crops: int
+    """How many weak candidates the quick search checks, in a tenth of the time of a decode."""
 
 
 class FaceSearch:
@@ -109,22 +115,31 @@ class FaceSearch:
             return NO_FACES
         largest = self._views.whole(8 * factor, 0, self._traits.candidate)
         largest = largest[sizes(largest) > _EASY_SIZES[1] * factor]  # the others are seen better
-        faces = self._verify(np.vstack([self._whole(factor, 0), largest]), factor, 0)
-        faces = self._with_more(faces, self._small_faces(faces, factor), factor, 0)
+        found = np.vstack([self._whole(factor, 0), largest])
+        # The close view of a small candidate costs a full decode, so a doubtful one must earn it.
+        is_doubtful = (found[:, 0] < self._traits.face) & (
+            sizes(found) * _CLOSE_EXTENT <= _CLOSE_SIDE
+        )
+        faces = self._verify(found[~is_doubtful], factor, 0)
+        faces = self._with_more(faces, self._overlooked(faces, factor), factor, 0)
         # One small face is a bystander. Two, or one of half the size, are a sign of more.
         smallness = _CROWD_SIZE * self._factor / sizes(faces)
         return self._finer(faces, 0) if smallness[smallness > 1].sum() >= 2 else faces
 
-    def _small_faces(self, faces: Floats, factor: int) -> Floats:
-        """The faces that the decoded photo shows where the reduced one has weak candidates."""
+    def _overlooked(self, faces: Floats, factor: int) -> Floats:
+        """The faces that the decoded photo shows where the reduced one has weak candidates.
+
+        Many places are cut out as they are, for tiny faces. Then the best candidates of both views
+        are scaled to an easy size, which tells faces from the rest.
+        """
         decoded, traits = self._picture.quick_factor, self._traits
-        points = self._weak_points(faces, factor, 0, _CROWD_SIZE)
-        found = self._views.crops(
-            points[:_QUICK_CROPS], _QUICK_CROP, decoded, 1, 0, traits.candidate / 2
-        )
-        # Enlarging the few that remain tells faces from the rest, before they cost a full decode.
-        points = centres(distinct(found, traits.overlap))[:_QUICK_RECHECKS]
-        return self._views.crops(points, 2 * _CROP, decoded, 2, 0, traits.face)
+        least, seen = traits.candidate / 4, self._seen[factor, 0]
+        points = self._weak_points(faces, factor, 0, _CROWD_SIZE)[: traits.quick_crops]
+        tiny = self._views.mosaic(points, _QUICK_CROP, _QUICK_CROP, decoded, least)
+        small = seen[(seen[:, 0] >= least) & (sizes(seen) < _EASY_SIZES[0] * factor)]
+        best = distinct(outside(np.vstack([tiny, small]), faces), traits.overlap, most=_RECHECKS)
+        extents = np.maximum(sizes(best) * _CLOSE_EXTENT / decoded, _RECHECK_SIDE / 2)
+        return self._views.mosaic(centres(best), extents, _RECHECK_SIDE, decoded, traits.face)
 
     def _thorough(self, turns: int) -> Floats:
         if self._side <= _TINY_PICTURE:
@@ -199,9 +214,9 @@ class FaceSearch:
             return False
         image = self._picture.reduced(factor)
         points = points[: image.width * image.height // _PIXELS_A_CROP]
-        return (
-            len(self._views.crops(points, _CROP, factor, _ZOOM, turns, self._traits.enlarged)) > 0
-        )
+        least = self._traits.enlarged
+        found = self._views.mosaic(points, _CROP, _CROP, factor, least, zoom=_ZOOM, turns=turns)
+        return len(found) > 0
 
     def _weak_points(self, faces: Floats, factor: int, turns: int, size: int) -> Floats:
         """Where a view has candidates under this size that are no known face, the best first."""
@@ -262,7 +277,7 @@ class FaceSearch:
 
     def _closely(self, candidate: Floats, turns: float, side: int = _CLOSE_SIDE) -> Floats:
         """The candidate as a close view shows it, or zeros if it is no face."""
-        extent = 1.7 * max(1, float(sizes(candidate)))
+        extent = _CLOSE_EXTENT * max(1, float(sizes(candidate)))
         # Enlarging a small face only blurs it.
         side = min(side, max(_THUMBNAIL_SIDE, padded(int(extent))))
         centre = complex(*centres(candidate))

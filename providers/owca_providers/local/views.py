@@ -63,21 +63,35 @@ class Views:
         pixels = np.asarray(self._picture.view(view, (side, side)))
         return _placed(self._find(pixels, least), view)
 
-    def crops(
-        self, points: Floats, side: int, factor: int, zoom: int, turns: int, least: float
+    def mosaic(
+        self,
+        points: Floats,
+        extents: Floats | int,
+        side: int,
+        factor: int,
+        least: float,
+        *,
+        zoom: int = 1,
+        turns: int = 0,
     ) -> Floats:
-        """A square of `side` pixels around each point, enlarged by `zoom`, all in one mosaic."""
+        """Many small squares in one run of the network, side by side.
+
+        Each is cut from the picture at `factor`, around a point and as wide as its extent there,
+        and scaled to `side` pixels. `zoom` and `turns` apply to the whole mosaic.
+        """
         if not len(points):
             return NO_FACES
-        corners = (points / factor - side / 2).astype(int)
-        mosaic = _mosaic(self._picture.reduced(factor), corners, side)
-        enlarged = mosaic.resize((mosaic.width * zoom, mosaic.height * zoom), _BICUBIC)
+        widths = np.broadcast_to(extents, len(points)).astype(int)[:, None]
+        corners = (points / factor - widths / 2).astype(int)
+        image = _mosaic(self._picture.reduced(factor), np.hstack([corners, corners + widths]), side)
+        enlarged = image.resize((image.width * zoom, image.height * zoom), _BICUBIC)
         pixels = np.rot90(np.asarray(enlarged), turns)
-        view = _view(complex(*mosaic.size) / 2, 1 / zoom, turns, pixels.shape)
+        view = _view(complex(*image.size) / 2, 1 / zoom, turns, pixels.shape)
         found = _placed(self._find(pixels, least), view)
         cells = (centres(found) // side).astype(int)
-        crops = (cells @ (1, mosaic.width // side)).clip(0, len(corners) - 1)
-        found[:, 1:] = (found[:, 1:] + np.tile(corners[crops] - cells * side, 7)) * factor
+        crops = (cells @ (1, image.width // side)).clip(0, len(points) - 1)
+        within = (found[:, 1:] - np.tile(cells * side, 7)) * widths[crops] / side
+        found[:, 1:] = (within + np.tile(corners[crops], 7)) * factor
         return found
 
     def _windows(self, size: tuple[int, int], scale: float) -> Iterator[tuple[_Span, ...]]:
@@ -102,17 +116,18 @@ def _tiles(length: int, start: int = 0) -> list[_Span]:
     return [(first, first + size) for first in starts]
 
 
-def _mosaic(image: Image.Image, corners: Ints, side: int) -> Image.Image:
-    """The square crops at these corners, side by side."""
+def _mosaic(image: Image.Image, boxes: Ints, side: int) -> Image.Image:
     from PIL import Image
 
     step = _GRID // math.gcd(side, _GRID)  # so many crops make a length that suits the network
-    columns = step * math.ceil(math.sqrt(len(corners)) / step)
-    rows = step * math.ceil(len(corners) / columns / step)
+    columns = step * math.ceil(math.sqrt(len(boxes)) / step)
+    rows = step * math.ceil(len(boxes) / columns / step)
     mosaic = Image.new("RGB", (columns * side, rows * side))
-    for number, (x, y) in enumerate(corners.tolist()):
+    for number, box in enumerate(boxes.tolist()):
         row, column = divmod(number, columns)
-        mosaic.paste(image.crop((x, y, x + side, y + side)), (column * side, row * side))
+        crop = image.crop(box)
+        crop = crop if crop.width == side else crop.resize((side, side), _BICUBIC)
+        mosaic.paste(crop, (column * side, row * side))
     return mosaic
 
 
