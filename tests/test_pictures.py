@@ -420,6 +420,26 @@ def test_a_large_photo_is_decoded_once(camera_photo, monkeypatch, provider):
     assert decoded == {(2000, 1500)}
 
 
+@pytest.mark.parametrize("provider", ["sface", "arcface"])
+def test_the_quick_search_finds_faces_that_score_low_in_the_reduced_photo(data, photos, provider):
+    hard = {"p178/5.jpg": (900, 1000), "p163/4.jpg": (1400, 1000)}
+    placed = [(Image.open(data / "wild" / n).resize((220, 220)), at) for n, at in hard.items()]
+    scene = collage((3000, 4000), (photos[0].resize((800, 800)), (0, 0)), *placed)
+    faces = load_faces(encoded(scene, progressive=True), Oracle(provider, cache=False))
+    boxes = [face.box for face in faces]
+    for x, y in hard.values():
+        assert any(a < x + 110 < c and b < y + 110 < d for a, b, c, d in boxes)
+
+
+def test_a_detector_without_a_quick_search_gives_the_same_pixels_to_any_provider():
+    photo = encoded(toys.scene((toys.face(1, side=180), (900, 100)), size=(2600, 400)))
+    free, paid = (
+        load_faces(photo + bytes(200_000) + b"trailer", Oracle(each, detector="toy", cache=False))
+        for each in ("toy", toys.distance)
+    )
+    assert np.array_equal(free[0].cutout().aligned(), paid[0].cutout().aligned())
+
+
 def test_a_paid_provider_gets_the_boxes_of_0_2_0_whatever_the_cache_holds(camera_photo, tmp_path):
     def boxes(provider, cache):
         return [face.box for face in load_faces(camera_photo, Oracle(provider, cache=cache))]

@@ -63,7 +63,7 @@ class PhotoStore:
         self._cached = CACHED_BY_RETENTION[retention]
         self.is_quick = provider.free and detector.has_quick_search
         """Paid answers are stored by box, so a paid provider needs the boxes that it always got."""
-        self._search = _QUICK if self.is_quick else _THOROUGH
+        self._search = _QUICK if provider.free else _THOROUGH
 
     def keys_of(self, data: bytes, seen: dict[str, str]) -> PhotoKeys:
         """A photo keeps the key of its first file, so that a metadata edit loses no answer.

@@ -47,7 +47,8 @@ def by_score(candidates: Floats) -> Floats:
 
 def distinct(candidates: Floats, overlap: float, most: float = math.inf) -> Floats:
     """Non-maximum suppression: of boxes that overlap by more than this, the best one stays."""
-    rest, kept = by_score(candidates), []
+    rest = by_score(candidates)
+    kept: list[Floats] = []
     while len(rest) and len(kept) < most:
         kept.append(rest[0].copy())  # a view would keep each shorter array in memory
         rest = rest[1:][overlaps(rest[0], rest[1:]) <= overlap] if len(rest) > 1 else NO_FACES

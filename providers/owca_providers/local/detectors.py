@@ -47,6 +47,7 @@ class YuNet(GridDetector):
     weights = YUNET
     traits = Traits(
         weak=0.001,
+        recheck=0.01,
         enlarged=0.65,
         candidate=0.35,
         face=0.8,
@@ -80,6 +81,7 @@ class Scrfd(GridDetector):
     weights = SCRFD
     traits = Traits(
         weak=0.012,
+        recheck=0.05,
         enlarged=0.45,
         candidate=0.2,
         face=0.5,

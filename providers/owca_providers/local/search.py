@@ -54,16 +54,18 @@ _QUICK_REDUCTION = 3
 """The quick search reduces the decoded photo by at most this: a 150-pixel face keeps 25."""
 _QUICK_CROP = 24
 """It checks weak candidates in crops of this side, which hold a face too small for its view."""
-_RECHECK_SIDE, _RECHECKS = 64, 9
+_RECHECK_SIDE, _RECHECKS = 64, 12
 """Then it scales so many crops to this side, at which their faces have about an easy size."""
 
 
 @dataclass(frozen=True)
 class Traits:
-    """What a search must know of its detector. The first seven are scores."""
+    """What a search must know of its detector. The first eight are scores."""
 
     weak: float
     """Faces of 6 to 8 pixels, too small to be recognised as such, mostly reach this."""
+    recheck: float
+    """Clear faces of about 18 pixels reach this, though a few stay far below `candidate`."""
     enlarged: float
     """Once enlarged, such faces reach this, and other weak candidates seldom do."""
     candidate: float
@@ -133,10 +135,10 @@ class FaceSearch:
         are scaled to an easy size, which tells faces from the rest.
         """
         decoded, traits = self._picture.quick_factor, self._traits
-        least, seen = traits.candidate / 4, self._seen[factor, 0]
+        seen = self._seen[factor, 0]
         points = self._weak_points(faces, factor, 0, _CROWD_SIZE)[: traits.quick_crops]
-        tiny = self._views.mosaic(points, _QUICK_CROP, _QUICK_CROP, decoded, least)
-        small = seen[(seen[:, 0] >= least) & (sizes(seen) < _EASY_SIZES[0] * factor)]
+        tiny = self._views.mosaic(points, _QUICK_CROP, _QUICK_CROP, decoded, traits.candidate / 4)
+        small = seen[(seen[:, 0] >= traits.recheck) & (sizes(seen) < _EASY_SIZES[0] * factor)]
         best = distinct(outside(np.vstack([tiny, small]), faces), traits.overlap, most=_RECHECKS)
         extents = np.maximum(sizes(best) * _CLOSE_EXTENT / decoded, _RECHECK_SIDE / 2)
         return self._views.mosaic(centres(best), extents, _RECHECK_SIDE, decoded, traits.face)
