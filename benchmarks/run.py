@@ -59,6 +59,8 @@ SECTIONS = {
     "video": speed.video,
     "watch": watching.visits,
     "watch-identities": watching.identities,
+    "watch-names": watching.names,
+    "gate": serving.gate,
     "watch-memory": watching.memory,
     "serve": serving.loads,
     "features": features.timings,

@@ -96,3 +96,8 @@ def test_a_real_couple(data, tmp_path):
     matches = identify(couple / "new", gallery=couple / "gallery").matches
     named = [(match.face.source[:3], match.name.lower()) for match in matches if match.name]
     assert set(named) == {("ann", "ann"), ("bob", "bob")}
+
+
+def test_a_second_folder_of_group_photos_enrols_no_bystander(tmp_path):
+    pictures = {"Ann/1": "1-1", "Ann/2": "1-2", "Annie/3": "1-3+2-1", "Annie/4": "1-4+3-1"}
+    assert names(gallery_of(tmp_path, pictures), 1, 2, 3) == ["Ann", None, None]

@@ -142,11 +142,14 @@ class _Chooser:
 
         own = distances_to(known)
         taken = {row for row in rows if rivals.get(row, np.inf) < min(own[row], self._same)}
+        is_rival_in_several = sum(not taken.isdisjoint(each) for each in pictures.values()) > 1
         pictures = {
             n: left for n in pictures if (left := [r for r in pictures[n] if r not in taken])
         }
         if vectors and not known and (known := self._most_shown(vectors, list(pictures.values()))):
             own = distances_to(known)
+        if is_rival_in_several and not known:
+            return {}  # that rival may be this very person, who has a second folder
         settled = {}
         for n, left in pictures.items():
             if own[nearest := min(left, key=own.__getitem__)] < self._far:
