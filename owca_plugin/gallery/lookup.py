@@ -63,10 +63,9 @@ class Lookup:
     def enrol(self, people: dict[str, list[Face]]) -> None:
         """Set these people's faces, all in one step, so that no query sees half of a rename."""
         with self._lock:
-            for name, faces in people.items():
-                new = self.roster.enrol(name, faces)
-                if new and self.oracle.distances.traits(new[0]).pays_to_rank:
-                    self._unbought |= dict.fromkeys(new)
+            new = [face for name, own in people.items() for face in self.roster.enrol(name, own)]
+            if new and self.oracle.distances.traits(new[0]).pays_to_rank:
+                self._unbought |= dict.fromkeys(new)
 
     def search(self, run: Run, asked: Sequence[Face | Track]) -> list[Query]:
         """A face or a whole track fills one place. A spent cap leaves queries undecided."""
