@@ -110,6 +110,7 @@ def together(*people):
         ({"ann/own": (60,), "ann/party": (50, 1)}, {"ann/party.png": "s1"}),
         ({"ann/own": (60, 50), "ann/stray": (1,)}, {"ann/stray.png": "s1"}),
         ({"ann/own": (60, 50), "ann/party": (51, 1)}, {"ann/party.png": "s1"}),
+        ({"ann/own": (60, 2), "ann/stray": (1,)}, {"ann/stray.png": "s1"}),
         ({"ann/both": (60, 61), "bob/both": (60, 61)}, {}),
     ],
 )
@@ -122,6 +123,14 @@ def test_a_group_photo_is_judged_by_all_of_its_faces(tmp_path, added, expected):
     assert not expected.keys() & {entry.source for entry in result.skipped}
     rows = [row.face.source for row in result.face_rows() if row.values["finding"]]
     assert rows == list(expected)
+
+
+def test_a_split_is_found_when_one_half_holds_only_group_photos(tmp_path):
+    folder = toys.album(tmp_path, people=2, each=3)
+    for view in (7, 8):
+        faces = (toys.face(1, view), (10, 10)), (toys.face(50 + view), (170, 10))
+        put(folder / f"trips/{view}.png", encoded(toys.scene(*faces), "PNG"))
+    assert findings(audit(folder, "toy")) == ({}, [("s1", "trips")], [])
 
 
 def test_an_audit_needs_a_guide(owca, people):

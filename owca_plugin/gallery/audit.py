@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 from typing import Any, Unpack
 
@@ -17,6 +18,7 @@ from owca_plugin.inputs.reader import Reading
 from owca_plugin.inputs.tables.saved_model import oracle_for, oracle_for_labelled
 from owca_plugin.oracle.eq5_bound import DEFAULT_BLOCK_SIZE
 from owca_plugin.oracle.oracle import Oracle, ProviderLike
+from owca_plugin.oracle.requests import Embed, ask
 from owca_plugin.run import ReadingOptions, Run
 
 
@@ -49,7 +51,7 @@ def audit(
         else:
             found = _by_label(gallery, labels, run, Reading(keep_folders=True, **reading))
         run.inputs = found.read
-        owners, bystanders = _one_face_a_picture(found)
+        owners, bystanders = _one_face_a_picture(found, run)
         traits = run.traits(next(iter(owners)))
         if not traits.guide:
             raise UsageError(
@@ -79,20 +81,25 @@ def audit(
     return result
 
 
-def _one_face_a_picture(found: Enrolment) -> tuple[dict[Face, str], dict[Face, Face]]:
+def _one_face_a_picture(found: Enrolment, run: Run) -> tuple[dict[Face, str], dict[Face, Face]]:
     """The `owners` and `bystanders` of `Auditing`.
 
     A misfiled group photo is enrolled by no face, since none is like its folder's. So where the
     folder has a face to go by, such a picture is audited too.
     """
+    photos = itertools.chain(*found.photos.values())
+    sound = set()
+    if in_groups := [face for faces in photos if len(faces) > 1 for face in faces]:
+        sound = set(run.drive(ask(Embed(run.reading_block(in_groups[0]), in_groups))).sound)
     owners: dict[Face, str] = {}
     bystanders: dict[Face, Face] = {}
-    for name, photos in found.photos.items():
+    for name, own in found.photos.items():
         enrolled = set(found.people[name])
-        for faces in photos if enrolled else ():
-            face = max(faces, key=lambda face: (face in enrolled, not face.poor, face.size))
-            owners[face] = name
-            bystanders |= {other: face for other in faces if other is not face}
+        for faces in own if enrolled else ():
+            if usable := [face for face in faces if face in enrolled or face in sound]:
+                face = max(usable, key=lambda face: (face in enrolled, face.size))
+                owners[face] = name
+                bystanders |= {other: face for other in usable if other is not face}
     return owners, bystanders
 
 

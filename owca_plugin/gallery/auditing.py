@@ -11,7 +11,7 @@ from functools import partial
 
 from owca_plugin.face import Face
 from owca_plugin.gallery.result import Misfiled, SamePerson
-from owca_plugin.gallery.suspicions import MARGIN, Survey, Suspect, Twins, likelier_subjects
+from owca_plugin.gallery.suspicions import MARGIN, Split, Survey, Suspect, likelier_subjects
 from owca_plugin.guide.thresholds import measured_threshold
 from owca_plugin.guide.vectors import Space
 from owca_plugin.oracle.eq5_bound import Block
@@ -41,7 +41,7 @@ class Auditing:
     Args:
         blocks: Those in which the faces have their places.
         owners: One face of each picture, with its folder's name, folder by folder.
-        bystanders: The other faces in those pictures, each with the face that it is beside.
+        bystanders: The other clear faces in those pictures, each with the face that it is beside.
         threshold: The user's own, if they gave one.
     """
 
@@ -57,7 +57,7 @@ class Auditing:
         self.left_out: dict[Face, str] = {}
         """The faces that can't be trusted, each with the reason."""
         self._suspects: dict[Check, Suspect] = {}
-        self._twins: list[Check] = []
+        self._splits: list[Check] = []
         self._is_planned = False
 
     def check(self) -> Asking[None]:
@@ -69,13 +69,13 @@ class Auditing:
         if self.owners:
             yield from self._plan()
         self._is_planned = True
-        checks = [*self._suspects, *self._twins]
+        checks = [*self._suspects, *self._splits]
         yield from together((check.confirm() for check in checks), len(checks))
 
     def same_person(self, threshold: float) -> list[SamePerson]:
         """Closest first. Each pair has its folders in the gallery's order."""
         indices, found = {face: index for index, face in enumerate(self.owners)}, []
-        for check in (each for each in self._twins if each.distances):
+        for check in (each for each in self._splits if each.distances):
             nearest = min(check.distances, key=check.distances.__getitem__)
             if (distance := check.distances[nearest]) <= threshold:
                 a, b = sorted([check.face, nearest], key=indices.__getitem__)
@@ -84,11 +84,12 @@ class Auditing:
 
     def misfiled(self, threshold: float, same: list[SamePerson]) -> list[Misfiled]:
         """A face that matches another folder of the same person is not misfiled."""
-        twins = {frozenset(pair.names) for pair in same}
+        pairs = {frozenset(pair.names) for pair in same}
         return [
             entry
             for entry, suspect in self._odd(threshold)
-            if (entry.likely or suspect.faction is None) and {entry.name, entry.likely} not in twins
+            if (entry.likely or suspect.faction is None)
+            and {entry.name, entry.likely} not in pairs
         ]
 
     def mixed(self, threshold: float) -> dict[str, list[Face]]:
@@ -105,7 +106,7 @@ class Auditing:
         if not self._is_planned:
             return list(self.owners)
         unmeasured = [check for check in self._suspects if check.others[0] not in check.distances]
-        unmeasured += [check for check in self._twins if not check.distances]
+        unmeasured += [check for check in self._splits if not check.distances]
         return list(dict.fromkeys(check.face for check in unmeasured))
 
     def _plan(self) -> Asking[None]:
@@ -119,21 +120,21 @@ class Auditing:
         beside = [number for number, own in enumerate(pictures) for _ in own[1:]]
         sizes = list(Counter(names).values())
 
-        def survey(space: Space) -> tuple[list[Suspect], list[Twins]]:
+        def survey(space: Space) -> tuple[list[Suspect], list[Split]]:
             found = Survey(space, faces, sizes, beside, threshold)
-            return found.suspects(), found.twins()
+            return found.suspects(), found.splits()
 
         def new_check(picture: int, face: int, others: list[int]) -> Check:
             return Check(blocks[picture], faces[face], [faces[each] for each in others])
 
         topic = f"suspicions {threshold:.6g} {sizes} {beside}"
-        suspects, twins = yield Rank(block, topic, faces, survey)
+        suspects, splits = yield Rank(block, topic, faces, survey)
         judged = faces[: len(pictures)]
         for each in (Suspect(*fields) for fields in suspects):
             others = [each.own] if each.rival is None else [each.own, each.rival]
             self._suspects[new_check(each.picture, each.face, others)] = each
             judged[each.picture] = faces[each.face]
-        self._twins = [new_check(face, face, others) for face, others in twins]
+        self._splits = [new_check(face, face, others) for face, others in splits]
         self.owners = dict(zip(judged, names, strict=True))
 
     def _threshold_of_guide(self, block: Block) -> Asking[float]:
@@ -145,12 +146,12 @@ class Auditing:
         return (yield from measured_threshold(block, self.owners))
 
     def _pictures(self, block: Block, threshold: float) -> Asking[list[list[Face]]]:
-        """The sound faces of each picture, led by the one that stands for it."""
+        """The faces of each picture, led by the one that stands for it."""
         pictures = {face: [face] for face in self.owners}
         bystanders = [face for face, beside in self._bystanders.items() if beside in pictures]
-        if not bystanders or block.traits.pays_per_face:  # each would cost a call
+        if not bystanders or block.traits.pays_per_face:  # each might cost a call
             return list(pictures.values())
-        for face in (yield Embed(block, bystanders)).sound:
+        for face in bystanders:
             pictures[self._bystanders[face]].append(face)
         by_name = itertools.groupby(pictures.values(), lambda faces: self.owners[faces[0]])
         folders = [list(own) for _, own in by_name]

@@ -42,8 +42,8 @@ class Suspect(NamedTuple):
     """Set if its folder shows several people equally often, and says which of those it is."""
 
 
-class Twins(NamedTuple):
-    """A typical face of one folder, and the faces near it in another."""
+class Split(NamedTuple):
+    """A person who may have two folders: a typical face of one, and those near it in the other."""
 
     face: int
     others: list[int]
@@ -76,6 +76,7 @@ class Survey:
         self._cores: dict[int, list[int]] = {}
         """The most typical come first. A folder that shows several people equally has none."""
         self._factions = np.full(len(faces), -1)
+        """In such a folder, which of those people each face is."""
         self._own = np.zeros(len(faces), int)
         self._to_own = np.full(self._own.shape, np.inf)
         by_folder = np.argsort(self._folder, kind="stable")
@@ -108,16 +109,16 @@ class Survey:
                 chosen[picture] = suspects[picture]
         return sorted(each for each in chosen.values() if each.is_far or each.rival is not None)
 
-    def twins(self) -> list[Twins]:
+    def splits(self) -> list[Split]:
         """Two folders may each find the other, and then the smaller one's finding is kept."""
         smallest_first = sorted(self._cores, key=lambda folder: len(self._cores[folder]))
         typical = [self._cores[folder][:_TYPICAL_FACES] for folder in smallest_first]
-        found: dict[frozenset[int], Twins] = {}
+        found: dict[frozenset[int], Split] = {}
         for faces, others in zip(typical, self._others_near(typical, 1), strict=True):
             for other in (each for each in others if self._mostly_match(faces, each.person)):
                 theirs = [self._cores[other.person][picture] for _, picture in other.pairs]
-                twins = Twins(faces[other.pairs[0][0]], list(dict.fromkeys(theirs)))
-                found.setdefault(frozenset([self._folder[faces[0]], other.person]), twins)
+                split = Split(faces[other.pairs[0][0]], list(dict.fromkeys(theirs)))
+                found.setdefault(frozenset([self._folder[faces[0]], other.person]), split)
         return list(found.values())
 
     def _mostly_match(self, faces: list[int], folder: int) -> bool:
