@@ -92,8 +92,7 @@ def _of_identification(result: Identification, is_free: bool) -> None:
         f"Named {counts['named']:,} of {count(counts['faces'], 'face')} in {read}, from a gallery "
         f"of {_size(result)}."
     )
-    lines = [f"{name}: {_some(matches)}" for name, matches in people.items()]
-    summary.listing(lines[:_MOST_LINES], len(lines))
+    _list([f"{name}: {_some(matches)}" for name, matches in people.items()])
     others: dict[str | None, list[Match]] = {}
     for match in result.matches:
         if match.name is None:
@@ -133,7 +132,11 @@ def _some(matches: list[Match]) -> str:
 def _section(heading: str, lines: list[str]) -> None:
     if lines:
         say(f"{heading}:")
-        summary.listing(lines[:_MOST_LINES], len(lines))
+        _list(lines)
+
+
+def _list(lines: list[str]) -> None:
+    summary.listing(lines[:_MOST_LINES], len(lines))
 
 
 def _closing(result: GalleryResult, alternative: str, is_free: bool) -> None:

@@ -88,8 +88,7 @@ class Auditing:
         return [
             entry
             for entry, suspect in self._odd(threshold)
-            if (entry.likely or suspect.faction is None)
-            and {entry.name, entry.likely} not in pairs
+            if (entry.likely or suspect.faction is None) and {entry.name, entry.likely} not in pairs
         ]
 
     def mixed(self, threshold: float) -> dict[str, list[Face]]:

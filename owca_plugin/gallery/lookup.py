@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from owca_plugin.errors import UsageError
 from owca_plugin.face import Face, Track
 from owca_plugin.forks import Lock
-from owca_plugin.gallery.matching import Query, best_first, plan_sheets, sift
+from owca_plugin.gallery.matching import Query, best_first, drop_unusable_faces, share_calls
 from owca_plugin.gallery.roster import Roster
 from owca_plugin.oracle.eq5_bound import check_block_size
 from owca_plugin.oracle.oracle import Oracle
@@ -79,7 +79,7 @@ class Lookup:
         for queries in by_block:
             self._shortlist(run, queries)
         queries = [query for each in by_block for query in each]
-        plan_sheets(queries, may_trust=run.may_trust)
+        share_calls(queries, may_trust=run.may_trust)
         run.drive(together((query.confirm() for query in queries), len(queries)))
         run.finish_blocks()
         return queries
@@ -88,7 +88,7 @@ class Lookup:
         block, roster = queries[0].block, self.roster
         if not (run.stopped or all(face.poor for face in block.faces)):
             self._buy_embeddings(run)
-        run.drive(sift(queries))
+        run.drive(drop_unusable_faces(queries))
         while queries := [query for query in queries if query.faces and not query.cap]:
             with self._lock:
                 if not self._unbought:

@@ -64,7 +64,7 @@ class Query:
         self.shortlist, self._tries = shortlist, shortlist.tries
         self._threshold, self._is_default = threshold, is_default
 
-    def fill_sheets(self, first: Candidate | None) -> None:
+    def regroup_tries(self, first: Candidate | None) -> None:
         """Ask about `first` alone, if there is one, and then about all the rest in one call."""
         rest = [each for candidates in self._tries for each in candidates if each != first]
         self._tries = [each for each in ([first] if first else [], rest) if each]
@@ -142,7 +142,7 @@ class Query:
             self.met_a_missing_file |= answer.is_unreadable
 
 
-def sift(queries: Sequence[Query]) -> Asking[None]:
+def drop_unusable_faces(queries: Sequence[Query]) -> Asking[None]:
     """Leave each query of one block with the faces that can be trusted."""
     faces = [face for query in queries for face in query.faces]
     embedded: Embedded = yield Embed(queries[0].block, faces)
@@ -151,7 +151,7 @@ def sift(queries: Sequence[Query]) -> Asking[None]:
         query.keep_sound(embedded, faults)
 
 
-def plan_sheets(queries: Sequence[Query], *, may_trust: bool) -> None:
+def share_calls(queries: Sequence[Query], *, may_trust: bool) -> None:
     """Where a call compares one face with many, a person's faces all meet the same picture.
 
     Any other face has its whole shortlist in one call, unless `agreement` may spare it that call.
@@ -161,9 +161,9 @@ def plan_sheets(queries: Sequence[Query], *, may_trust: bool) -> None:
         if query.block.traits.faces_per_call > 1:
             typical = query.shortlist.typical
             if typical and proposed[typical.name] > 1:
-                query.fill_sheets(typical)
+                query.regroup_tries(typical)
             else:
-                query.fill_sheets(query.shortlist.tries[0][0] if typical and may_trust else None)
+                query.regroup_tries(query.shortlist.tries[0][0] if typical and may_trust else None)
 
 
 def one_name_a_picture(queries: Sequence[Query]) -> list[Match]:

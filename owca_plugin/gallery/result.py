@@ -20,7 +20,7 @@ class Match:
     name: str | None = None
     """None for a stranger, and if it is undecided."""
     distance: float | None = None
-    """The smallest distance that the provider measured, or None if it measured none."""
+    """The provider's distance to `enrolled`. Without a name, the smallest that it measured."""
     enrolled: Face | None = field(default=None, repr=False)
     """The gallery's face that the name rests on."""
     reason: str | None = None

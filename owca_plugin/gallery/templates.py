@@ -42,22 +42,22 @@ class Templates:
 
     def __init__(self, people: dict[int, list[Face]], threshold: float, *, is_plain: bool) -> None:
         self.threshold, self._people, self._is_plain = threshold, people, is_plain
-        self._templates, self._single_pictures = _OwnedRows(), _OwnedRows()
+        self._templates, self._atypical_pictures = _OwnedRows(), _OwnedRows()
         self._newest = -1
         self._removed: list[int] = []
-        self._met: dict[int, _Person] = {}
+        self._loaded: dict[int, _Person] = {}
 
     def remove(self, person: int) -> None:
         if person <= self._newest:
             self._removed.append(person)
-            self._met.pop(person, None)
+            self._loaded.pop(person, None)
 
     def nearby(self, space: Space, queries: Sequence[Sequence[Face]]) -> list[list[Nearby]]:
         """For each query, all who may be the one, likeliest first, or else the nearest person."""
-        self._catch_up(space)
+        self._apply_changes(space)
         rows = space.vectors([face for query in queries for face in query])
         by_template, to_templates = self._templates.nearest(rows, 1 + naming_rule.RIVALS)
-        by_picture, to_pictures = self._single_pictures.nearest(rows, 1)
+        by_picture, to_pictures = self._atypical_pictures.nearest(rows, 1)
         found = []
         for start, stop in itertools.pairwise(itertools.accumulate(map(len, queries), initial=0)):
             own = slice(start, stop)
@@ -77,7 +77,7 @@ class Templates:
     def _judge(
         self, space: Space, faces: Vectors, number: int, pull: float
     ) -> tuple[float, Nearby]:
-        person = self._met.get(number) or self._meet(space, number)
+        person = self._loaded.get(number) or self._load(space, number)
         to_pictures = faces.between(person.pictures)
         if self._is_plain:
             distance, doubt = float(to_pictures.min()), 0.0
@@ -90,20 +90,20 @@ class Templates:
         typical_pair = int(to_pictures[:, person.typical].argmin()), person.typical
         return distance, Nearby(number, doubt, pairs, typical_pair)
 
-    def _meet(self, space: Space, number: int) -> _Person:
+    def _load(self, space: Space, number: int) -> _Person:
         pictures = space.vectors(self._people[number])
         template = naming_rule.template(pictures)
         # Two pictures are always equally typical, and then the clearer one is the better choice.
         flaws = -np.array([face.quality for face in self._people[number]])
         typical = int(np.lexsort((flaws, pictures.between(template)[:, 0].round(4)))[0])
-        self._met[number] = _Person(pictures, template, typical)
-        return self._met[number]
+        self._loaded[number] = _Person(pictures, template, typical)
+        return self._loaded[number]
 
-    def _catch_up(self, space: Space) -> None:
+    def _apply_changes(self, space: Space) -> None:
         """Vectors are only at hand within a `Rank`, so changes are taken in there."""
         if self._removed:
             self._templates.remove(self._removed)
-            self._single_pictures.remove(self._removed)
+            self._atypical_pictures.remove(self._removed)
             self._removed = []
         newest_first = reversed(self._people)
         new = list(itertools.takewhile(lambda number: number > self._newest, newest_first))[::-1]
@@ -115,13 +115,13 @@ class Templates:
         pictures = space.vectors([face for faces in people for face in faces])
         sizes = np.array([len(faces) for faces in people])
         owners = np.repeat(np.arange(len(people)), sizes)
-        is_single = np.ones(len(owners), bool)
+        is_atypical = np.ones(len(owners), bool)  # no template stands for it
         if not self._is_plain:
             weights = (np.arange(len(people))[:, None] == owners) / sizes[:, None]
             templates = pictures.weighted_sums(weights.astype(pictures.dtype)).prepared()
             self._templates.add(templates, numbers)
-            is_single = pictures.along(templates[owners]) > _ATYPICAL * self.threshold
-        self._single_pictures.add(pictures[is_single], numbers[owners[is_single]])
+            is_atypical = pictures.along(templates[owners]) > _ATYPICAL * self.threshold
+        self._atypical_pictures.add(pictures[is_atypical], numbers[owners[is_atypical]])
         self._newest = int(numbers[-1])
 
 
