@@ -191,6 +191,18 @@ def test_evidence_about_a_function_with_no_fingerprint_ends_with_its_gallery(pos
     assert not trusts(fill(gallery), 31)
 
 
+@pytest.mark.parametrize(("look_alikes", "is_trusted"), [(1, True), (2, False)])
+def test_a_selfie_whose_unsure_hits_are_rejected_has_its_sure_ones_checked(look_alikes, is_trusted):
+    (pairs, doubts), evidence = proposals(3000), EvidenceStore()
+    oracle = paid(service := Service(), agreement=0.9)
+    confirm(oracle, pairs[:100], doubts[:100], evidence)
+    service.rejects, (good, bad) = 1, (face for face, _ in pairs[100:102])
+    hits = [(bad, face) for face, _ in pairs[200:210]] + [(good, pairs[210][0])]
+    doubts = [0.99] * look_alikes + [0.3] * (11 - look_alikes)
+    *of_bad, of_good = confirm(oracle, hits, doubts, evidence)
+    assert (TRUSTED in of_bad, of_good) == (is_trusted, TRUSTED)
+
+
 def running(model):
     """A service that names its model in each reply, and when it is asked."""
 

@@ -7,7 +7,7 @@ It stands in front of the `DistanceOracle`, and decides which pairs of each `Con
 from __future__ import annotations
 
 import logging
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -18,7 +18,7 @@ from owca_plugin.face import Retention, digest
 from owca_plugin.oracle.distance_oracle import DistanceOracle
 from owca_plugin.oracle.eq5_bound import Pair
 from owca_plugin.oracle.evidence import EDGE, Evidence
-from owca_plugin.oracle.packing import Question, pack
+from owca_plugin.oracle.packing import AskedPair, pack
 from owca_plugin.oracle.requests import TRUSTED, CapSpent, Compare, Confirm, Faceless, Request
 from owca_plugin.oracle.stores.evidence import EvidenceStore
 from owca_plugin.oracle.stores.stores import Stores
@@ -47,6 +47,8 @@ class _Proposal:
     """Those of the whole request."""
     seed: str = field(init=False)
     treatment: _Treatment = _Treatment.UNSURE
+    is_suspect: bool = False
+    """True if the provider has just rejected most of the same face's unsure matches."""
 
     def __post_init__(self) -> None:
         self.seed = digest(" ".join(sorted(face.key for face in self.pair)).encode())
@@ -111,7 +113,10 @@ class SpotChecker:
                 unsure.append(each)
         others = [request for request, own in zip(requests, answers, strict=True) if own is None]
         rest = iter(self._pay(unsure, others))
+        suspects = _mostly_rejected(unsure)
         for alike in by_subject.values():
+            for each in alike:
+                each.is_suspect = each.pair[0].key in suspects
             # In a random order, the first answers are a fair sample of a sorted batch too.
             self._decide(sorted(alike, key=lambda each: each.seed))
         return [next(rest) if own is None else own for own in answers]
@@ -142,7 +147,7 @@ class SpotChecker:
             is_sure, is_drawn = each.doubt < cut, each.draw < sampled_share
             if is_drawn:
                 each.treatment = _Treatment.SPOT_CHECK if is_sure else _Treatment.SAMPLED
-            elif is_sure:
+            elif is_sure and not each.is_suspect:
                 each.treatment = _Treatment.TRUSTED
             if notes:
                 each.treatment = _Treatment(str(notes.get(each.seed) or each.treatment))
@@ -203,11 +208,23 @@ def _may_trust(request: Request) -> TypeGuard[Confirm]:
     return isinstance(request, Confirm) and bool(traits.guide) and not traits.is_own_guide
 
 
+def _mostly_rejected(paid: list[_Proposal]) -> set[str]:
+    """The keys of such faces. One face's matches, like a selfie's hits, tend to fail together.
+
+    It takes a lead of two, since a good selfie often has one look-alike among its unsure matches.
+    """
+    balance = Counter[str]()
+    for each in paid:
+        if each.is_confirmed is not None:
+            balance[each.pair[0].key] += 1 if each.is_confirmed else -1
+    return {key for key, lead in balance.items() if lead <= -2}
+
+
 def _in_shared_calls(requests: list[Request]) -> set[frozenset[str]]:
     """The pairs that travel with others in one call, so that trusting one would save nothing."""
     if (size := requests[0].block.traits.faces_per_call) == 1:
         return set()
     comparisons = (request for request in requests if isinstance(request, Compare))
-    pairs = [Question(a, b, each.block.ledger) for each in comparisons for a, b in each.pairs]
+    pairs = [AskedPair(a, b, each.block.ledger) for each in comparisons for a, b in each.pairs]
     calls = (call for call in pack(pairs, size) if len(call) > 1)
     return {frozenset((pair.a.key, pair.b.key)) for call in calls for pair in call}

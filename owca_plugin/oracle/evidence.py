@@ -4,10 +4,14 @@ A proposed match has a doubt from 0 to 1, and a *cut* trusts all matches up to s
 bad if more than 1 - agreement of the matches that it would give are ones that the provider rejects.
 
 Against each cut runs a bet that it is bad (Ville's inequality; Waudby-Smith and Ramdas, 2024). If
-it is, then the bettor's capital ever reaches 1 / RISK with a chance of at most RISK, so the test
-may be looked at after every answer. The choice among the cuts costs nothing more. All of them win
-on the same confirmed matches, and a wider cut loses whenever a narrower one does. So if any bad
-cut passes, then the narrowest bad cut passes too, and that is one test.
+it is, and the matches are independent draws, then the bettor's capital ever reaches 1 / RISK with a
+chance of at most RISK, so the test may be looked at after every answer.
+
+The choice among the cuts costs nothing more. Take the bet against the narrowest bad cut that wins
+on every confirmed match, and loses on each rejected one within the cut. No bad cut has more wins
+or fewer losses. So if any bad cut passes, then that bet does too, and it is one test.
+
+After an alarm a new test begins, which has a RISK of its own.
 """
 
 from __future__ import annotations
