@@ -15,6 +15,7 @@ from pathlib import Path
 import pytest
 
 from owca_plugin import Oracle, StoreError, select
+from owca_plugin.locks import file_lock
 from owca_plugin.oracle.stores.answer_store import MemoryStore
 from owca_plugin.oracle.stores.cache import open_cache, this_month
 from owca_plugin.oracle.stores.recording import Recording, RecordingStore
@@ -49,6 +50,15 @@ def in_children(*jobs):
     for child in children:
         child.join(120)
     assert [child.exitcode for child in children] == [0] * len(jobs)
+
+
+def test_a_lock_holds_though_it_is_the_first_use_of_a_folder(tmp_path):
+    def intrude():
+        with file_lock(tmp_path / "paid/claims.lock", [f"{FINGERPRINT}/k"], patience=0) as is_held:
+            assert not is_held
+
+    with cache_store(tmp_path).lock("k"):
+        in_children(intrude)
 
 
 def test_threads_of_several_processes_buy_each_answer_once(open_store, tmp_path):

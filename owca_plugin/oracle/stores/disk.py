@@ -147,14 +147,13 @@ class DiskTable:
         found = self._run(lambda cache: _starting_with(cache, _NOTE + prefix))
         return {key.removeprefix(_NOTE + prefix): value for key, value in found.items()}
 
-    def update_notes(self, names: Sequence[str], change: Change) -> bool:
-        def update(cache: diskcache.Cache) -> bool:
+    def update_notes(self, names: Sequence[str], change: Change) -> None:
+        def update(cache: diskcache.Cache) -> None:
             values = change([cache.get(_NOTE + name) for name in names], time.time())
             for name, value in zip(names, values or (), strict=False):
                 cache.set(_NOTE + name, value)
-            return values is not None
 
-        return self._write(update)
+        self._write(update)
 
     def count(self, leaving_out: str) -> int:
         # `len` is wrong for a file that owca 0.2.0 has written to.
@@ -169,6 +168,7 @@ class DiskTable:
 
     @cached_property
     def _lock_file(self) -> Path:
+        self.open()  # a file in a folder that isn't there yet would lock nobody out
         return real_path(self._folder) / "claims.lock"
 
     def _write(self, work: Callable[[diskcache.Cache], T]) -> T:

@@ -35,7 +35,7 @@ class PostgresTable:
         self._database, self._patience = database, patience
         self._name = "owca_paid_answers" if paid else "owca_free_answers"
         # A free answer isn't worth waiting for the server's disk.
-        self._haste = "" if paid else ", set_config('synchronous_commit', 'off', true)"
+        self._no_waiting = "" if paid else ", set_config('synchronous_commit', 'off', true)"
 
     def open(self) -> None:
         self._database.create_tables("cache", FORMAT, _TABLES, self._patience)
@@ -82,8 +82,8 @@ class PostgresTable:
         )
         return {name.removeprefix(prefix): json.loads(value) for name, value in found}
 
-    def update_notes(self, names: Sequence[str], change: Change) -> bool:
-        def update(connection: Connection) -> bool:
+    def update_notes(self, names: Sequence[str], change: Change) -> None:
+        def update(connection: Connection) -> None:
             with connection.transaction():
                 found = connection.execute(_LOCK_NOTES, [list(names)]).fetchall()
                 notes = {name: json.loads(value or "null") for name, value, _ in found}
@@ -91,11 +91,9 @@ class PostgresTable:
                 if values is None:
                     raise Rollback  # which needn't wait for the server's disk
                 connection.execute(_SET_NOTES, [list(names), list(map(json.dumps, values))])
-                return True
-            return False
 
         self.open()
-        return self._database.run(update, self._patience)
+        self._database.run(update, self._patience)
 
     def count(self, leaving_out: str) -> int:
         query = f"SELECT count(*) FROM {self._name} WHERE NOT starts_with(fingerprint, %s)"
@@ -110,7 +108,7 @@ class PostgresTable:
     def _insert(self, rows: Sequence[Row], on_conflict: str) -> list[tuple[Any, ...]]:
         return self._query(
             f"""INSERT INTO {self._name} SELECT new.*
-            FROM unnest(%s::text[], %s::text[], %s::text[]) AS new {self._haste}
+            FROM unnest(%s::text[], %s::text[], %s::text[]) AS new {self._no_waiting}
             ON CONFLICT (key, fingerprint) {on_conflict}""",
             [row.key for row in rows],
             [row.fingerprint for row in rows],

@@ -52,8 +52,8 @@ class Table(Protocol):
     def notes(self, prefix: str) -> dict[str, Any]:
         """The notes whose names start with `prefix`, by the rest of their names."""
 
-    def update_notes(self, names: Sequence[str], change: Change) -> bool:
-        """Change notes in one step that nobody can come between, and say if `change` did."""
+    def update_notes(self, names: Sequence[str], change: Change) -> None:
+        """Change notes in one step that nobody can come between."""
 
     def count(self, leaving_out: str) -> int:
         """How many answers it holds, but for those whose fingerprint starts with this."""
