@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,6 +19,12 @@ class Entry:
     name: str | None = None
     picture: str = ""
     """For a face without a name, the hash of its photo's pixels."""
+    id: str = field(init=False, compare=False)
+    """The same on every machine, and in every run, so that a recording can hold it."""
+
+    def __post_init__(self) -> None:
+        text = ascii((self.key, self.face.key, self.name))
+        object.__setattr__(self, "id", digest(text.encode()))
 
     @classmethod
     def named(cls, name: str, face: Face) -> Entry:
@@ -29,11 +35,6 @@ class Entry:
     @property
     def key(self) -> str:
         return self.face.source
-
-    @property
-    def id(self) -> str:
-        """The same on every machine, and in every run, so that a recording can hold it."""
-        return digest(ascii((self.key, self.face.key, self.name)).encode())
 
     def is_among(self, erased: Sequence[Box | None]) -> bool:
         """Whether it is one of these faces of its photo, even if a new detector moved its box."""

@@ -138,7 +138,7 @@ class FolderStorage(Storage):
         self._unnamed.erase_unnamed(entries)
 
     def remove_person(self, name: str) -> list[Path]:
-        left = self._forget(name)
+        left = self._forget([name])
         self.look()
         return left
 
@@ -159,9 +159,9 @@ class FolderStorage(Storage):
         self._unnamed.remove_photo(key)
 
     def clear(self) -> None:
+        if names := list(list_gallery(self.path).files):
+            self._forget(names)  # first, since it may refuse
         self._unnamed.clear()
-        for name in list_gallery(self.path).files:
-            self._forget(name)
         self.look()
 
     def _try_to_look(self) -> None:
@@ -170,13 +170,13 @@ class FolderStorage(Storage):
         except (OSError, OwcaError) as error:
             logger.warning("the gallery can't be read now, and stays as it was: %s", error)
 
-    def _forget(self, name: str) -> list[Path]:
-        forgetting = Forgetting(self.path, name, self._oracle)
+    def _forget(self, names: list[str]) -> list[Path]:
+        forgetting = Forgetting(self.path, names, self._oracle)
         forgetting.carry_out()
         self._touch()
         if elsewhere := {*forgetting.originals, *forgetting.copies, *forgetting.still_named}:
             files = ", ".join(map(str, sorted(elsewhere)))
-            logger.warning("these files still show or name the removed person, and stay: %s", files)
+            logger.warning("these files still show or name a removed person, and stay: %s", files)
         return forgetting.left
 
     def _key_of(self, path: Path) -> str:

@@ -29,8 +29,8 @@ Query: TypeAlias = Callable[..., list[tuple[Any, ...]]]
 
 FORMAT = 1
 TABLES = """
-CREATE TABLE owca_galleries (gallery text PRIMARY KEY, life text NOT NULL, version bigint NOT NULL,
-    evidence text NOT NULL);
+CREATE TABLE owca_galleries (gallery text PRIMARY KEY, generation text NOT NULL,
+    version bigint NOT NULL, evidence text NOT NULL);
 CREATE TABLE owca_faces (face text PRIMARY KEY, gallery text NOT NULL, version bigint NOT NULL,
     photo text, person text, details text, portrait bytea);
 CREATE INDEX owca_faces_by_version ON owca_faces (gallery, version);
@@ -39,8 +39,8 @@ CREATE INDEX owca_faces_by_person ON owca_faces (person) WHERE person IS NOT NUL
 CREATE TABLE owca_erased (picture text, photo text, box text, gallery text NOT NULL,
     PRIMARY KEY (picture, photo, box));
 CREATE INDEX owca_erased_by_photo ON owca_erased (photo)"""
-"""Every face, photo, person and picture starts with its gallery's hash, so that one column finds
-it, whatever the planner believes of a table that has just been filled."""
+"""Each value of face, photo, person and picture starts with its gallery's hash. So one column's
+index finds a row, even while the planner has no statistics of a table that has just been filled."""
 
 # It also locks the gallery's row, so changes commit in the order of their versions.
 _NEXT_VERSION = """INSERT INTO owca_galleries VALUES (?, ?, 1, '') ON CONFLICT (gallery)
@@ -82,17 +82,17 @@ class SqlStorage(Storage):
     ) -> None:
         self._engine, self._models, self._retention = engine, models, retention
         self._gallery = _gallery_hash(owner)
-        self._life, self._version = "", 0
-        """A gallery that is cleared begins a new life, and counts its versions anew."""
+        self._generation, self._version = "", 0
+        """A gallery that is cleared begins a new generation, and counts its versions anew."""
         self._ids: set[str] = set()
 
     def changes(self) -> Changes:
-        statement = "SELECT life, version FROM owca_galleries WHERE gallery = ?"
-        life, version = next(iter(self._engine.read(statement, self._gallery)), ("", 0))
-        if (life, version) == (self._life, self._version):
+        statement = "SELECT generation, version FROM owca_galleries WHERE gallery = ?"
+        generation, version = next(iter(self._engine.read(statement, self._gallery)), ("", 0))
+        if (generation, version) == (self._generation, self._version):
             return Changes([], [], [])
         # A lower version means that a backup was restored.
-        is_anew = life != self._life or version < self._version
+        is_anew = generation != self._generation or version < self._version
         rows = self._engine.read(
             """SELECT substr(face, ?), photo IS NOT NULL, person IS NOT NULL FROM owca_faces
             WHERE gallery = ? AND version > ? ORDER BY version, face""",
@@ -105,7 +105,7 @@ class SqlStorage(Storage):
         named = self.get([id for id, _, is_named in rows if is_named])
         self._ids.difference_update(removed)
         self._ids.update(unnamed, named)
-        self._life, self._version = life, version
+        self._generation, self._version = generation, version
         return Changes(removed, unnamed, list(named.values()))
 
     def get(self, ids: Sequence[str]) -> dict[str, Entry]:
