@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, TypeVar
 from owca_plugin.errors import BudgetSpent, FaceGone, NoFace, ProviderError, Throttled, TryAgain
 from owca_plugin.forks import Lock, PerProcess
 from owca_plugin.oracle import metrics
-from owca_plugin.oracle.caps import Budget
+from owca_plugin.oracle.caps import Caps
 from owca_plugin.oracle.ledger import Ledger
 from owca_plugin.oracle.outage import OutageGuard
 from owca_plugin.oracle.pacing import Pacer
@@ -38,13 +38,13 @@ class Caller:
     """Makes one provider's calls.
 
     Args:
-        budget: None for a guide. A free provider spends nothing from it.
+        caps: None for a guide. A free provider is under no cap.
         concurrency: The user's limit on calls at once, over all threads. For a paid provider it
             takes the place of the provider's own.
     """
 
-    def __init__(self, provider: Provider, budget: Budget | None, concurrency: int | None) -> None:
-        self._provider, self._budget = provider, budget
+    def __init__(self, provider: Provider, caps: Caps | None, concurrency: int | None) -> None:
+        self._provider, self._caps = provider, caps
         self._per_job = concurrency or provider.run_concurrency or provider.concurrency
         self._slots = PerProcess(partial(threading.Semaphore, concurrency)) if concurrency else None
         self._pacer = Pacer(provider.settings.get("qps"))
@@ -55,10 +55,10 @@ class Caller:
         )
         self._prepared, self._preparing = threading.Event(), Lock()
 
-    def for_account(self, budget: Budget) -> Caller:
-        """A caller that spends from `budget`, and shares this one's limits, pace and threads."""
+    def for_account(self, caps: Caps) -> Caller:
+        """A caller under these `caps`, which shares this one's limits, pace and threads."""
         caller = copy.copy(self)
-        caller._budget = budget
+        caller._caps = caps
         return caller
 
     def call(self, request: Callable[[], T], ledger: Ledger) -> T:
@@ -77,7 +77,7 @@ class Caller:
 
     def may_call(self) -> bool:
         """Whether the caps allow another attempt."""
-        return self._provider.free or not self._budget or self._budget.allows_more()
+        return self._provider.free or not self._caps or self._caps.allows_more()
 
     def count_call(self, ledger: Ledger) -> None:
         """Count a call that was answered, also if the answer was "no face"."""
@@ -107,9 +107,9 @@ class Caller:
 
     def _wave_size(self, jobs: int) -> int:
         """Near a cap jobs go in order, so that it stops the same ones at any concurrency."""
-        if self._provider.free or not self._budget or self._per_job == 1 or jobs == 1:
+        if self._provider.free or not self._caps or self._per_job == 1 or jobs == 1:
             return jobs
-        left = self._budget.left()
+        left = self._caps.left()
         return max(1, left // _MOST_CALLS_A_JOB) if left else jobs
 
     def _run_side_by_side(self, jobs: Sequence[Callable[[], None]]) -> None:
@@ -150,17 +150,17 @@ class Caller:
     def _retried(self, request: Callable[[], T], ledger: Ledger) -> T:
         import tenacity
 
-        assert self._budget
-        budget, outage = self._budget, self._outage.get()
+        assert self._caps
+        caps, outage = self._caps, self._outage.get()
         attempts: list[float] = []
 
         def attempt() -> T:
-            budget.check()
+            caps.check()
             with self._slot(), outage.admitting():
-                started = self._pacer.wait(cancelled, budget.take_turn)
+                started = self._pacer.wait(cancelled, caps.take_turn)
                 if cancelled.is_set():
                     raise CancelledError
-                budget.spend()
+                caps.spend()
                 ledger.add(attempts=1)
                 if attempts:
                     self._count("retries")
@@ -218,7 +218,7 @@ class Caller:
         return bool(waited > self._provider.settings["patience"])
 
     def _count(self, event: metrics.Event) -> None:
-        metrics.count(event, self._provider.name, self._budget.account if self._budget else None)
+        metrics.count(event, self._provider.name, self._caps.account if self._caps else None)
 
 
 def _timed(request: Callable[[], T], ledger: Ledger) -> T:

@@ -31,7 +31,7 @@ class _Tally:
     lock: Lock = field(default_factory=Lock)
 
 
-class Budget:
+class Caps:
     """`max_calls` is counted in memory, and `monthly_calls` in the cache that processes share.
 
     Args:
@@ -56,18 +56,18 @@ class Budget:
         if monthly_calls is not None and stores.cache:
             stores.cache.check()
 
-    def for_account(self, name: str, monthly_calls: int | None) -> Budget:
-        """A budget that spends from this one, and has a count and a cap of its own too."""
+    def for_account(self, name: str, monthly_calls: int | None) -> Caps:
+        """These caps, and under them the account's own count and cap."""
         if self.account is not None:
             raise UsageError("an account has no accounts: ask the oracle that it came from")
         if not (isinstance(name, str) and name.isprintable() and 0 < len(name) <= _LONGEST_ACCOUNT):
             raise UsageError(
                 f"an account's name must be a text of 1 to {_LONGEST_ACCOUNT} printable characters"
             )
-        budget = copy.copy(self)
-        budget.account = name
-        budget._monthly_caps = {**self._monthly_caps, name: self._checked(monthly_calls)}
-        return budget
+        caps = copy.copy(self)
+        caps.account = name
+        caps._monthly_caps = {**self._monthly_caps, name: self._checked(monthly_calls)}
+        return caps
 
     @property
     def monthly_calls(self) -> int | None:
@@ -169,6 +169,9 @@ class Budget:
         if monthly_calls is not None and self._stores.may_compute and not self._stores.cache:
             raise UsageError("`monthly_calls` keeps its count in the cache, so it needs one")
         return _whole(monthly_calls)
+
+
+Budget = Caps
 
 
 def _whole(cap: float | None) -> int | None:

@@ -11,7 +11,7 @@ from typing import Any, Self
 from owca_plugin.errors import UsageError
 from owca_plugin.face import Embedding, Face, digest
 from owca_plugin.oracle.caller import Caller
-from owca_plugin.oracle.caps import Budget
+from owca_plugin.oracle.caps import Caps
 from owca_plugin.oracle.embeddings import CountedEmbeddings, EmbeddingSource
 from owca_plugin.oracle.eq5_bound import (
     DEFAULT_BLOCK_SIZE,
@@ -50,12 +50,12 @@ class DistanceOracle:
         provider: Provider,
         guides: list[Embedder],
         stores: Stores,
-        budget: Budget,
+        caps: Caps,
         concurrency: int | None,
     ) -> None:
         self.ledger = Ledger()
         self.provider, self._stores = provider, stores
-        self._caller = Caller(provider, budget, concurrency)
+        self._caller = Caller(provider, caps, concurrency)
         self._source: Pairs | EmbeddingSource
         if isinstance(provider, Embedder):
             self._source = EmbeddingSource(provider, stores, self._caller, is_provider=True)
@@ -67,10 +67,10 @@ class DistanceOracle:
             for guide in guides
         }
 
-    def for_account(self, budget: Budget) -> Self:
-        """A view that spends from `budget`, with a ledger of its own under this one's."""
+    def for_account(self, caps: Caps) -> Self:
+        """A view with these `caps`, and a ledger of its own under this one's."""
         view = copy.copy(self)
-        view.ledger, view._caller = Ledger(parent=self.ledger), self._caller.for_account(budget)
+        view.ledger, view._caller = Ledger(parent=self.ledger), self._caller.for_account(caps)
         view._source = source = self._source.with_caller(view._caller)
         if isinstance(source, EmbeddingSource):
             view._guides = {g: source if g.is_provider else v for g, v in self._guides.items()}

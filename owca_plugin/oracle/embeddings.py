@@ -20,7 +20,7 @@ from owca_plugin.guide.vectors import DistanceCount, Space, Vectors
 from owca_plugin.oracle.caller import Caller
 from owca_plugin.oracle.eq5_bound import Pair
 from owca_plugin.oracle.ledger import Ledger
-from owca_plugin.oracle.packing import Batch, Question
+from owca_plugin.oracle.packing import AskedPair, Batch
 from owca_plugin.oracle.requests import Answer, CapSpent, Embedded, Faceless
 from owca_plugin.oracle.stores.answer_store import AnswerStore, NoStore
 from owca_plugin.oracle.stores.embeddings import embedding_key, encoded, stored_embedding
@@ -133,7 +133,7 @@ class EmbeddingSource:
         """A paid embedding that may not be stored leaves its distances, so it is bought once."""
         if self.provider.free or self._stores.is_transcribing:
             return self._compare(requests)
-        known = [[self._kept(Question(*p, r.ledger)) for p in r.pairs] for r in requests]
+        known = [[self._kept(AskedPair(*p, r.ledger)) for p in r.pairs] for r in requests]
         missing = [
             Batch([p for p, kept in zip(r.pairs, own, strict=True) if kept is None], r.ledger)
             for r, own in zip(requests, known, strict=True)
@@ -143,19 +143,19 @@ class EmbeddingSource:
             bought += answers
             for pair, answer in zip(request.pairs, answers, strict=True):
                 if isinstance(answer, float):
-                    question = Question(*pair, request.ledger)
-                    self._distance_store(question).put(question.key, answer)
+                    asked = AskedPair(*pair, request.ledger)
+                    self._distance_store(asked).put(asked.key, answer)
         rest = iter(bought)
         return [[next(rest) if kept is None else kept for kept in own] for own in known]
 
-    def _kept(self, question: Question) -> float | None:
-        if not isinstance(stored := self._distance_store(question).get(question.key), float | int):
+    def _kept(self, asked: AskedPair) -> float | None:
+        if not isinstance(stored := self._distance_store(asked).get(asked.key), float | int):
             return None
-        self._caller.count_cache_hit(question.ledger)
+        self._caller.count_cache_hit(asked.ledger)
         return float(stored)
 
-    def _distance_store(self, question: Question) -> AnswerStore:
-        retentions = {question.a.retention, question.b.retention}
+    def _distance_store(self, asked: AskedPair) -> AnswerStore:
+        retentions = {asked.a.retention, asked.b.retention}
         is_wanted = Retention.DISTANCES in retentions and Retention.NOTHING not in retentions
         return (
             self._stores.answers(self.provider) if is_wanted and self.provider.stored else NoStore()

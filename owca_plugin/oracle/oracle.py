@@ -13,7 +13,7 @@ from owca_plugin.errors import UsageError, require_at_least
 from owca_plugin.face import Embedding, Face, Floats, Retention
 from owca_plugin.files import PathLike
 from owca_plugin.inputs.reader import Reader
-from owca_plugin.oracle.caps import Budget
+from owca_plugin.oracle.caps import Caps
 from owca_plugin.oracle.distance_oracle import DistanceOracle
 from owca_plugin.oracle.eq5_bound import DEFAULT_BLOCK_SIZE
 from owca_plugin.oracle.ledger import Ledger
@@ -101,10 +101,9 @@ class Oracle:
         self.stores = Stores(cache, record, replay)
         # Functions that have one name are told apart by their fingerprints.
         variant = (fingerprint or "") if is_plain_function(provider) else None
-        self.budget = Budget(self.provider.name, self.stores, max_calls, monthly_calls, variant)
-        self.distances = DistanceOracle(
-            self.provider, guides, self.stores, self.budget, concurrency
-        )
+        self.caps = Caps(self.provider.name, self.stores, max_calls, monthly_calls, variant)
+        self.budget = self.caps
+        self.distances = DistanceOracle(self.provider, guides, self.stores, self.caps, concurrency)
         self.ledger = self.distances.ledger
         """Everything that this oracle has been asked."""
         self._detects_for_compare = detector is not None or isinstance(self.provider, Embedder)
@@ -175,22 +174,22 @@ class Oracle:
         """
         account = object.__new__(type(self))
         vars(account).update(vars(self))
-        account.budget = self.budget.for_account(name, monthly_calls)
-        account.distances = self.distances.for_account(account.budget)
+        account.budget = account.caps = self.caps.for_account(name, monthly_calls)
+        account.distances = self.distances.for_account(account.caps)
         account.ledger, account._account_of = account.distances.ledger, (self, name, monthly_calls)
         return account
 
     @property
     def account(self) -> str | None:
         """The name that was given to `for_account`, if this oracle came from there."""
-        return self.budget.account
+        return self.caps.account
 
     def spent(self) -> int:
         """The requests of this UTC month, retries included, over all who share the cache.
 
         For an account, they are its own. Otherwise they are the provider's, of all accounts.
         """
-        return self.budget.spent()
+        return self.caps.spent()
 
     def with_provider(self, provider: ProviderLike) -> Oracle:
         """An oracle for a free provider of rows, which has this one's guide and counts in it."""
@@ -250,7 +249,7 @@ def as_oracle(oracle: Oracle | ProviderLike | None) -> Oracle:
 
 def _copy_for_a_worker(rebuild: partial[Oracle]) -> Oracle:
     oracle = rebuild()
-    oracle.budget.counted_by = None  # the original holds the count of `max_calls`
+    oracle.caps.counted_by = None  # the original holds the count of `max_calls`
     return oracle
 
 

@@ -18,7 +18,7 @@ class Batch(NamedTuple):
     ledger: Ledger
 
 
-class Question(NamedTuple):
+class AskedPair(NamedTuple):
     """One pair, with the ledger of the block that asked for it."""
 
     a: Face
@@ -32,20 +32,20 @@ class Question(NamedTuple):
         return f"{a} {b}" if a < b else f"{b} {a}"
 
 
-def pack(questions: Iterable[Question], faces_per_call: int) -> list[list[Question]]:
-    """Each distinct pair once, in calls whose questions all have the same face as `b`."""
-    distinct = {q.key: q for q in questions if q.a.key != q.b.key}.values()
+def pack(pairs: Iterable[AskedPair], faces_per_call: int) -> list[list[AskedPair]]:
+    """Each distinct pair once, in calls whose pairs all have the same face as `b`."""
+    distinct = {pair.key: pair for pair in pairs if pair.a.key != pair.b.key}.values()
     if faces_per_call == 1:
-        return [[question] for question in distinct]
+        return [[pair] for pair in distinct]
     ways = _by_busiest_face(distinct, faces_per_call), _by_first_face(distinct, faces_per_call)
     return min(ways, key=len)
 
 
-def _by_first_face(distinct: Iterable[Question], faces_per_call: int) -> list[list[Question]]:
+def _by_first_face(distinct: Iterable[AskedPair], faces_per_call: int) -> list[list[AskedPair]]:
     """So that a round of shortlists never takes more than one call for each."""
-    by_face: dict[str, list[Question]] = defaultdict(list)
-    for a, b, ledger in sorted(distinct, key=lambda question: (question.a.key, question.b.key)):
-        by_face[a.key].append(Question(b, a, ledger))
+    by_face: dict[str, list[AskedPair]] = defaultdict(list)
+    for a, b, ledger in sorted(distinct, key=lambda pair: (pair.a.key, pair.b.key)):
+        by_face[a.key].append(AskedPair(b, a, ledger))
     return [
         own[start : start + faces_per_call]
         for own in by_face.values()
@@ -53,13 +53,13 @@ def _by_first_face(distinct: Iterable[Question], faces_per_call: int) -> list[li
     ]
 
 
-def _by_busiest_face(distinct: Iterable[Question], faces_per_call: int) -> list[list[Question]]:
+def _by_busiest_face(distinct: Iterable[AskedPair], faces_per_call: int) -> list[list[AskedPair]]:
     """The face in the most pairs takes as many as fill whole calls, until no pair is left."""
-    by_face: dict[str, dict[str, Question]] = defaultdict(dict)
+    by_face: dict[str, dict[str, AskedPair]] = defaultdict(dict)
     for a, b, ledger in distinct:
         by_face[b.key][a.key], by_face[a.key][b.key] = (
-            Question(a, b, ledger),
-            Question(b, a, ledger),
+            AskedPair(a, b, ledger),
+            AskedPair(b, a, ledger),
         )
     busiest = sorted((-len(own), key) for key, own in by_face.items())
     calls = []
@@ -70,12 +70,12 @@ def _by_busiest_face(distinct: Iterable[Question], faces_per_call: int) -> list[
             heapq.heappush(busiest, (-len(own), key))
             continue
         # What doesn't fill a call is left for the busiest of the other faces, which may have room.
-        # The key settles ties, so that a face's place in a call doesn't follow the input's order.
-        own.sort(key=lambda question: (len(by_face[question.a.key]), question.a.key))
+        # The key settles ties, so that the order within a call doesn't follow the input's.
+        own.sort(key=lambda pair: (len(by_face[pair.a.key]), pair.a.key))
         taken = own[: len(own) - len(own) % faces_per_call] or own
         calls += [taken[at : at + faces_per_call] for at in range(0, len(taken), faces_per_call)]
-        for question in taken:
-            del by_face[question.a.key][key], by_face[key][question.a.key]
+        for pair in taken:
+            del by_face[pair.a.key][key], by_face[key][pair.a.key]
         if by_face[key]:
             heapq.heappush(busiest, (-len(by_face[key]), key))
     return calls

@@ -14,7 +14,7 @@ from owca_plugin.face import Face, Retention
 from owca_plugin.forks import KeyedLocks
 from owca_plugin.oracle.caller import Caller
 from owca_plugin.oracle.ledger import Ledger
-from owca_plugin.oracle.packing import Batch, Question, pack
+from owca_plugin.oracle.packing import AskedPair, Batch, pack
 from owca_plugin.oracle.requests import Answer, CapSpent, Faceless
 from owca_plugin.oracle.stores.answer_store import AnswerStore
 from owca_plugin.oracle.stores.stores import Stores
@@ -54,26 +54,27 @@ class Pairs:
     def distance(self, a: Face, b: Face, ledger: Ledger) -> Answer:
         if a.key == b.key and a.origin:
             return self._fault_of_twins(a, b, ledger) or 0.0
-        question = Question(a, b, ledger)
-        if (answer := self._recall_all([question])[0]) is not None:
+        pair = AskedPair(a, b, ledger)
+        if (answer := self._recall_all([pair])[0]) is not None:
             return answer
-        return self._known_faceless(a, b) or self._buy(question)
+        return self._known_faceless(a, b) or self._buy(pair)
 
     def compare(self, requests: Sequence[Batch]) -> list[list[Answer]]:
-        questions = [Question(a, b, r.ledger) for r in requests for a, b in r.pairs]
-        answers = self._recall_all(questions)
+        pairs = [AskedPair(a, b, r.ledger) for r in requests for a, b in r.pairs]
+        answers = self._recall_all(pairs)
         if None in answers and self.faces_per_call > 1 and self._stores.may_compute:
-            self._fill_by_many(questions, answers)
+            self._fill_by_many(pairs, answers)
 
         def fill(index: int) -> None:
             try:
-                answers[index] = self._buy(questions[index])
+                answers[index] = self._buy(pairs[index])
             except BudgetSpent as spent:
                 answers[index] = CapSpent(str(spent))
 
         # Take the blocks in turn: one block's pairs often wait for the same face's upload.
         turns = [turn for request in requests for turn in range(len(request.pairs))]
-        missing = sorted((p for p, a in enumerate(answers) if a is None), key=turns.__getitem__)
+        missing = [index for index, answer in enumerate(answers) if answer is None]
+        missing.sort(key=turns.__getitem__)
         self._caller.run_all([partial(fill, index) for index in missing])
         filled = (answer for answer in answers if answer is not None)
         return [list(itertools.islice(filled, len(request.pairs))) for request in requests]
@@ -91,88 +92,96 @@ class Pairs:
             self._stores.count_calls(self._provider, [([a.key], ledger)])
         return self._refusal((a, b)) if verdict == _REFUSED else self._known_faceless(a, b)
 
-    def _recall_all(self, questions: list[Question]) -> list[Answer | None]:
+    def _recall_all(self, pairs: list[AskedPair]) -> list[Answer | None]:
         def calls() -> Iterator[tuple[list[str], Ledger]]:
-            for call in pack(questions, self.faces_per_call):
-                yield [key for q in call for key in (q.key, q.a.key, q.b.key)], call[0].ledger
+            for call in pack(pairs, self.faces_per_call):
+                yield (
+                    [key for pair in call for key in (pair.key, pair.a.key, pair.b.key)],
+                    call[0].ledger,
+                )
 
         counted = self._stores.count_calls(self._provider, calls())
         return [
-            self._stored(q) if counted and counted.pop(q.key, False) else self._recall(q)
-            for q in questions
+            self._stored(pair) if counted and counted.pop(pair.key, False) else self._recall(pair)
+            for pair in pairs
         ]
 
-    def _recall(self, question: Question) -> Answer | None:
-        if question.a.key == question.b.key:
+    def _recall(self, pair: AskedPair) -> Answer | None:
+        if pair.a.key == pair.b.key:
             return 0.0
-        if (answer := self._stored(question)) is not None:
-            self._caller.count_cache_hit(question.ledger)
+        if (answer := self._stored(pair)) is not None:
+            self._caller.count_cache_hit(pair.ledger)
         return answer
 
-    def _stored(self, question: Question) -> Answer | None:
-        a, b, _ = question
-        if isinstance(stored := self._store(a, b).get(question.key), float | int):
+    def _stored(self, pair: AskedPair) -> Answer | None:
+        a, b, _ = pair
+        if isinstance(stored := self._store(a, b).get(pair.key), float | int):
             return float(stored)
         verdicts = {face: self._verdict(face) for face in (a, b)}
         if refused := tuple(face for face in verdicts if verdicts[face] == _REFUSED):
             return self._refusal(refused)
         return self._known_faceless(a, b) if all(verdicts.values()) else None
 
-    def _fill_by_many(self, questions: list[Question], answers: list[Answer | None]) -> None:
+    def _fill_by_many(self, pairs: list[AskedPair], answers: list[Answer | None]) -> None:
         """The packing ignores the cache, so a pair goes the same way in a warm and a cold run."""
-        indexes = {q.key: index for index, q in enumerate(questions) if answers[index] is None}
+        indexes = {pair.key: index for index, pair in enumerate(pairs) if answers[index] is None}
 
-        def keep(question: Question, distance: float | None) -> None:
+        def keep(pair: AskedPair, distance: float | None) -> None:
             if distance is None:
-                self._store(*question[:2]).put(_unscored(question), 1)
+                self._store(*pair[:2]).put(_unscored(pair), 1)
             else:
-                answers[indexes[question.key]] = self._keep(question, distance)
+                answers[indexes[pair.key]] = self._keep(pair, distance)
 
-        def fill(call: list[Question]) -> None:
-            keys, store = [question.key for question in call], self._store(*call[0][:2])
+        def fill(call: list[AskedPair]) -> None:
+            keys, store = [pair.key for pair in call], self._store(*call[0][:2])
             with suppress(BudgetSpent), self._locks.hold(*keys), store.lock(*keys):
                 # A lone pair, like one that gets no score here, is asked by itself afterwards.
-                call = [q for q in call if self._stored(q) is None and not store.get(_unscored(q))]
+                call = [
+                    pair
+                    for pair in call
+                    if self._stored(pair) is None and not store.get(_unscored(pair))
+                ]
                 if len(call) > 1:
                     distances = self._ask_many(call)
                     # Each step runs even if another raises, so that no paid answer is dropped.
                     with ExitStack() as steps:
-                        for question, distance in zip(call, distances, strict=True):
-                            steps.callback(keep, question, distance)
+                        for pair, distance in zip(call, distances, strict=True):
+                            steps.callback(keep, pair, distance)
 
         calls = [
-            [q for q in call if q.key in indexes] for call in pack(questions, self.faces_per_call)
+            [pair for pair in call if pair.key in indexes]
+            for call in pack(pairs, self.faces_per_call)
         ]
         self._caller.run_all([partial(fill, call) for call in calls if len(call) > 1])
 
-    def _ask_many(self, call: list[Question]) -> Sequence[float | None]:
-        request = partial(checked_distances, self._provider, call[0].b, [q.a for q in call])
+    def _ask_many(self, call: list[AskedPair]) -> Sequence[float | None]:
+        request = partial(checked_distances, self._provider, call[0].b, [pair.a for pair in call])
         try:
             return self._call(request, call[0].ledger)
         except NoFace:
             return [None] * len(call)
 
-    def _buy(self, question: Question) -> Answer:
-        a, b, ledger = question
+    def _buy(self, pair: AskedPair) -> Answer:
+        a, b, ledger = pair
         self._stores.check_may_compute(f"the distance between {a.id} and {b.id}")
         if b.key < a.key:  # a provider's score may depend on the order
-            question = Question(b, a, ledger)
+            pair = AskedPair(b, a, ledger)
         while True:
             uploads = self._uploads(a, b)
-            with self._locks.hold(question.key, *uploads), self._store(a, b).lock(question.key):
-                if (answer := self._recall(question)) is not None:
+            with self._locks.hold(pair.key, *uploads), self._store(a, b).lock(pair.key):
+                if (answer := self._recall(pair)) is not None:
                     return answer
                 if uploads == self._uploads(a, b):  # else another thread has just uploaded one
-                    return self._ask(question)
+                    return self._ask(pair)
 
     def _uploads(self, *faces: Face) -> list[str]:
         return [face.key for face in faces if self._provider.must_upload(face)]
 
-    def _ask(self, question: Question) -> Answer:
-        a, b, ledger = question
+    def _ask(self, pair: AskedPair) -> Answer:
+        a, b, ledger = pair
         try:
-            if self._store(a, b).get(question.key) == NO_FACE:
-                return self._learn_which(question)
+            if self._store(a, b).get(pair.key) == NO_FACE:
+                return self._learn_which(pair)
             distance = self._call(partial(checked_distance, self._provider, a, b), ledger)
         except FaceGone as gone:
             return Faceless(gone.faces, str(gone), is_unreadable=True)
@@ -183,13 +192,13 @@ class Pairs:
         except NoFace as error:
             for face in (a, b) if error.faces else ():
                 self._judge(face, NO_FACE if face in error.faces else FACE)
-            self._store(a, b).put(question.key, NO_FACE)
-            return self._learn_which(question)
-        return self._keep(question, distance)
+            self._store(a, b).put(pair.key, NO_FACE)
+            return self._learn_which(pair)
+        return self._keep(pair, distance)
 
-    def _keep(self, question: Question, distance: float) -> float:
-        a, b, _ = question
-        self._store(a, b).put(question.key, distance)
+    def _keep(self, pair: AskedPair, distance: float) -> float:
+        a, b, _ = pair
+        self._store(a, b).put(pair.key, distance)
         for face in (a, b):
             if self._verdict(face) is None:
                 self._judge(face, FACE)
@@ -205,9 +214,9 @@ class Pairs:
         self._caller.count_call(ledger)
         return answer
 
-    def _learn_which(self, question: Question) -> Faceless:
+    def _learn_which(self, pair: AskedPair) -> Faceless:
         """One of the two shows no face. If the provider didn't say which, try each on itself."""
-        a, b, ledger = question
+        a, b, ledger = pair
         for face, other in [(a, b), (b, a)]:
             with self._store(face, face).lock(face.key):
                 if self._verdict(face) is None:
@@ -253,6 +262,6 @@ class Pairs:
         return self._valid[store]
 
 
-def _unscored(question: Question) -> str:
+def _unscored(pair: AskedPair) -> str:
     """The key that marks a pair which got no score among many, so that call isn't repeated."""
-    return f"{question.key} unscored"
+    return f"{pair.key} unscored"
