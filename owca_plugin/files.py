@@ -17,7 +17,7 @@ DRAFTS = f".{'[0-9a-f]' * 32}.part"
 
 # A URL, also one whose slashes `Path` has merged; a host and port; or libpq's keywords.
 _ADDRESS = re.compile(
-    r"(?P<scheme>[a-z][a-z\d+.-]+):(\w+:)?[/\\]|[\w.-]{2,}:\d+(/\d*)?$"
+    r"(?P<scheme>[a-z][a-z\d+.-]+):(\w+:)?[/\\]|[\w.-]{2,}:\d+(/\d*)?$|[^/\\:]{2,}:[^/\\]+@[\w.-]+"
     r"|(host|dbname|user|password|port|service)\s*=\s*\S+\s+\w+\s*=",
     re.IGNORECASE,
 )
@@ -29,7 +29,7 @@ def is_database_address(name: object) -> bool:
 
 def local_path(name: PathLike, rule: str) -> Path:
     """An absolute path. An address is refused with `rule`, and never shown or made a folder."""
-    if found := _ADDRESS.match(os.fspath(name).strip()):
+    if found := _ADDRESS.match(os.fspath(name).strip().strip("'\"")):
         kind = f"a {found['scheme']}: address" if found["scheme"] else "a server's address"
         raise UsageError(f"{rule}, not {kind}{'' if isinstance(name, str) else ' in a Path'}")
     return Path(name).expanduser().absolute()

@@ -68,9 +68,9 @@ class Session:
     def estimate(self, estimate: Estimate) -> None:
         """What `--dry-run` prints."""
         faces, bound, calls = estimate
-        provider, budget = self.oracle.provider, self.oracle.budget
-        caps = (calls, budget.max_calls, budget.monthly_calls)
-        paid = 0 if provider.free else min(cap for cap in caps if cap is not None)
+        provider, caps = self.oracle.provider, self.oracle.caps
+        limits = (calls, caps.max_calls, caps.monthly_calls)
+        paid = 0 if provider.free else min(limit for limit in limits if limit is not None)
         price = provider.settings.get("price")
         cost = None if price is None else round(paid * price, 6)
         if self.as_json:

@@ -199,10 +199,10 @@ def calibrate(
 def _planned_pairs(oracle: Oracle, faces_per_call: int) -> int:
     if oracle.provider.free:
         return FREE_PAIRS
-    if oracle.budget.max_calls is None:
+    if oracle.caps.max_calls is None:
         return PAID_PAIRS
     # Calls for many faces get half of the cap, since a face with no score is asked again alone.
-    return max(2, oracle.budget.max_calls * max(1, faces_per_call // 2))
+    return max(2, oracle.caps.max_calls * max(1, faces_per_call // 2))
 
 
 def _people(block: Block, label_of: dict[Face, str]) -> Asking[list[list[Face]]]:
