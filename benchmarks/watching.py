@@ -122,7 +122,7 @@ def names(bench: Bench) -> None:
     people = sorted({folder[:3] for folder in sweeps})
     choices = random.Random(0).sample(list(itertools.combinations(people, 5)), 12)
     for label, pattern in [("1", r"\+00/06"), ("3", r"\+00/0[468]"), ("91", "")]:
-        counts = Counter()
+        named = defaultdict(list)
         for residents, series in itertools.product(choices, ("series1", "series2")):
             gallery = Gallery(None, oracle)
             for face in poses:
@@ -138,12 +138,16 @@ def names(bench: Bench) -> None:
                 person = faces[0].source[:3]
                 given = [name_of[face.source] for face in faces]
                 kind = "resident" if person in residents else "stranger"
-                counts[kind] += 1
-                for when, name in [("first", given[0]), ("any", next(filter(None, given), None))]:
-                    counts[kind, when] += name == person if person in residents else bool(name)
-        cells = itertools.product(("stranger", "resident"), ("first", "any"))
-        rows.append([label, *(f"{counts[cell] / counts[cell[0]]:.2%}" for cell in cells)])
-    headings = ["Strangers named at the first try", "In the visit"]
+                final = next(filter(None, given), None)
+                outcomes = {"first": given[0], "any": final}
+                if "60/" not in faces[0].source:
+                    outcomes["level"] = final
+                for when, name in outcomes.items():
+                    is_named = name == person if person in residents else name is not None
+                    named[kind, when].append(is_named)
+        cells = [*itertools.product(("stranger", "resident"), ("first", "any", "level"))][:-1]
+        rows.append([label, *(f"{np.mean(named[cell]):.2%}" for cell in cells)])
+    headings = ["Strangers named at the first try", "In the visit", "At tilts up to 30 degrees"]
     table(["Pictures each", *headings, "Right names at the first try", "In the visit"], rows)
 
 

@@ -309,11 +309,12 @@ def test_an_address_that_gives_one_still_is_asked_again(path, format, has_length
 
 
 def test_stills_that_come_slowly_show_one_visit():
-    people = iter([1, 1])
+    asked = count()
 
     def send(request):
-        time.sleep(1.6)  # longer than a track or this visit may go unseen
-        reply(request, encoded(alone(next(people, 2))))
+        number = next(asked)
+        time.sleep(1.6 * (number == 2))  # longer than a track or this visit may go unseen
+        reply(request, encoded(alone(1 if number < 4 else 2)))
 
     with http_camera(send) as url:
         assert [each for each in first(3, url, gap=0.5) if each != "left"] == ["s1", "s2"]

@@ -21,8 +21,6 @@ from owca_plugin.live.visits import VisitChanges
 
 _log = logging.getLogger(__name__)
 
-_PARTING_SECONDS = 2.0
-"""How long a call may take once the watch has been told to stop."""
 _NO_CLEAR_FACE = Verdict(reason="the face is too small or blurred")
 
 
@@ -63,7 +61,9 @@ class Event:
         return {key: value for key, value in fields.items() if value is not None or key == "name"}
 
 
-class _Draft(NamedTuple):
+class _Pending(NamedTuple):
+    """An event that waits for its visitor's name."""
+
     visit: int
     event: Event | None
     """None for a further try at a name, which makes an event only if it finds one."""
@@ -75,7 +75,7 @@ class Announcer:
 
     def __init__(self, namer: Namer | None, folder: Path | None, feed: Feed) -> None:
         self._namer, self._folder, self._feed = namer, folder, feed
-        self._drafts: list[_Draft] = []
+        self._pending: list[_Pending] = []
         self._requests: dict[int, NameRequest] = {}
         """The latest of each open visit."""
         self._nameless: set[int] = set()
@@ -89,14 +89,14 @@ class Announcer:
 
     def __exit__(self, *error: object) -> None:
         if self._namer:
-            for request in [*self._requests.values(), *(d.request for d in self._drafts)]:
+            for request in [*self._requests.values(), *(p.request for p in self._pending)]:
                 if request:
                     request.abandon()
             self._namer.close()
 
     @property
     def is_waiting(self) -> bool:
-        return bool(self._drafts)
+        return bool(self._pending)
 
     @property
     def is_full(self) -> bool:
@@ -104,39 +104,41 @@ class Announcer:
 
     def hurry(self) -> None:
         if self._namer:
-            self._namer.hurry(_PARTING_SECONDS)
+            self._namer.hurry()
 
     def take(self, changes: VisitChanges) -> None:
         for visit in changes.left:
             picture = _saved(visit.best.face, self._folder, visit.number) if self._folder else None
             event = Event(event="left", visit=visit.number, time=visit.end, picture=picture)
-            self._drafts.append(_Draft(visit.number, event, self._requests.pop(visit.number, None)))
+            self._pending.append(
+                _Pending(visit.number, event, self._requests.pop(visit.number, None))
+            )
         if self._namer:
             for visit, face in changes.to_name:
                 request = self._namer.put(face, visit.end, self._requests.get(visit.number))
                 self._requests[visit.number] = request
                 if visit not in changes.arrived:
-                    self._drafts.append(_Draft(visit.number, None, request))
+                    self._pending.append(_Pending(visit.number, None, request))
         for visit in changes.arrived:
             event = Event(event="arrived", visit=visit.number, time=visit.start, box=visit.last.box)
-            self._drafts.append(_Draft(visit.number, event, self._requests.get(visit.number)))
+            self._pending.append(_Pending(visit.number, event, self._requests.get(visit.number)))
 
     def due(self) -> Iterator[Event]:
         held: set[int] = set()
-        for draft in list(self._drafts):
-            visit, _, request = draft
+        for pending in list(self._pending):
+            visit, _, request = pending
             if visit in held or (self._namer and request and not self._namer.is_settled(request)):
                 if self._feed.is_file:  # nothing overtakes, so a file always gives the same lines
                     return
                 held.add(visit)
             else:
-                self._drafts.remove(draft)
-                yield from self._events_of(draft)
+                self._pending.remove(pending)
+                yield from self._events_of(pending)
         for visit in sorted(self._nameless - held):  # an answer may come after its patience
-            yield from self._events_of(_Draft(visit, None, self._requests.get(visit)))
+            yield from self._events_of(_Pending(visit, None, self._requests.get(visit)))
 
-    def _events_of(self, draft: _Draft) -> Iterator[Event]:
-        visit, event, request = draft
+    def _events_of(self, pending: _Pending) -> Iterator[Event]:
+        visit, event, request = pending
         best = request and request.best
         verdict = best.answer if best else _NO_CLEAR_FACE if self._namer else Verdict()
         fields: dict[str, Any] = verdict._asdict() | {"undecided": verdict.reason is not None}

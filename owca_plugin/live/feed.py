@@ -35,11 +35,11 @@ class Feed:
             import av  # noqa: F401
         except ImportError:
             raise missing_extra("watch", "video") from None
-        self._source, self._fps = _classified(source, insecure), fps
+        self._source, self._fps = _checked_source(source, insecure), fps
         self.is_camera = isinstance(self._source, Camera)
         """Whether the source goes on without us, so that work must be shed to keep up."""
         self.is_file = isinstance(self._source, Path) and self._source.is_file()
-        """Whether frames are never waited for, so that the result needn't depend on the clock."""
+        """Whether all frames are there already, so that the events needn't depend on the clock."""
         self.has_ended = False
         self.error: Exception | None = None
         """Why it ended, unless the source was simply over."""
@@ -102,7 +102,7 @@ class Feed:
                         begin = max(latest, time.monotonic() - start)
                     if is_offline:
                         is_offline = False
-                        _tell("the camera is connected")
+                        _report_every_time("the camera is connected")
                         self._put("online")
                     latest, wait = begin + frame.time, _FIRST_WAIT if number else wait
                     self._put(replace(frame, time=latest, lap=frame.lap + attempt))
@@ -117,7 +117,7 @@ class Feed:
                 self._put("offline")
             if is_final:
                 raise InputError(f"can't read the camera: {cause}")
-            _tell(f"can't read the camera ({cause}); reconnecting in {wait:g} s")
+            _report_every_time(f"can't read the camera ({cause}); reconnecting in {wait:g} s")
             self._closing.wait(wait)
             wait = min(2 * wait, _LONGEST_WAIT)
 
@@ -161,7 +161,7 @@ class Feed:
             self._changed.notify_all()
 
 
-def _classified(source: Any, insecure: bool) -> Camera | Path | BinaryIO | int:
+def _checked_source(source: Any, insecure: bool) -> Camera | Path | BinaryIO | int:
     if hasattr(source, "read"):
         return source  # type: ignore[no-any-return]
     if not isinstance(source, str | os.PathLike):
@@ -178,7 +178,7 @@ def _classified(source: Any, insecure: bool) -> Camera | Path | BinaryIO | int:
     )
 
 
-class _Unbuffered(NamedTuple):
+class _UnbufferedPipe(NamedTuple):
     """Gives FFmpeg what has arrived, where a buffered file would wait for a whole block."""
 
     read: Callable[[int], bytes]
@@ -191,8 +191,9 @@ def _opened(source: Any, stack: ExitStack) -> Any:
         except OSError as error:
             raise InputError(f"can't read the source: {error.strerror}") from None
     is_pipe = hasattr(source, "read1") and not source.seekable()
-    return _Unbuffered(source.read1) if is_pipe else source
+    return _UnbufferedPipe(source.read1) if is_pipe else source
 
 
-def _tell(message: str) -> None:
+def _report_every_time(message: str) -> None:
+    """The command prints other warnings only once."""
     _log.warning(message, extra={"may_repeat": True})

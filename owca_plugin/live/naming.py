@@ -26,6 +26,8 @@ _log = logging.getLogger(__name__)
 _THREADS = 4
 _MOST_WAITING = 64
 """Requests for a provider that is slow or stuck. Each holds a face's pixels."""
+_STOPPING_PATIENCE = 2.0
+"""Seconds that a call may take once the watch has been told to stop."""
 
 
 class Verdict(NamedTuple):
@@ -110,7 +112,7 @@ class Namer:
         self._ask, self._patience, self._feed = ask, patience, feed
         self._waiting: queue.SimpleQueue[NameRequest | None] = queue.SimpleQueue()
         self._progress_at, self._is_hurried = 0.0, False
-        self._last_complaint = ""
+        self._last_warning = ""
 
     def start(self) -> None:
         for _ in range(_THREADS):  # daemons, since a call that hangs must not block the exit
@@ -121,8 +123,8 @@ class Namer:
         for _ in range(_THREADS):
             self._waiting.put(None)
 
-    def hurry(self, seconds: float) -> None:
-        self._patience, self._is_hurried = min(self._patience, seconds), True
+    def hurry(self) -> None:
+        self._patience, self._is_hurried = min(self._patience, _STOPPING_PATIENCE), True
 
     @property
     def is_full(self) -> bool:
@@ -135,7 +137,7 @@ class Namer:
         if self._waiting.qsize() < _MOST_WAITING or self._is_worth_waiting_for:
             self._waiting.put(request)
         else:
-            request.answer = self._complain(_TOO_MANY)
+            request.answer = self._warn_once(_TOO_MANY)
             request.answered.set()
         return request
 
@@ -145,7 +147,7 @@ class Namer:
             return True
         is_late = time.monotonic() - request.asked_at >= self._patience
         if is_given_up := is_late and not self._is_worth_waiting_for:
-            self._complain(_TOO_SLOW)
+            self._warn_once(_TOO_SLOW)
         return is_given_up
 
     @property
@@ -168,16 +170,16 @@ class Namer:
             answer = self._ask(face)
         except Exception as error:  # a camera outlives any one failure of its provider
             if isinstance(error, OwcaError):
-                return self._complain(Verdict(reason=str(error)))
+                return self._warn_once(Verdict(reason=str(error)))
             # Another's text may hold a key, and events travel further than the log.
             failure = Verdict(reason=f"the lookup failed with {type(error).__name__}")
-            return self._complain(failure, f": {error}")
-        self._last_complaint = ""
+            return self._warn_once(failure, f": {error}")
+        self._last_warning = ""
         return answer
 
-    def _complain(self, verdict: Verdict, detail: str = "") -> Verdict:
+    def _warn_once(self, verdict: Verdict, detail: str = "") -> Verdict:
         """Warn once for each spell of trouble. A doubtful face is no trouble."""
-        if (cause := f"{verdict.reason}{detail}") != self._last_complaint:
-            self._last_complaint = cause
+        if (cause := f"{verdict.reason}{detail}") != self._last_warning:
+            self._last_warning = cause
             _log.warning("visits stay undecided: %s", cause, extra={"may_repeat": True})
         return verdict

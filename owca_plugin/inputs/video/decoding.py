@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     import av
     from av.container import InputContainer
 
-_POINTERS = "concat dash hls imf lavfi rtp rtsp sap sdp vobsub webm_dash_manifest"
+_LINKING_FORMATS = "concat dash hls imf lavfi rtp rtsp sap sdp vobsub webm_dash_manifest"
 """Formats that name other files or addresses for FFmpeg to open."""
 _NOT_VIDEO = "adf alias_pix bin brender_pix cdg fits frm ico idf image2 tty txd xbin"
 """Stills and text, which FFmpeg would show as video. So are most formats that end in `_pipe`."""
@@ -189,9 +189,9 @@ class Decoder:
         # Only here do packets surely have their frames' stamps, and say if others depend on them.
         is_plain = self.container.format.name.startswith(("mov", "matroska"))
         can_skip = is_plain and self.stream.codec_context.name == "h264"
-        return sampled(self.frames(self._sparing(fps) if can_skip else None), fps)
+        return sampled(self.frames(self._packets_with_skipping(fps) if can_skip else None), fps)
 
-    def _sparing(self, fps: float) -> Iterator[av.Packet[Any]]:
+    def _packets_with_skipping(self, fps: float) -> Iterator[av.Packet[Any]]:
         """Let FFmpeg skip a frame that no other depends on, if an earlier one fills its slot."""
         start, codec = self.stream.start_time, self.stream.codec_context
         earliest: dict[int, int] = {}
@@ -393,7 +393,7 @@ def _moving_streams(container: InputContainer) -> list[av.VideoStream]:
 def _video_formats() -> list[str]:
     import av
 
-    refused = f"{_POINTERS} {_NOT_VIDEO}".split()
+    refused = f"{_LINKING_FORMATS} {_NOT_VIDEO}".split()
     allowed = [n for n in av.formats_available if n not in refused and not n.endswith("_pipe")]
     return [*allowed, "jpeg_pipe"]  # which is how FFmpeg may take Motion JPEG
 
