@@ -111,6 +111,7 @@ def together(*people):
         ({"ann/own": (60, 50), "ann/stray": (1,)}, {"ann/stray.png": "s1"}),
         ({"ann/own": (60, 50), "ann/party": (51, 1)}, {"ann/party.png": "s1"}),
         ({"ann/own": (60, 2), "ann/stray": (1,)}, {"ann/stray.png": "s1"}),
+        ({f"{name}/{n}": (60, 61)[::n] for name in ("ann", "bob") for n in (1, -1)}, {}),
         ({"ann/both": (60, 61), "bob/both": (60, 61)}, {}),
     ],
 )

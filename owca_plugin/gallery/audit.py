@@ -95,6 +95,8 @@ def _one_face_a_picture(found: Enrolment, run: Run) -> tuple[dict[Face, str], di
     bystanders: dict[Face, Face] = {}
     for name, own in found.photos.items():
         enrolled = set(found.people[name])
+        if not enrolled and len(own) > 1:  # the person whom it keeps showing may have two folders
+            enrolled = set(subjects(own, run, Loaded()))
         for faces in own if enrolled else ():
             if usable := [face for face in faces if face in enrolled or face in sound]:
                 face = max(usable, key=lambda face: (face in enrolled, face.size))
