@@ -79,7 +79,7 @@ def serve(upstream: str, host: str, port: int, **given: Any) -> None:
     from owca_plugin.cli.session import open_oracle
     from owca_plugin.live.recent_answers import RecentAnswers
     from owca_plugin.live.serve.recognize import ReusePolicy
-    from owca_plugin.oracle.caps import Budget
+    from owca_plugin.oracle.caps import Caps
     from owca_plugin.oracle.stores.stores import Stores
 
     oracle = open_oracle(given | {"replay": False})
@@ -89,7 +89,7 @@ def serve(upstream: str, host: str, port: int, **given: Any) -> None:
     server.serve(
         upstream,
         RecentAnswers(oracle, given["threshold"], given["remember"]),
-        Budget("upstream", counts, given["max_calls"], given["monthly_calls"]),
+        Caps("upstream", counts, given["max_calls"], given["monthly_calls"]),
         ReusePolicy(**{name: given[name] for name in ("confident", "ttl", "weak_ttl", "min_area")}),
         host=host,
         port=port,

@@ -27,7 +27,7 @@ from owca_plugin.live.serve.recognize import (
     reused_reply,
 )
 from owca_plugin.live.serve.upstream import Unreachable, Upstream
-from owca_plugin.oracle.caps import Budget
+from owca_plugin.oracle.caps import Caps
 from owca_plugin.threads import in_thread
 
 logger = logging.getLogger(__name__)
@@ -42,10 +42,10 @@ class Proxy:
     """Whatever may block runs in a thread, so that the event loop is always free to answer."""
 
     def __init__(
-        self, upstream: Upstream, recent: RecentAnswers, budget: Budget, reuse: ReusePolicy
+        self, upstream: Upstream, recent: RecentAnswers, caps: Caps, reuse: ReusePolicy
     ) -> None:
         self.metrics = Metrics(recent)
-        self._upstream, self._recent, self._budget, self._reuse = upstream, recent, budget, reuse
+        self._upstream, self._recent, self._caps, self._reuse = upstream, recent, caps, reuse
         self._pools = MemoryPools()
         self._readers = ThreadPoolExecutor(min(core_count(), _MOST_READERS), "owca-reader")
         # Heavy pictures take turns here, where no camera frame waits behind them.
@@ -114,9 +114,9 @@ class Proxy:
     async def _ask(self, request: web.Request, body: Body) -> web.Response:
         """Send a recognize request on, if the caps allow."""
         try:
-            self._budget.check()
+            self._caps.check()
             async with self._upstream.slot(request):
-                await in_thread(self._budget.spend)
+                await in_thread(self._caps.spend)
                 self.metrics.forwarded.inc()
                 response = await self._upstream.forward(request, body, readable=True)
         except (BudgetSpent, StoreError) as error:
@@ -126,7 +126,7 @@ class Proxy:
             self.metrics.failures.inc()
             if isinstance(failure, Unreachable) and not failure.was_sent:
                 with suppress(StoreError):
-                    await in_thread(self._budget.refund)
+                    await in_thread(self._caps.refund)
             raise
         self.metrics.failures.inc(response.status >= 500)
         return response

@@ -20,7 +20,7 @@ from owca_plugin.live.serve.errors import Refusal
 from owca_plugin.live.serve.proxy import Proxy
 from owca_plugin.live.serve.recognize import ReusePolicy
 from owca_plugin.live.serve.upstream import ANSWER_SECONDS, Upstream, base_url
-from owca_plugin.oracle.caps import Budget
+from owca_plugin.oracle.caps import Caps
 
 logger = logging.getLogger(__name__)
 
@@ -35,7 +35,7 @@ _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 def serve(
     upstream: str,
     recent: RecentAnswers,
-    budget: Budget,
+    caps: Caps,
     reuse: ReusePolicy,
     *,
     host: str,
@@ -51,7 +51,7 @@ def serve(
 
     async def run() -> None:
         async with aclosing(Upstream(base)) as backend:
-            await _Server(Proxy(backend, recent, budget, reuse)).run(host, port, on_ready)
+            await _Server(Proxy(backend, recent, caps, reuse)).run(host, port, on_ready)
 
     asyncio.run(run())
 
