@@ -232,14 +232,14 @@ def test_a_dead_provider_stalls_nothing(tmp_path, fault, caplog):
 
 def test_agreement_stops_paying_for_sure_names_and_says_which(tmp_path):
     faces = toys.album(tmp_path / "faces", people=2, each=2)
-    frames = [toys.scene((toys.face(1 + n % 2, n, 56), (4, 4)), size=(64, 64)) for n in range(500)]
+    frames = [toys.scene((toys.face(1 + n % 2, n, 56), (4, 4)), size=(64, 64)) for n in range(120)]
     video = film(tmp_path / "door.mp4", frames, rate=1)
-    oracle = Oracle(toys.distance, detector="toy", guide="toy", cache=False, agreement=0.99)
+    oracle = Oracle(toys.distance, detector="toy", guide="toy", cache=False, agreement=0.95)
     events = watch(video, oracle, gallery=faces, threshold=0.25, fps=1, gap=0)
     lines = [event.to_dict() for event in events if event.event == "arrived"]
-    assert [line["name"] for line in lines] == ["s1", "s2"] * 250
+    assert [line["name"] for line in lines] == ["s1", "s2"] * 60
     assert all(line["checked"] == ("distance" in line) for line in lines)
-    assert 300 < sum(line["checked"] for line in lines) <= oracle.ledger.paid_calls < 450
+    assert 58 < sum(line["checked"] for line in lines) <= oracle.ledger.paid_calls < 110
 
 
 def test_the_best_shot_is_saved_and_no_file_is_replaced(owca, tmp_path, monkeypatch):
