@@ -106,15 +106,20 @@ def test_a_damaged_cache_is_named_and_left_alone(tmp_path):
     assert (tmp_path / "paid/cache.db").read_bytes() == b"not a database" * 100
 
 
-def test_a_full_disk_stops_the_paying_and_keeps_what_was_paid(facepp, job):
+@pytest.mark.parametrize("facepp_scorer", ["toy"])
+def test_a_full_disk_stops_the_paying_and_keeps_what_was_paid(facepp, job, owca, tmp_path):
     def limit_file_size():
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
         resource.setrlimit(resource.RLIMIT_FSIZE, (1_000_000, 1_000_000))
 
-    assert run_process(*job, preexec_fn=limit_file_size).refused(1, "can't use the cache")
+    job = ("select", toys.album(tmp_path / "toys"), *job[2:])
+    stopped = run_process(*job, preexec_fn=limit_file_size)
+    *warnings, error = stopped.err.splitlines()
+    assert all("goes on without it" in line for line in warnings)  # about the free answers
+    assert (stopped.status, "can't use the cache" in error) == (1, True)
     paid = facepp.requests
-    resumed = run_process(*job).json
-    fresh = run_process(*job, "--no-cache").json
+    resumed = owca(*job).json
+    fresh = owca(*job, "--no-cache").json
     assert paid > 10
     assert clusters_of(resumed) == clusters_of(fresh)
     assert paid + resumed["ledger"]["calls"] <= fresh["ledger"]["calls"] + 4
@@ -213,6 +218,8 @@ def test_a_recording_lets_a_capped_run_carry_on_without_a_cache(tmp_path):
         "jdbc:postgresql://db/owca?password=hunter2",
         "host=db password=hunter2",
         "cache:6379",
+        '"postgresql://owca:hunter2@db/owca"',
+        "owca:hunter2@db:5432/owca",
         Path("postgresql://owca:hunter2@db/owca"),
     ],
     ids=str,

@@ -9,7 +9,8 @@ from support import ROOT
 
 def run_its_test(data, *options, **settings):
     inherited = {name: value for name, value in os.environ.items() if name != "DATABASE_URL"}
-    command = [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", "examples", *options]
+    unneeded = [f"-pno:{name}" for name in ("cacheprovider", "hypothesispytest")]
+    command = [sys.executable, "-m", "pytest", *unneeded, "examples", *options]
     environment = inherited | {"ORL": str(data / "orl")} | settings
     done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
     assert "1 passed" in done.stdout, done.stdout

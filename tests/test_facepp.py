@@ -1,6 +1,7 @@
 """The Face++ client, over real sockets to the stand-in."""
 
 import os
+import pickle
 import shutil
 import signal
 import subprocess
@@ -100,6 +101,13 @@ def test_a_bad_key_stops_at_once_and_is_not_shown(facepp, job, owca, monkeypatch
     assert (facepp.requests, "hunter2" in run.err) == (1, False)
 
 
+def test_a_key_in_code_goes_to_a_worker_and_into_no_repr(facepp, jpegs, monkeypatch):
+    monkeypatch.delenv("FACEPP_API_SECRET")
+    oracle = pickle.loads(pickle.dumps(Oracle("facepp", options={"api_secret": facepp.api_secret})))
+    assert oracle.compare(*jpegs[:2]) < 0.3
+    assert facepp.api_secret not in repr(vars(oracle))
+
+
 def test_an_empty_balance_stops_at_once(facepp, job, owca):
     facepp.has_balance = False
     assert owca(*job).refused(1, "balance")
@@ -154,7 +162,7 @@ def test_it_slows_down_to_the_pace_that_is_allowed(facepp, job, owca):
 
 def test_qps_keeps_under_the_limit(facepp, job, owca):
     facepp.qps = 60
-    assert owca(*job, "-o", "qps=50").status == 0
+    assert owca("select", job[1] / "s1", job[1] / "s2", *job[2:], "-o", "qps=50").status == 0
     assert facepp.throttled == 0
 
 
@@ -202,8 +210,8 @@ def test_a_killed_run_repeats_only_what_was_in_flight(facepp, job, owca, blow, r
 
 
 def test_a_renamed_copy_costs_nothing(facepp, job, owca, tmp_path):
-    first, paid = owca(*job).json, facepp.requests
-    moved = shutil.copytree(job[1], tmp_path / "elsewhere")
+    first, paid = owca("select", job[1] / "s1", *job[2:]).json, facepp.requests
+    moved = shutil.copytree(job[1] / "s1", tmp_path / "elsewhere")
     assert run_process("select", moved, *job[2:]).json["clusters"] == first["clusters"]
     assert facepp.requests == paid
 
@@ -249,6 +257,7 @@ def test_two_copies_of_a_failed_download_are_no_match(facepp):
 
 def test_a_refused_picture_is_skipped_and_not_sent_again(facepp, job, owca):
     facepp.fail_next(Reply(400, {"error_message": "INVALID_IMAGE_SIZE: image_file1"}))
+    job = ("select", job[1] / "s1", *job[2:])
     first, paid = owca(*job).json, facepp.requests
     assert [entry["reason"] for entry in first["skipped"]] == [
         "facepp refused the picture's format or size"

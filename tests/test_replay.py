@@ -143,6 +143,8 @@ def test_thinning(owca_replay, name):
 
 def test_the_fixture_records_replays_and_holds_a_budget(pytester, monkeypatch):
     pytester.makepyfile(test_thin=USERS_TEST)
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")  # others take long to import
+    monkeypatch.setenv("PYTEST_ADDOPTS", "-p owca --tb=short")
     monkeypatch.setenv("MOST", "2")
     monkeypatch.setenv("SERVICE", "up")
     pytester.runpytest_subprocess().stdout.fnmatch_lines(["*StoreError*--owca-record*"])

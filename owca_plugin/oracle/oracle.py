@@ -30,7 +30,7 @@ from owca_plugin.oracle.parts import (
 from owca_plugin.oracle.parts import ProviderLike as ProviderLike
 from owca_plugin.oracle.requests import distance_or_error
 from owca_plugin.oracle.stores.stores import Stores
-from owca_plugin.plugins.contracts import Embedder
+from owca_plugin.plugins.contracts import Embedder, Secret
 from owca_plugin.plugins.detection import Detector
 from owca_plugin.plugins.registry import registry
 from owca_plugin.run import Run
@@ -102,15 +102,16 @@ class Oracle:
         # Functions that have one name are told apart by their fingerprints.
         variant = (fingerprint or "") if is_plain_function(provider) else None
         self.caps = Caps(self.provider.name, self.stores, max_calls, monthly_calls, variant)
-        self.budget = self.caps
         self.distances = DistanceOracle(self.provider, guides, self.stores, self.caps, concurrency)
         self.ledger = self.distances.ledger
         """Everything that this oracle has been asked."""
         self._detects_for_compare = detector is not None or isinstance(self.provider, Embedder)
+        # As a `Secret`, a key stays out of the repr of `_rebuild`.
+        secrets = {k: v for k, v in self.provider.settings.items() if isinstance(v, Secret)}
         self._rebuild = partial(
             Oracle,
             provider,
-            options=options,
+            options=options and {**options, **secrets},
             detector=detector,
             guide=guide,
             models=models,
@@ -174,7 +175,7 @@ class Oracle:
         """
         account = object.__new__(type(self))
         vars(account).update(vars(self))
-        account.budget = account.caps = self.caps.for_account(name, monthly_calls)
+        account.caps = self.caps.for_account(name, monthly_calls)
         account.distances = self.distances.for_account(account.caps)
         account.ledger, account._account_of = account.distances.ledger, (self, name, monthly_calls)
         return account

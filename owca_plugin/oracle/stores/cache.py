@@ -21,6 +21,7 @@ from owca_plugin.oracle.stores.answer_store import Answer, AnswerStore, NoStore
 from owca_plugin.oracle.stores.embeddings import decoded, is_embedding
 from owca_plugin.oracle.stores.table import FORMAT, Row, Table
 from owca_plugin.oracle.stores.validity import FIRST_MODEL, moved_key
+from owca_plugin.plugins.contracts import Secret
 
 logger = logging.getLogger(__name__)
 
@@ -31,19 +32,12 @@ _PHOTO_KEYS = "photos-"
 """Under this fingerprint lie the keys by which photos are known, which answer no question."""
 
 
-class _Address(str):
-    """Debuggers and error trackers show the `repr` of every variable, so it has no password."""
-
-    def __repr__(self) -> str:
-        return "'postgresql://...'"
-
-
 def cache_address(given: PathLike | None) -> Path | str:
     """The absolute folder or the database that is meant. It may have a password in it."""
     # Not the user's cache folder: cleaners empty that, and answers here were paid for.
     name = given or os.environ.get("OWCA_CACHE") or platformdirs.user_data_path("owca") / "cache"
     if is_database_address(name):
-        return _Address(name)
+        return Secret(name)
     return local_path(name, "`cache` must be a folder or a postgresql:// address")
 
 
