@@ -5,6 +5,7 @@ DATA holds orl/, wild/, library/, poses/ and video/, and OWCA_MODELS names the m
 
 from __future__ import annotations
 
+import logging
 import os
 import tempfile
 from pathlib import Path
@@ -72,6 +73,7 @@ SECTIONS = {
 @click.argument("sections", nargs=-1, type=click.Choice(list(SECTIONS)))
 @click.option("--repeats", default=3, help="Runs of each timed process; the median is shown.")
 def main(data: Path, sections: tuple[str, ...], repeats: int) -> None:
+    logging.getLogger("owca_plugin").setLevel(logging.ERROR)  # the same advice, hundreds of times
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["OWCA_CACHE"] = str(Path(scratch, "cache"))
         for name in sections or SECTIONS:
