@@ -106,17 +106,12 @@ def test_a_damaged_cache_is_named_and_left_alone(tmp_path):
     assert (tmp_path / "paid/cache.db").read_bytes() == b"not a database" * 100
 
 
-@pytest.mark.parametrize("facepp_scorer", ["toy"])
-def test_a_full_disk_stops_the_paying_and_keeps_what_was_paid(facepp, job, owca, tmp_path):
+def test_a_full_disk_stops_the_paying_and_keeps_what_was_paid(facepp, job, owca):
     def limit_file_size():
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
         resource.setrlimit(resource.RLIMIT_FSIZE, (1_000_000, 1_000_000))
 
-    job = ("select", toys.album(tmp_path / "toys"), *job[2:])
-    stopped = run_process(*job, preexec_fn=limit_file_size)
-    *warnings, error = stopped.err.splitlines()
-    assert all("goes on without it" in line for line in warnings)  # about the free answers
-    assert (stopped.status, "can't use the cache" in error) == (1, True)
+    assert run_process(*job, preexec_fn=limit_file_size).refused(1, "can't use the cache")
     paid = facepp.requests
     resumed = owca(*job).json
     fresh = owca(*job, "--no-cache").json
