@@ -171,9 +171,6 @@ class Caps:
         return _whole(monthly_calls)
 
 
-Budget = Caps
-
-
 def _whole(cap: float | None) -> int | None:
     """A cap that was worked out from a price may have a fraction, which pays for no call."""
     return None if cap is None or cap == math.inf else math.floor(cap)
