@@ -517,6 +517,30 @@ def test_https_to_a_plain_port_is_given_up(quick_retries, insecure):
         first(2, f"https://127.0.0.1:{port}/latest.jpg", insecure=insecure)
 
 
+@pytest.mark.parametrize("scheme", ["rtsp", "rtsps", "https"])
+def test_a_camera_that_never_answers_is_said_to_time_out(scheme, monkeypatch, caplog):
+    monkeypatch.setattr(camera, "TIMEOUT", 0.2)
+    with socket.create_server(("127.0.0.1", 0)) as mute:
+        assert first(1, f"{scheme}://127.0.0.1:{mute.getsockname()[1]}/door") == ["offline"]
+    assert "it timed out" in caplog.text
+
+
+def test_a_restart_leaves_a_camera_to_be_read_in_its_own_format(quick_retries):
+    """An empty reply makes owca try Motion JPEG next, which would never find a frame here."""
+    asked = count()
+
+    def send(request):
+        if (number := next(asked)) == 1:
+            return request.send_error(503)
+        reply(request, b"", "video/mp2t", has_length=False)
+        while number:
+            request.wfile.write(encode(stay(1), "mpegts", rate=25))
+            time.sleep(0.1)
+
+    with http_camera(send) as url:
+        assert first(3, url) == ["offline", "online", "s1"]
+
+
 def test_a_web_page_is_given_up(quick_retries):
     with (
         http_camera(lambda request: reply(request, b"<html>Log in</html>", "text/html")) as url,

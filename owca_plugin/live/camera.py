@@ -15,7 +15,6 @@ import socket
 import ssl
 import time
 import warnings
-from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
@@ -41,6 +40,7 @@ _LONGEST_BACKLOG = 1.0
 _FEW_TRIES = 5
 """They take about 8 s, for which a camera that is starting may refuse a password, or send junk."""
 _REFUSED = "it refused the user name or password"
+_TIMED_OUT, _STOPPED = "it timed out", "its video stopped"
 _URL = re.compile(r"(rtsps?|rtmps?|https?|srt|tcp|udp)://(.*)", re.IGNORECASE | re.DOTALL)
 _DEVICE = re.compile(r"(v4l2|avfoundation|dshow):(.+)")
 _PROTOCOLS = "crypto,http,httpproxy,https,rtmp,rtmps,rtp,srt,tcp,tls,udp"
@@ -104,8 +104,10 @@ class Connection:
                 first, self._count = now if first is None else first, self._count + 1
                 yield replace(frame, time=now - first)
                 self._deadline = time.monotonic() + self._timeout
-        except OSError as error:  # a still whose length isn't given ends in this error
-            if not (self.was_still and error.errno == errno.EIO):
+        except OSError as error:
+            if time.monotonic() > self._deadline:  # over TLS, a timeout is only "I/O error"
+                raise CameraFault(_STOPPED) from None
+            if not (self.was_still and error.errno == errno.EIO):  # how a still may end
                 raise
 
     def _packets(self) -> Iterator[av.Packet[Any]]:
@@ -114,7 +116,7 @@ class Connection:
         for packet in self.decoder.all_packets():
             # Sound keeps FFmpeg's own timeout from firing, and so does video that won't decode.
             if time.monotonic() > self._deadline:
-                raise CameraFault("its video stopped")
+                raise CameraFault(_STOPPED)
             if packet.stream is not self.decoder.stream:
                 continue
             lasts = (packet.duration or 0) * self.decoder.tick or self.decoder.step
@@ -132,7 +134,9 @@ class Camera:
     """A network camera or a device, with the ways in which FFmpeg may be able to open it."""
 
     def __init__(self, openers: list[_Opener], server: _Server | None = None) -> None:
-        self._openers, self._server, self._has_worked = deque(openers), server, False
+        self._openers, self._server = openers, server
+        self._working: _Opener | None = None
+        """The way that last gave a frame."""
 
     @contextmanager
     def connect(self) -> Iterator[Connection]:
@@ -141,12 +145,10 @@ class Camera:
 
         try:
             with ExitStack() as stack:
-                connection = self._open(stack)
-                self._has_worked = True
-                yield connection
+                yield self._open(stack)
         except (av.FFmpegError, OSError, InputError) as error:
             fault = self._fault(error)
-            fault.tries = max(fault.tries, _FEW_TRIES if self._has_worked else 1)
+            fault.tries = max(fault.tries, _FEW_TRIES if self._working else 1)
             raise fault from None
 
     def _open(self, stack: ExitStack) -> Connection:
@@ -154,18 +156,23 @@ class Camera:
         import av
 
         errors: list[Exception] = []
-        for _ in range(len(self._openers)):
+        for opener in sorted(self._openers, key=lambda each: each is not self._working):
+            start = time.monotonic()
             try:
-                connection = Connection(stack.enter_context(self._openers[0]()))
+                connection = Connection(stack.enter_context(opener()))
                 if connection.is_file or connection.wait_for_a_frame():
+                    self._working = opener
                     return connection
                 errors.append(CameraFault("the stream ended"))
             except (av.InvalidDataError, OSError) as error:
                 if isinstance(error, OSError) and error.errno != errno.EIO:
                     raise
-                errors.append(error)
+                # Over RTSP or TLS, FFmpeg reports a timeout as one of these errors.
+                has_timed_out = time.monotonic() - start >= TIMEOUT
+                errors.append(CameraFault(_TIMED_OUT) if has_timed_out else error)
+                if has_timed_out and self._working:
+                    break
             stack.close()
-            self._openers.rotate(-1)
         raise errors[0]
 
     def _fault(self, error: Exception) -> CameraFault:
@@ -177,7 +184,7 @@ class Camera:
         if isinstance(error, av.HTTPUnauthorizedError | av.HTTPForbiddenError):
             return CameraFault(_REFUSED, tries=1)
         if isinstance(error, av.ExitError):
-            return CameraFault("it timed out")
+            return CameraFault(_TIMED_OUT)
         if not self._server:  # a device may yet be plugged in, or be let go by another program
             is_lasting = number in (errno.EACCES, errno.EPERM, errno.ENOTTY)
             return CameraFault(_cause_of(error), tries=1 if is_lasting else math.inf)
@@ -185,7 +192,7 @@ class Camera:
             cause = f"PyAV's FFmpeg was built without {self._server.scheme}, so use RTSP or HTTP"
             return CameraFault(cause, tries=1)
         if isinstance(error, av.InvalidDataError):
-            is_web_page = self._server.scheme.startswith("http") and not self._has_worked
+            is_web_page = self._server.scheme.startswith("http") and not self._working
             return CameraFault(
                 "what it sends is not video", _FEW_TRIES if is_web_page else math.inf
             )
@@ -322,6 +329,8 @@ def _connection_fault(server: _Server) -> CameraFault:
     except ssl.SSLError:
         cause = f"its TLS handshake failed: check that it serves {server.scheme} on that port"
         return CameraFault(cause, _FEW_TRIES)
+    except TimeoutError:
+        return CameraFault(_TIMED_OUT)
     except socket.gaierror:
         return CameraFault("its host name is unknown")
     except (OSError, UnicodeError) as error:
