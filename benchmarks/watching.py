@@ -231,7 +231,7 @@ def _tracks(bench: Bench) -> None:
 def _whole_tracks(video: Path, oracle: Oracle) -> list[Track]:
     """The same tracker, given every face of every sample."""
     tracker, run = Tracker(video.name, Reading().fps), Run(oracle)
-    for found in oracle.reader.scenes(video, Reading(), Loaded()):
+    for found in oracle.reader.detections(video, Reading(), Loaded()):
         tracker.pass_time(found.moment)
         if found.faces:
             block = run.reading_block(found.faces[0])

@@ -124,7 +124,7 @@ class Run:
     ) -> Loaded[Track]:
         tracks: Loaded[Track] = Loaded()
         tracks.ledger = self.outside_blocks
-        found = self.reader(retention).scenes(inputs, replace(reading, follows=True), tracks)
+        found = self.reader(retention).detections(inputs, replace(reading, follows=True), tracks)
         tracks += self.drive(tracks_of(found, self.reading_block, reading.fps, by_folder=by_folder))
         return tracks
 

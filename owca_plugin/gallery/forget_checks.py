@@ -13,7 +13,7 @@ from pathlib import Path
 from owca_plugin.errors import StoreError, UsageError
 from owca_plugin.face import Retention
 from owca_plugin.files import real_path
-from owca_plugin.gallery.folder.enrolled import ADDED
+from owca_plugin.gallery.folder.changes import ADDED
 from owca_plugin.gallery.folder.layout import list_gallery, marker_of
 from owca_plugin.gallery.folder.manifest import Manifest, has_manifest
 from owca_plugin.gallery.folder.records import FiledFaces

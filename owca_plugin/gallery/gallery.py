@@ -12,7 +12,7 @@ from owca_plugin.face import Face, Loaded, Retention, Skipped, Track
 from owca_plugin.files import PathLike, is_database_address
 from owca_plugin.forks import Lock
 from owca_plugin.gallery import enrolment
-from owca_plugin.gallery.folder.enrolled import file_content
+from owca_plugin.gallery.folder.changes import file_content
 from owca_plugin.gallery.folder.layout import checked_name, composed
 from owca_plugin.gallery.forget import erase_embeddings
 from owca_plugin.gallery.lookup import Lookup
@@ -132,7 +132,7 @@ class Gallery:
         if not isinstance(picture, Face | Track):
             picture = run.reader(Retention.DISTANCES).subject(picture, "the picture")
         self.refresh_if_due()
-        (query,) = self.lookup.search(run, [picture])
+        (query,) = self.lookup.identify(run, [picture])
         if query.met_a_missing_file and self._folder:
             self._folder.look_soon()
         return query.match()

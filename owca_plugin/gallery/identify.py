@@ -55,7 +55,7 @@ def identify(
         else:
             run.input_tracks(inputs, how, retention=retention)
         asked, enrolled = run.inputs, len(known.lookup.roster.owners)
-        queries = known.lookup.search(run, asked) if asked else []
+        queries = known.lookup.identify(run, asked) if asked else []
     result = Identification(
         **run.result_fields(),
         threshold=known.threshold,

@@ -67,7 +67,7 @@ class Lookup:
             if new and self.oracle.distances.traits(new[0]).pays_to_rank:
                 self._unbought |= dict.fromkeys(new)
 
-    def search(self, run: Run, asked: Sequence[Face | Track]) -> list[Query]:
+    def identify(self, run: Run, asked: Sequence[Face | Track]) -> list[Query]:
         """A face or a whole track fills one place. A spent cap leaves queries undecided."""
         firsts, size = [best_first(each)[0] for each in asked], self.block_size
         self._check_kinds(firsts)

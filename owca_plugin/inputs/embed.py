@@ -88,7 +88,7 @@ def _read(
     """The faces of each photo or frame, and the videos' tracks."""
     pictures: Loaded[list[Face]] = Loaded()
     videos, tracks = {}, []
-    for found in run.reader().scenes(inputs, reading, pictures):
+    for found in run.reader().detections(inputs, reading, pictures):
         pictures += [found.faces] if found.moment else seen_together(found)
         tracks += found.tracks or []
         if found.moment and found.faces:

@@ -77,13 +77,15 @@ class Reader:
 
     def faces(self, inputs: Any, reading: Reading) -> Loaded[Face]:
         faces: Loaded[Face] = Loaded()
-        for found in self.scenes(inputs, reading, faces):
+        for found in self.detections(inputs, reading, faces):
             faces += found.faces
         for index, name in renamings([face.id for face in faces]):
             faces[index] = replace(faces[index], id=name)
         return faces
 
-    def scenes(self, inputs: Any, reading: Reading, left_out: Loaded[Any]) -> Iterator[Detections]:
+    def detections(
+        self, inputs: Any, reading: Reading, left_out: Loaded[Any]
+    ) -> Iterator[Detections]:
         """The detections of each photo, frame or table in order.
 
         What gives no face is noted in `left_out`.

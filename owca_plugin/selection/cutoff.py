@@ -121,7 +121,7 @@ class WaveCutoff:
         self.limit = min(max(self.limit, guide_distances[last]), guide_distances[last + 1])
 
     def probe(self, untried: Iterable[float]) -> Probe | None:
-        """With nothing left within the limit, whether to try the nearest of these guesses."""
+        """With nothing left within the limit, whether to try the nearest of these pairs."""
         if (
             sum(guide_distance > self.limit for guide_distance in self._guide_distances)
             >= _ENOUGH_EVIDENCE

@@ -15,7 +15,7 @@ from owca_plugin.errors import OwcaError, UsageError
 from owca_plugin.face import Face, Loaded, Retention, Skipped, digest
 from owca_plugin.forks import Lock
 from owca_plugin.gallery import enrolment
-from owca_plugin.gallery.folder.enrolled import GalleryFolder
+from owca_plugin.gallery.folder.changes import GalleryFolder
 from owca_plugin.gallery.folder.layout import list_gallery
 from owca_plugin.gallery.forget import Forgetting, erase_embeddings
 from owca_plugin.gallery.storage.base import Changes, Entry, Storage
